@@ -12,7 +12,7 @@ import numpy as np
 from amdsim.memory import Array, windows
 from amdsim.scoreboard import Ticket
 
-READ, WRITE, ATOMIC = "read", "write", "atomic update"
+READ, WRITE, ATOMIC, COMPARE_AND_SWAP = "read", "write", "atomic update", "compare-and-swap"
 NOBODY = 0
 SEVERAL = 255
 
@@ -47,18 +47,24 @@ class RaceDetector:
         closed = self.log
         kept = ((access, access.ticket.waves | still_running) for access in closed)
         self.log = [self._part(access, wave_set) for access, wave_set in kept if wave_set]
-        updates = [access for access in closed if access.kind != READ]
-        if not updates:
-            return None
+        reads = [access for access in closed if access.kind == READ]
+        updates = [access for access in closed if access.kind in (WRITE, ATOMIC)]
+        swaps = [access for access in closed if access.kind == COMPARE_AND_SWAP]
+        # A compare-and-swap loop starts with a plain read, so those two do not race.
+        if swaps and (conflict := self._compare(updates + swaps, [])):
+            return conflict
+        return self._compare(updates, reads) if updates else None
+
+    def _compare(self, updates: list[Access], reads: list[Access]) -> Conflict | None:
         self._owner.fill(NOBODY)
         for access in sorted(updates, key=lambda update: update.kind == WRITE):
             if conflict := self._claim(access, updates):
                 return conflict
         start = min(update.span.start for update in updates)
         stop = max(update.span.stop for update in updates)
-        for access in closed:
+        for access in reads:
             may_overlap = access.span.start < stop and start < access.span.stop
-            if access.kind == READ and may_overlap and (conflict := self._check(access, updates)):
+            if may_overlap and (conflict := self._check(access, updates)):
                 return conflict
         return None
 
@@ -77,7 +83,7 @@ class RaceDetector:
         windows(self._owner, access.size)[access.offsets] = tags.view(f"V{access.size}")
 
     def _claim(self, access: Access, updates: list[Access]) -> Conflict | None:
-        if access.kind == ATOMIC:
+        if access.kind != WRITE:
             shared = self._foreign_bytes(access)
             self._mark(access)
             shared |= self._foreign_bytes(access)

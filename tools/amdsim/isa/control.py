@@ -13,7 +13,7 @@ from amdsim.waves import Waves, first_wave, wave_set_of
 END = "s_endpgm"
 BARRIERS = ("s_barrier", "s_barrier_wait")
 RUN_ENDING = re.compile(
-    r"s_(endpgm|barrier|barrier_wait|branch|cbranch_\w+|setpc_b64|swappc_b64)\b"
+    r"s_(endpgm|trap|barrier|barrier_wait|branch|cbranch_\w+|setpc_b64|swappc_b64)\b"
 )
 WITHOUT_EFFECT = re.compile(
     r"s_(nop|sleep|setprio|clause|delay_alu|code_end|inst_prefetch|set_inst_prefetch_distance"

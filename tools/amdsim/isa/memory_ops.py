@@ -15,12 +15,12 @@ from amdsim.isa.operands import TYPES, reader
 from amdsim.isa.syntax import Decoded, Operand, Statement, bits_of, parse_operand
 from amdsim.isa.transfers import Format
 from amdsim.memory import BACKING_MULTIPLE, Array, windows
-from amdsim.races import ATOMIC, READ, WRITE
+from amdsim.races import ATOMIC, COMPARE_AND_SWAP, READ, WRITE
 from amdsim.scoreboard import LDS, SCALAR, VECTOR, Ticket
 from amdsim.waves import Waves
 
 VECTOR_ACCESS = re.compile(r"(global|flat|scratch|buffer)_(load_lds|load|store|atomic)_(\w+)")
-LDS_ACCESS = re.compile(r"ds_(read|load|write|store)(2|2st64|_2addr|_2addr_stride64)?_(\w+)")
+LDS_ACCESS = re.compile(r"ds_(read|load|write|store)(2|2st64|_2addr_stride64|_2addr)?_(\w+)")
 LDS_ATOMIC = re.compile(r"ds_(\w+?)(_rtn)?_([buif](?:32|64))")
 GLOBAL_ATOMIC = re.compile(r"(\w+?)(?:_(x2|[buif]32|[buif]64))?")
 CACHE_POLICIES = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "th", "scope")
@@ -97,10 +97,11 @@ def _atomic(
     queues: Queues,
 ) -> Callable[[Waves], None]:
     function, dtype = ATOMICS[name], TYPES[type_name.replace("b", "u")]
+    kind = COMPARE_AND_SWAP if name.startswith("cmp") else ATOMIC
 
     def step(waves: Waves) -> None:
         ticket = _issue(waves, queues, result.bits if result else 0)
-        places = locate(waves, Request(dtype.itemsize, ATOMIC, ticket))
+        places = locate(waves, Request(dtype.itemsize, kind, ticket))
         data = [transfers.from_registers(waves, each, Format(4 * each.count)) for each in values]
         found = transfers.update(places, dtype, function, np.concatenate(data, axis=1))
         if result is not None:

@@ -85,7 +85,7 @@ def pack(low: Array, high: Array) -> Any:
     return bits(high).astype(np.uint32) << 16 | bits(low)
 
 
-def unpack(value: Array, dtype: Any) -> Array:
+def unpack(value: Array, dtype: Any) -> Any:
     """A dword's elements, along a new last axis."""
     return np.array(value, order="C")[..., None].view(dtype)
 

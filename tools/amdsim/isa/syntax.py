@@ -19,7 +19,7 @@ Step = Callable[[Waves], Jumps | None]
 TOKEN = re.compile(r"(?:[^\s,\[(]|\[[^\]]*\]|\([^)]*\))+")
 MODIFIER = re.compile(r"(\w+):(.+)")
 REGISTER = re.compile(r"(s|v|a|ttmp)(?:(\d+)|\[(\d+):(\d+)\])(?:\.([lh]))?")
-WRAPPER = re.compile(r"(neg|abs|sext)\((.+)\)")
+WRAPPER = re.compile(r"(neg|abs|sext|lit)\((.+)\)")
 FLAGS = frozenset(
     ("clamp", "glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "offen", "idxen", "lds", "gds")
 ) | {"row_mirror", "row_half_mirror"}
@@ -105,6 +105,8 @@ def _parse_modified(text: str) -> Operand:
     else:
         raise UnknownInstruction(f"unknown operand {text}")
     operand = parse_operand(inner)
+    if wrapper == "lit":
+        return operand
     if wrapper == "neg":
         return replace(operand, negated=True)
     if wrapper == "abs":
