@@ -86,6 +86,24 @@ def test_a_private_array_lives_in_scratch(arch):
 
 
 @every_arch
+def test_a_small_array_is_indexed_in_registers(arch):
+    values, out = random_integers((64, 32)), np.zeros((3, 64), np.int32)
+    assert launch(arch, "register_array", 3, 64, values, out).kernel.scratch_bytes == 0
+    block, thread = np.indices(out.shape)
+    picked = (thread + block) % 32
+    np.testing.assert_array_equal(
+        out, np.where(picked == block * 5, -thread, values[thread, picked])
+    )
+
+
+@every_arch
+def test_a_dot_product_of_bytes(arch):
+    values, out = random_integers((2, 64, 4), np.int8), np.zeros(64, np.int32)
+    launch(arch, "byte_dot", 1, 64, values, out)
+    np.testing.assert_array_equal(out, values.prod(axis=0).sum(axis=1) + np.arange(64))
+
+
+@every_arch
 def test_spilled_registers_come_back(arch):
     values = random_integers((280, 64))
     out = np.zeros_like(values)

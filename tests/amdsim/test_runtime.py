@@ -75,3 +75,16 @@ def test_a_destructor_may_free_memory_at_exit(environment):
 def test_a_bad_card_is_refused(text):
     with pytest.raises(ValueError, match=r"cannot simulate|bad card option"):
         amdsim.Card.parse(text)
+
+
+def test_a_real_rocm_is_never_overwritten(environment, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "libhiprtc.so").touch()
+    with pytest.raises(ValueError, match="holds a real ROCm"):
+        environment("gfx942")
+
+
+def test_a_folder_can_be_reused_from_within_the_simulator(environment, monkeypatch):
+    monkeypatch.setenv("ROCM_PATH", environment("gfx942")["ROCM_PATH"])
+    script = "from hip import hip; print(hip.hipGetDeviceCount()[1])"
+    assert python(environment("gfx90a", "gfx1201"), "-c", script).stdout.strip() == "2"

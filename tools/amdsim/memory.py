@@ -34,6 +34,15 @@ def windows(data: Array, size: int) -> Array:
     return np.ndarray((max(len(data) - size + 1, 0),), f"V{size}", data, strides=(1,))
 
 
+def read_rows(data: Array, offsets: Array, size: int) -> Array:
+    """A row of `size` bytes from each offset."""
+    shift = size.bit_length() - 1
+    if size == 1 << shift and np.bitwise_or.reduce(offsets) % size == 0:
+        # Taking from a contiguous array is several times faster.
+        return data.reshape(-1, size).take(offsets >> shift, axis=0)
+    return windows(data, size)[offsets].view(np.uint8).reshape(-1, size)
+
+
 @dataclass(frozen=True, eq=False)
 class Allocation:
     address: int

@@ -7,6 +7,7 @@ from amdsim.disassembly import Instruction
 from amdsim.faults import IllegalAddress, UnknownInstruction
 from amdsim.isa import decode
 from amdsim.isa.control import ends_run
+from amdsim.isa.indexing import without_index_mode
 from amdsim.isa.syntax import Step
 
 
@@ -23,6 +24,7 @@ class Program:
     def __init__(self, code_object: CodeObject) -> None:
         self._architecture = code_object.architecture
         self._instructions = code_object.instructions
+        self._texts = dict(without_index_mode(self._instructions.values()))
         self._targets = {each.branch_target for each in self._instructions.values()}
         self._runs: dict[int, Run] = {}
 
@@ -38,7 +40,7 @@ class Program:
             if instruction is None:
                 raise IllegalAddress(f"there is no instruction at {address:#x}")
             try:
-                registers, step = decode(instruction.text, self._architecture)
+                registers, step = decode(self._texts[address], self._architecture)
             except UnknownInstruction as error:
                 raise UnknownInstruction(f"{error} in {instruction}") from None
             steps.append((instruction, registers, step))
@@ -50,9 +52,9 @@ class Program:
 def unknown_instructions(kernel: Kernel) -> dict[str, str]:
     """Each thing in a kernel that has no model, reached or not, with an instruction that has it."""
     unknown: dict[str, str] = {}
-    for instruction in kernel.instructions:
+    for _, text in without_index_mode(kernel.instructions):
         try:
-            decode(instruction.text, kernel.code_object.architecture)
+            decode(text, kernel.code_object.architecture)
         except UnknownInstruction as error:
-            unknown.setdefault(str(error), instruction.text)
+            unknown.setdefault(str(error), text)
     return unknown

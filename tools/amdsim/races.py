@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amdsim.memory import Array, windows
+from amdsim.memory import Array, read_rows, windows
 from amdsim.scoreboard import Ticket
 
 READ, WRITE, ATOMIC, COMPARE_AND_SWAP = "read", "write", "atomic update", "compare-and-swap"
@@ -73,7 +73,7 @@ class RaceDetector:
         return replace(access, offsets=access.offsets[lanes], waves=access.waves[lanes])
 
     def _foreign_bytes(self, access: Access) -> Array:
-        owners = windows(self._owner, access.size)[access.offsets].view(np.uint8)
+        owners = read_rows(self._owner, access.offsets, access.size).ravel()
         own_tags = self._tags[access.waves].repeat(access.size)
         foreign: Array = (owners != own_tags) & (owners != NOBODY)
         return foreign

@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from amdsim.cards import Card
@@ -12,6 +13,7 @@ from amdsim.hip.state import CARDS_VARIABLE
 
 PACKAGE = Path(__file__).resolve().parent
 RUNTIME = "libamdhip64.so"
+MARKER = "simulated"
 
 
 def environment(folder: str | os.PathLike[str], cards: Iterable[Card | str]) -> dict[str, str]:
@@ -24,12 +26,12 @@ def environment(folder: str | os.PathLike[str], cards: Iterable[Card | str]) -> 
     if not any((real / "lib").glob("libhiprtc.so*")):
         raise FileNotFoundError(f"no libhiprtc.so in {real / 'lib'}; set ROCM_PATH to a real ROCm")
     root = Path(folder).resolve()
+    if any(root.glob("lib/libhiprtc.so*")) and not (root / MARKER).exists():
+        raise ValueError(f"{root} holds a real ROCm; give the simulator a folder of its own")
     (root / "lib").mkdir(parents=True, exist_ok=True)
-    if root != real:
-        _link_real_files(real, root)
-        _build_runtime(root / "lib" / RUNTIME)
-    elif not (root / "lib" / RUNTIME).with_suffix(".c").exists():
-        raise ValueError(f"{root} is the real ROCm; give the simulator a folder of its own")
+    (root / MARKER).touch()
+    _link_real_files(real, root)
+    _build_runtime(root / "lib" / RUNTIME)
     python_path = [str(PACKAGE.parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     return {
         "ROCM_PATH": str(root),
@@ -42,12 +44,11 @@ def _link_real_files(real: Path, root: Path) -> None:
     # hiprtc looks for its dependencies beside the link that loaded it, so every file is linked.
     for source in [*real.iterdir(), *(real / "lib").iterdir()]:
         link = root / source.relative_to(real)
-        if os.path.lexists(link):
-            continue
-        if source.name.startswith(f"{RUNTIME}."):
-            link.symlink_to(RUNTIME)
-        elif not source.name.startswith(Path(RUNTIME).stem + "."):
-            link.symlink_to(source.resolve())
+        with suppress(FileExistsError):
+            if source.name.startswith(f"{RUNTIME}."):
+                link.symlink_to(RUNTIME)
+            elif not source.name.startswith("libamdhip64."):
+                link.symlink_to(source.resolve())
 
 
 def _build_runtime(library: Path) -> None:

@@ -72,6 +72,21 @@ KERNEL BOUNDS(64) private_array(const int* in, const int* picks, int* out) {
   out[THREAD] = values[picks[THREAD]];
 }
 
+KERNEL register_array(const Vec<int, 32>* in, int* out) {
+  Vec<int, 32> values = in[THREAD];
+  values[BLOCK * 5 % 32] = -THREAD;
+  out[INDEX] = values[(THREAD + BLOCK) % 32];
+}
+
+KERNEL byte_dot(const int* in, int* out) {
+  const int a = in[THREAD], b = in[THREAD + 64];
+#if defined(__GFX11__) || defined(__GFX12__)
+  out[THREAD] = __builtin_amdgcn_sudot4(true, a, true, b, THREAD, false);
+#else
+  out[THREAD] = __builtin_amdgcn_sdot4(a, b, THREAD, false);
+#endif
+}
+
 KERNEL spills(const volatile int* in, volatile int* out) {
   int values[280];
 #pragma unroll
@@ -157,7 +172,8 @@ KERNEL BOUNDS(128) direct_to_lds(Quad* in, Quad* out) {
   SHARED Quad tile[128];
   using Global = __attribute__((address_space(1))) void*;
   using Local = __attribute__((address_space(3))) void*;
-  __builtin_amdgcn_global_load_lds((Global)(in + THREAD), (Local)(tile + THREAD / 64 * 64), 16, 0, 0);
+  Quad* const of_wave = tile + THREAD / 64 * 64;
+  __builtin_amdgcn_global_load_lds((Global)(in + THREAD), (Local)of_wave, 16, 0, 0);
   __builtin_amdgcn_s_waitcnt(0);
   barrier();
   out[THREAD] = tile[127 - THREAD];
@@ -174,5 +190,6 @@ KERNEL read_b128(int stride, Quad* out) { strided_read(stride, out); }
 
 KERNEL counted_loop(int trips, float* values) {
 #pragma nounroll
-  for (int trip = 0; trip < trips + BLOCK; ++trip) values[INDEX] = __builtin_floorf(values[INDEX]) * 1.5f;
+  for (int trip = 0; trip < trips + BLOCK; ++trip)
+    values[INDEX] = __builtin_floorf(values[INDEX]) * 1.5f;
 }

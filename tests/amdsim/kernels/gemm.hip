@@ -11,7 +11,8 @@ constexpr int kResultRun = 1;
 #endif
 
 template <class Mma, Bug kBug>
-DEVICE void gemm(const typename Mma::T* a, const typename Mma::T* b, float* c, int m, int n, int k) {
+DEVICE void gemm(const typename Mma::T* a, const typename Mma::T* b, float* c,
+                 int m, int n, int k) {
   using T = typename Mma::T;
   constexpr int kSize = Mma::kSize, kTile = 2 * kSize, kDepth = 32, kGroups = WAVE / kSize;
   constexpr int kVector = 16 / sizeof(T), kInputs = Mma::kInputs, kResults = kSize / kGroups;

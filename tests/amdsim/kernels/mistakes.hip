@@ -40,7 +40,8 @@ KERNEL second_load_in_some_waves(int* data, int issuers) {
   const int wave = __builtin_amdgcn_readfirstlane(THREAD / WAVE);
   asm volatile(VECTOR_LOAD("%0") "s_cmp_lt_i32 %4, %5\n s_cbranch_scc0 1f\n" VECTOR_LOAD("%1")
                "1:\n" WAIT_VECTOR(1) "v_mov_b32 %2, %0\n" WAIT_VECTOR(0)
-               : "=&v"(first), "=&v"(second), "=v"(copy) : "v"(data), "s"(wave), "s"(issuers) : "scc");
+               : "=&v"(first), "=&v"(second), "=v"(copy)
+               : "v"(data), "s"(wave), "s"(issuers) : "scc");
   data[THREAD + 1] = copy;
 }
 
@@ -67,7 +68,9 @@ KERNEL read_among_atomics(int* data) {
 
 KERNEL last_wave_wins(int* data) { *data = THREAD / WAVE; }
 
-KERNEL uniform_read(const int* __restrict__ in, int index, int* __restrict__ out) { *out = in[index]; }
+KERNEL uniform_read(const int* __restrict__ in, int index, int* __restrict__ out) {
+  *out = in[index];
+}
 
 KERNEL unknown(int* data) { *data = __builtin_amdgcn_cubeid(data[1], data[2], data[THREAD]); }
 

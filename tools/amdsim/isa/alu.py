@@ -9,7 +9,7 @@ import numpy as np
 
 from amdsim.faults import UnknownInstruction
 from amdsim.isa import dpp
-from amdsim.isa.integer_ops import by_truth_table
+from amdsim.isa.integer_ops import by_truth_table, dot_product
 from amdsim.isa.numerics import fma
 from amdsim.isa.operands import MASK, TYPES, Reader, Writer, reader, writer
 from amdsim.isa.syntax import Decoded, Operand, Statement, Step, bits_of, parse_operand
@@ -60,6 +60,9 @@ def _operation(statement: Statement) -> Operation:
         return Operation(results, operation.sources, lambda *values: (test(*values),) * 2)
     if statement.opcode.startswith("v_bitop3"):
         return replace(operation, function=by_truth_table(statement.number("bitop3")))
+    if statement.opcode == "v_dot4_i32_iu8":
+        types = ["i1" if is_signed else "u1" for is_signed in statement.numbers("neg_lo")]
+        return replace(operation, function=dot_product(types[0], types[1]))
     return operation
 
 

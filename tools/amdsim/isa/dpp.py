@@ -9,7 +9,7 @@ from amdsim.memory import Array
 from amdsim.waves import Waves
 
 NO_LANE = -1
-LANE: Array = np.arange(64)
+LANE = np.arange(64)
 IN_ROW = LANE % 16
 ROW_START = LANE - IN_ROW
 
@@ -21,8 +21,8 @@ def is_used(statement: Statement) -> bool:
 def _source_lanes(statement: Statement) -> Array:
     for name, group in (("quad_perm", 4), ("dpp8", 8)):
         if name in statement.modifiers:
-            chosen: Array = np.array(statement.numbers(name))[LANE % group]
-            return chosen + LANE // group * group
+            sources: Array = LANE - LANE % group + np.take(statement.numbers(name), LANE % group)
+            return sources
     for name, text in statement.modifiers.items():
         lanes = _shifted_lanes(name, int(text, 0) if text.isalnum() else 0)
         if lanes is not None:

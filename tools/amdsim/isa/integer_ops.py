@@ -37,7 +37,7 @@ def _bit_field(value: Array, offset: Array, count: Array) -> Any:
     return num.low_bits(num.shift_right(value, offset), count & 31)
 
 
-def _dot(a_type: Any, b_type: Any) -> Callable[..., Any]:
+def dot_product(a_type: Any, b_type: Any) -> Callable[..., Any]:
     def dot(a: Array, b: Array, c: Array) -> Any:
         a_parts = num.unpack(a.astype(np.uint32), a_type)
         b_parts = num.unpack(b.astype(np.uint32), b_type)
@@ -126,10 +126,11 @@ for _kind in "ui":
     )
     define(f"v_bfe_{_word}", f"{_word} = {_word} u32 u32", _bit_field)
     define(f"v_cvt_{_word}_{_half}", f"{_word} = {_half}", num.identity)
-    define(f"v_dot4_{_word}_{_kind}8", _three, _dot(f"{_kind}1", f"{_kind}1"))
-    define(f"v_dot2_{_word}_{_half}", _three, _dot(f"{_kind}2", f"{_kind}2"))
-define("v_dot4c_i32_i8", "i32 = i32 i32 i32@0", _dot("i1", "i1"))
-define("v_dot2c_i32_i16", "i32 = i32 i32 i32@0", _dot("i2", "i2"))
+    define(f"v_dot4_{_word}_{_kind}8", _three, dot_product(f"{_kind}1", f"{_kind}1"))
+    define(f"v_dot2_{_word}_{_half}", _three, dot_product(f"{_kind}2", f"{_kind}2"))
+define("v_dot4_i32_iu8", "i32 = u32 u32 i32", dot_product("u1", "u1"))
+define("v_dot4c_i32_i8", "i32 = i32 i32 i32@0", dot_product("i1", "i1"))
+define("v_dot2c_i32_i16", "i32 = i32 i32 i32@0", dot_product("i2", "i2"))
 
 THREE = "u32 = u32 u32 u32"
 define("v_add3_u32", THREE, lambda a, b, c: a + b + c)

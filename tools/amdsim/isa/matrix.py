@@ -25,6 +25,9 @@ ELEMENT_TYPES: dict[str, Any] = {
 }
 CDNA3_ELEMENT_TYPES = {"fp8": ml_dtypes.float8_e4m3fnuz, "bf8": ml_dtypes.float8_e5m2fnuz}
 
+# Looking halves up is faster than NumPy's conversion.
+HALVES_AS_FLOATS = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
 
 @cache
 def _gather_tables(layout: MatrixLayout) -> tuple[Array, Array]:
@@ -109,6 +112,8 @@ def decode(statement: Statement) -> Decoded | None:
         if layout.family == "rdna3":
             _check_replicated(waves, operand)
         elements = _by_lane(waves, operand, dtype).reshape(waves.count, -1)
+        if dtype is np.float16:
+            return HALVES_AS_FLOATS.take(elements.view(np.uint16).take(table, axis=1))
         return elements.take(table, axis=1).astype(working_type)
 
     def step(waves: Waves) -> None:

@@ -14,7 +14,7 @@ from amdsim.isa.addressing import Locator, Request
 from amdsim.isa.operands import TYPES, reader
 from amdsim.isa.syntax import Decoded, Operand, Statement, bits_of, parse_operand
 from amdsim.isa.transfers import Format
-from amdsim.memory import BACKING_MULTIPLE, Array, windows
+from amdsim.memory import BACKING_MULTIPLE, Array, read_rows
 from amdsim.races import ATOMIC, COMPARE_AND_SWAP, READ, WRITE
 from amdsim.scoreboard import LDS, SCALAR, VECTOR, Ticket
 from amdsim.waves import Waves
@@ -244,8 +244,7 @@ def _read_scalars(waves: Waves, addresses: Array, chosen: Array, size: int) -> t
         fits = offsets + size <= len(allocation.data)
         rows = (offsets >= 0) & (last_needed < allocation.size) & fits
         if rows[0]:
-            data = windows(allocation.data, size)[offsets[rows]]
-            return rows, data.view(np.uint8).reshape(-1, size)
+            return rows, read_rows(allocation.data, offsets[rows], size)
     raise IllegalAddress(f"{waves.name_wave(int(chosen[0]))}: {memory.describe(first, size)}")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from amdsim.isa.addressing import EVERY_LANE, Place
 from amdsim.isa.operands import registers
 from amdsim.isa.syntax import Operand
-from amdsim.memory import Array, windows
+from amdsim.memory import Array, read_rows, windows
 from amdsim.waves import Waves
 
 SIZES = {
@@ -70,7 +70,7 @@ def gather(places: list[Place], count: int, size: int) -> Array:
 
 
 def _read(place: Place) -> Array:
-    return windows(place.memory, place.size)[place.offsets].view(np.uint8).reshape(-1, place.size)
+    return read_rows(place.memory, place.offsets, place.size)
 
 
 def scatter(places: list[Place], data: Array) -> None:
