@@ -1,0 +1,73 @@
+// AMD GPUs. The names are listed in platform.h.
+#pragma once
+
+#if defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__) || defined(__gfx950__)
+#define CKJIT_CHIPLETS 8
+#else
+#define CKJIT_CHIPLETS 1
+#endif
+
+namespace ckjit {
+
+#if defined(__GFX8__) || defined(__GFX9__)
+inline constexpr int kWaveSize = 64;
+#else
+inline constexpr int kWaveSize = 32;
+#endif
+
+#if defined(__gfx950__)
+inline constexpr int kSharedBanks = 64;
+#else
+inline constexpr int kSharedBanks = 32;
+#endif
+
+inline constexpr int kChiplets = CKJIT_CHIPLETS;
+
+template <class Element, int kCount> using Native = Element __attribute__((ext_vector_type(kCount)));
+using Bits64 = Native<u32, 2>;
+using Bits128 = Native<u32, 4>;
+
+template <class To, class From> CKJIT_INLINE To bit_cast(const From& from) {
+  return __builtin_bit_cast(To, from);
+}
+
+CKJIT_INLINE float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }
+CKJIT_INLINE u16 float_to_half(float value) { return bit_cast<u16>(static_cast<_Float16>(value)); }
+
+template <class Word> CKJIT_INLINE Word load_once(const Word* pointer) {
+  return __builtin_nontemporal_load(pointer);
+}
+
+template <class Value> CKJIT_INLINE Value shuffle_xor(Value value, int mask) {
+  const int lane = __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0));
+  return bit_cast<Value>(__builtin_amdgcn_ds_bpermute((lane ^ mask) * 4, bit_cast<int>(value)));
+}
+
+// Kept in a scalar register, so that what derives from it costs no vector instructions.
+CKJIT_INLINE int wave_index() { return __builtin_amdgcn_readfirstlane(threadIdx.x / kWaveSize); }
+
+CKJIT_INLINE void sync_wave() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+// On RDNA, __syncthreads also waits for global loads, which would undo every prefetch.
+CKJIT_INLINE void sync_shared() {
+#if defined(__GFX12__)
+  asm volatile("s_wait_dscnt 0\n s_barrier_signal -1\n s_barrier_wait -1" ::: "memory");
+#elif defined(__GFX11__)
+  asm volatile("s_waitcnt lgkmcnt(0)\n s_barrier" ::: "memory");
+#else
+  __syncthreads();
+#endif
+}
+
+template <int kBytes> CKJIT_INLINE char* block_storage() {
+  __shared__ Bits128 storage[kBytes / 16];
+  return reinterpret_cast<char*>(storage);
+}
+
+}  // namespace ckjit
+
+#include "arch/bfloat_rounding.h"

@@ -1,0 +1,94 @@
+// The host's processor, with enough of HIP's language to run a kernel. Names as in platform.h.
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#define __global__
+#define __device__
+#define __host__
+#define __constant__
+#define __forceinline__ inline __attribute__((always_inline))
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+// A system thread runs one block at a time.
+#define __shared__ thread_local
+
+#include "arch/cpu_fibers.h"
+
+#define threadIdx (ckjit::cpu::block->running->thread)
+#define blockIdx (ckjit::cpu::block->index)
+#define blockDim (ckjit::cpu::block->launch.block)
+#define gridDim (ckjit::cpu::block->launch.grid)
+
+inline constexpr int warpSize = ckjit::cpu::kLanes;
+
+inline void __syncthreads() { ckjit::cpu::block->sync_block(); }
+inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+inline float rsqrtf(float value) { return 1 / sqrtf(value); }
+template <class A, class B> inline auto min(A a, B b) { return b < a ? b : a; }
+template <class A, class B> inline auto max(A a, B b) { return a < b ? b : a; }
+
+template <class Value, class Step> inline Value atomicAdd(Value* address, Step step) {
+  Value seen, sum;
+  __atomic_load(address, &seen, __ATOMIC_RELAXED);
+  do {
+    sum = seen + step;
+  } while (!__atomic_compare_exchange(address, &seen, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+  return seen;
+}
+
+namespace ckjit {
+
+inline constexpr int kWaveSize = cpu::kLanes;
+inline constexpr int kSharedBanks = 32;
+inline constexpr int kChiplets = 1;
+
+typedef u32 Bits64 __attribute__((vector_size(8)));
+typedef u32 Bits128 __attribute__((vector_size(16)));
+
+template <class To, class From> CKJIT_INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof(To));
+  return to;
+}
+
+CKJIT_INLINE float half_to_float(u16 bits) {
+  const u32 sign = (bits & 0x8000u) << 16;
+  const u32 magnitude = bits & 0x7fffu;
+  if (magnitude >= 0x7c00) return bit_cast<float>(sign | 0x7f800000 | magnitude << 13);
+  if (magnitude < 0x400) return bit_cast<float>(sign | bit_cast<u32>(magnitude * 0x1p-24f));
+  return bit_cast<float>(sign | ((magnitude << 13) + ((127 - 15) << 23)));
+}
+
+CKJIT_INLINE u16 float_to_half(float value) {
+  const u32 sign = bit_cast<u32>(value) >> 16 & 0x8000;
+  const float magnitude = fabsf(value);
+  if (value != value) return sign | 0x7e00;
+  if (magnitude >= 65520.0f) return sign | 0x7c00;
+  // Floats beside 0.5 are spaced as half's subnormals are, so the addition does the rounding.
+  if (magnitude < 0x1p-14f) return sign | (bit_cast<u32>(magnitude + 0.5f) - bit_cast<u32>(0.5f));
+  const u32 bits = bit_cast<u32>(magnitude) - ((127 - 15) << 23);
+  return sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13;
+}
+
+template <class Word> CKJIT_INLINE Word load_once(const Word* pointer) { return *pointer; }
+
+template <class Value> CKJIT_INLINE Value shuffle_xor(Value value, int mask) {
+  return bit_cast<Value>(cpu::block->exchange(bit_cast<u32>(value), mask));
+}
+
+CKJIT_INLINE int wave_index() { return threadIdx.x / kWaveSize; }
+CKJIT_INLINE void sync_wave() { cpu::block->sync_wave(); }
+CKJIT_INLINE void sync_shared() { __syncthreads(); }
+
+template <int kBytes> CKJIT_INLINE char* block_storage() {
+  static thread_local Bits128 storage[kBytes / 16];
+  return reinterpret_cast<char*>(storage);
+}
+
+}  // namespace ckjit
+
+#include "arch/bfloat_rounding.h"
+#include "arch/cpu_launch.h"

@@ -1,0 +1,24 @@
+// One wave's multiply-accumulate of a kM x kK piece of A with a kN x kK piece of B, both read from
+// shared tiles whose rows run along k. Each implementation defines:
+//
+//   Operand                               the element type in shared memory
+//   FragmentA, FragmentB, Accumulator     a lane's part of A, of B and of the float result
+//   read_a(tile, row, k, lane), read_b    fetch the piece that starts at (row, k)
+//   multiply(accumulator, a, b)
+//   row(lane, i), column(lane, i)         where value i of an accumulator lies in the result
+//   kValues, kRun                         how many values, in runs of how many adjacent columns
+//   kInstructions, kReads                 per multiply and per fragment, for scheduling
+//
+// MatrixMma<Operand, kM, kN, kK> uses the chip's matrix cores; FmaMma<kM, kN, kK> runs anywhere.
+#pragma once
+
+#include "common/vector.h"
+#include "arch/mma_fma.h"
+
+#if defined(CKJIT_NVIDIA)
+#include "arch/mma_nvidia.h"
+#elif defined(__gfx90a__) || CKJIT_CHIPLETS > 1
+#include "arch/mma_mfma.h"
+#elif defined(__GFX11__) || defined(__GFX12__)
+#include "arch/mma_wmma.h"
+#endif

@@ -1,0 +1,49 @@
+// The multiply-accumulate of mma.h in plain float arithmetic.
+#pragma once
+
+namespace ckjit {
+
+template <int kM, int kN, int kK> struct FmaMma {
+  // Lanes form a grid. Each takes every kLaneRows-th row and every kLaneColumns-th column, so that
+  // one read touches consecutive rows of a shared tile, which the swizzle keeps in separate banks.
+  static constexpr int kLaneRows = 8, kLaneColumns = kWaveSize / kLaneRows;
+  static constexpr int kRows = kM / kLaneRows, kColumns = kN / kLaneColumns;
+  static_assert(kM % kLaneRows == 0 && kN % kLaneColumns == 0 && kK == 4);
+
+  static constexpr int kValues = kRows * kColumns, kRun = 1, kInstructions = 0, kReads = kRows;
+  using Operand = float;
+  using FragmentA = Array<Vector<float, kK>, kRows>;
+  using FragmentB = Array<Vector<float, kK>, kColumns>;
+  using Accumulator = Array<float, kValues>;
+
+  template <class Tile> static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
+    return read<kRows, kLaneRows>(tile, row + lane / kLaneColumns, k);
+  }
+
+  template <class Tile> static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
+    return read<kColumns, kLaneColumns>(tile, row + lane % kLaneColumns, k);
+  }
+
+  static CKJIT_INLINE void multiply(Accumulator& total, const FragmentA& a, const FragmentB& b) {
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) {
+      const auto from_a = a[i / kColumns].unpack(), from_b = b[i % kColumns].unpack();
+#pragma unroll
+      for (int k = 0; k < kK; ++k) total[i] += from_a[k] * from_b[k];
+    }
+  }
+
+  static CKJIT_INLINE int row(int lane, int i) { return lane / kLaneColumns + i / kColumns * kLaneRows; }
+  static CKJIT_INLINE int column(int lane, int i) { return lane % kLaneColumns + i % kColumns * kLaneColumns; }
+
+ private:
+  template <int kCount, int kStep, class Tile>
+  static CKJIT_INLINE Array<Vector<float, kK>, kCount> read(const Tile& tile, int row, int k) {
+    Array<Vector<float, kK>, kCount> fragment;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) fragment[i] = Vector<float, kK>::load(tile.below(i * kStep).at(row, k));
+    return fragment;
+  }
+};
+
+}  // namespace ckjit

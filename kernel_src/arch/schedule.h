@@ -1,0 +1,45 @@
+// Hints to AMD's instruction scheduler and wave arbiter. Other platforms have no such controls.
+#pragma once
+
+#include "arch/platform.h"
+
+namespace ckjit::schedule {
+
+// The masks of sched_group_barrier.
+enum Kind { kMatrix = 0x8, kGlobalLoad = 0x20, kSharedRead = 0x100, kSharedWrite = 0x200 };
+
+// Places kCount instructions of one kind next, among those since the last fence.
+template <Kind kKind, int kCount> CKJIT_INLINE void next() {
+#if defined(CKJIT_AMD)
+  if constexpr (kCount > 0) __builtin_amdgcn_sched_group_barrier(kKind, kCount, 0);
+#endif
+}
+
+// No instruction moves across this point.
+CKJIT_INLINE void fence() {
+#if defined(CKJIT_AMD)
+  __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
+template <int kPriority> CKJIT_INLINE void wave_priority() {
+#if defined(CKJIT_AMD)
+  __builtin_amdgcn_s_setprio(kPriority);
+#endif
+}
+
+// Spreads matrix instructions evenly between memory instructions, which then issue in their shadow.
+// Reads go first, since the next step waits for them; each write frees the register of one load.
+template <int kMatrixCount, int kReads, int kWrites, int kLoads> CKJIT_INLINE void interleave() {
+  constexpr int kLeft = kReads + kWrites + kLoads;
+  if constexpr (kMatrixCount > 0 && kLeft > 0) {
+    constexpr int kShare = (kMatrixCount + kLeft - 1) / kLeft;
+    constexpr Kind kKind = kReads > 0 ? kSharedRead : kWrites >= kLoads ? kSharedWrite : kGlobalLoad;
+    next<kKind, 1>();
+    next<kMatrix, kShare>();
+    interleave<kMatrixCount - kShare, kReads - (kKind == kSharedRead), kWrites - (kKind == kSharedWrite),
+               kLoads - (kKind == kGlobalLoad)>();
+  }
+}
+
+}  // namespace ckjit::schedule

@@ -1,0 +1,106 @@
+// Hopper's asynchronous copies (TMA), the barriers that they signal, and clusters of blocks.
+// Shared memory is named by its 32-bit address.
+#pragma once
+
+#include "common/numeric.h"
+
+namespace ckjit::sm90 {
+
+// Encoded on the host by the driver; passed as a __grid_constant__ parameter.
+struct alignas(64) TensorMap { u64 opaque[16]; };
+
+CKJIT_INLINE void prefetch(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+CKJIT_INLINE u32 cluster_rank() {
+  u32 rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+CKJIT_INLINE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive;\n barrier.cluster.wait;" ::: "memory");
+}
+
+struct Barrier {
+  u32 address;
+
+  CKJIT_INLINE void initialise(u32 arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+
+  static CKJIT_INLINE void publish_initialised() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+
+  CKJIT_INLINE void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+
+  // Arrives at this barrier's twin in another block of the cluster.
+  CKJIT_INLINE void arrive_at(u32 rank) const {
+    asm volatile("{ .reg .b32 twin;\n mapa.shared::cluster.u32 twin, %0, %1;\n"
+                 "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address), "r"(rank)
+                 : "memory");
+  }
+
+  CKJIT_INLINE void arrive_expecting(u32 bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+
+  CKJIT_INLINE void wait(u32 phase) const {
+    asm volatile("{ .reg .pred done;\n again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+                 "@!done bra again; }" ::"r"(address), "r"(phase)
+                 : "memory");
+  }
+};
+
+// Copies the map's box at (inner, outer) to the same address in kBlocks blocks of the cluster.
+// What lies outside the matrix arrives as zeros.
+template <int kBlocks>
+CKJIT_INLINE void load_box(u32 to, const TensorMap& map, int inner, int outer, Barrier arrived) {
+#define CKJIT_LOAD_BOX "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+  if constexpr (kBlocks == 1) {
+    asm volatile(CKJIT_LOAD_BOX " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(inner),
+                 "r"(outer), "r"(arrived.address)
+                 : "memory");
+  } else {
+    asm volatile(CKJIT_LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to), "l"(&map),
+                 "r"(inner), "r"(outer), "r"(arrived.address), "h"(u16((1 << kBlocks) - 1))
+                 : "memory");
+  }
+#undef CKJIT_LOAD_BOX
+}
+
+// What lies outside the matrix is dropped.
+CKJIT_INLINE void store_box(const TensorMap& map, int inner, int outer, u32 from) {
+  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
+               "cp.async.bulk.commit_group;" ::"l"(&map), "r"(inner), "r"(outer), "r"(from)
+               : "memory");
+}
+
+// Waits until all but this thread's last kPending stores have read their shared memory.
+template <int kPending> CKJIT_INLINE void wait_for_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+}
+
+// Makes this thread's writes to shared memory visible to the copy engine.
+CKJIT_INLINE void publish_to_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Four 8x8 matrices of 16-bit elements; each lane names one row of one.
+CKJIT_INLINE void store_matrices(u32 row, const u32 (&words)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
+template <class Element> CKJIT_INLINE u32 pack_pair(float low, float high) {
+  u32 word;
+  if constexpr (kSame<Element, f16>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+
+}  // namespace ckjit::sm90

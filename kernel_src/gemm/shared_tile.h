@@ -1,0 +1,56 @@
+// A tile in shared memory with contiguous rows, swizzled against bank conflicts.
+#pragma once
+
+#include "common/vector.h"
+
+namespace ckjit::gemm {
+
+// Each 16-byte chunk of a row moves by an XOR with the row number, so that the same chunk of
+// consecutive rows lies in different banks. kWrittenAcrossRows does the same for rows a vector
+// apart, which is how a transposing loader writes.
+template <class Type, int kRowCount, int kRowLength, bool kWrittenAcrossRows = false> struct SharedTile {
+  using Element = Type;
+  static constexpr int kRows = kRowCount, kLength = kRowLength;
+  static constexpr int kRowBytes = kLength * sizeof(Element), kBytes = kRows * kRowBytes;
+  static constexpr int kChunk = kVectorWidth<Element>;
+  static constexpr int kLineBytes = 4 * kSharedBanks;
+  static constexpr int kRowsPerLine = kMax<1, kLineBytes / kRowBytes>;
+  static constexpr int kSwizzledChunks = kMin<kRowBytes, kLineBytes> / 16;
+  static constexpr int kPatternRows = kSwizzledChunks * (kWrittenAcrossRows ? 8 : kRowsPerLine);
+  static_assert(kRowBytes >= 32 && kRowBytes == kPowerOfTwoFactor<kRowBytes>);
+
+  char* bytes;
+  u32 first_row = 0;
+
+  // The same tile, with rows counted from further down. Whole repeats of the swizzle pattern go into
+  // the address, where a constant costs no register.
+  CKJIT_INLINE SharedTile below(u32 rows) const {
+    return {bytes + rows / kPatternRows * kPatternRows * kRowBytes, first_row + rows % kPatternRows};
+  }
+
+  // Elements stay adjacent only up to the end of their chunk.
+  CKJIT_INLINE char* at(u32 row, u32 column) const {
+    row += first_row;
+    const u32 pattern = row / kRowsPerLine ^ (kWrittenAcrossRows ? row / 8 : 0);
+    return bytes + row * kRowBytes + (column * u32(sizeof(Element)) ^ pattern % kSwizzledChunks * 16);
+  }
+
+  template <int kCount> CKJIT_INLINE void write(int row, int column, const Array<Element, kCount>& values) const {
+    using Piece = Vector<Element, kMin<kCount, kChunk>>;
+    const auto pieces = bit_cast<Array<Piece, kPieces<kCount>>>(values);
+#pragma unroll
+    for (int i = 0; i < kPieces<kCount>; ++i) pieces[i].store(at(row, column + i * kChunk));
+  }
+
+  template <int kCount> CKJIT_INLINE Array<Element, kCount> read(int row, int column) const {
+    using Piece = Vector<Element, kMin<kCount, kChunk>>;
+    Array<Piece, kPieces<kCount>> pieces;
+#pragma unroll
+    for (int i = 0; i < kPieces<kCount>; ++i) pieces[i] = Piece::load(at(row, column + i * kChunk));
+    return bit_cast<Array<Element, kCount>>(pieces);
+  }
+
+  template <int kCount> static constexpr int kPieces = (kCount + kChunk - 1) / kChunk;
+};
+
+}  // namespace ckjit::gemm

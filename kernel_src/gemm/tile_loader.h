@@ -1,0 +1,104 @@
+// Moves one operand's tiles from global memory, through registers, into a shared tile.
+#pragma once
+
+#include "gemm/shared_tile.h"
+
+namespace ckjit::gemm {
+
+// An operand as rows (of M for A, of N for B) by k. Strides are in elements.
+struct OperandStrides { i64 row, k; };
+
+// A thread moves patches. When k is the contiguous axis, a patch is one vector of a row. Otherwise
+// it is a few vectors that run across rows, which the thread transposes in its registers.
+// Vectors need their axis contiguous, aligned and whole; with kWidth 1 any strides will do.
+template <class Source, class Operand, int kRows, int kDepth, int kThreads, bool kAlongK, int kWidth>
+class TileLoader {
+ public:
+  using Tile = SharedTile<Operand, kRows, kDepth, !kAlongK && (kWidth > 1)>;
+  using Loaded = Vector<Source, kWidth>;
+
+  static constexpr int kLoads = (kRows * kDepth / kWidth + kThreads - 1) / kThreads;
+  static constexpr int kPatchLoads = kAlongK ? 1 : kMin<kPowerOfTwoFactor<kLoads>, Tile::kChunk>;
+  static constexpr int kPatchRows = kAlongK ? 1 : kWidth;
+  static constexpr int kPatchDepth = kAlongK ? kWidth : kPatchLoads;
+  static constexpr int kPatches = kLoads / kPatchLoads;
+  static constexpr int kWrites = kPatches * kPatchRows * Tile::template kPieces<kPatchDepth>;
+  static_assert(kRows % kPatchRows == 0 && kDepth % kPatchDepth == 0);
+
+  struct Registers { Loaded loaded[kPatches][kPatchLoads]; };
+
+  // `origin` is the block's first element. Rows past the edge repeat the last ones: they only feed
+  // results that are never stored, so the main loop needs no guard.
+  CKJIT_INLINE TileLoader(const Source* origin, OperandStrides strides, int rows_inside)
+      : origin_(reinterpret_cast<const char*>(origin)),
+        k_bytes_((kAlongK && kWidth > 1 ? 1 : strides.k) * i64(sizeof(Source))) {
+    const i64 row_bytes = strides.row * i64(sizeof(Source));
+#pragma unroll
+    for (int patch = 0; patch < kPatches; ++patch) {
+      const int row = lesser(first_row(patch), rows_inside - kPatchRows);
+      offsets_[patch] = Offset(row) * Offset(row_bytes) + Offset(first_k(patch)) * Offset(k_bytes_);
+    }
+  }
+
+  // With kRagged, only the first `depth_inside` of k exist, and the rest read as zero.
+  template <bool kRagged> CKJIT_INLINE void load(Registers& registers, int tile, int depth_inside) const {
+    const char* start = origin_ + i64(tile) * kDepth * k_bytes_;
+#pragma unroll
+    for (int patch = 0; patch < kPatches; ++patch) {
+#pragma unroll
+      for (int k = 0; k < kPatchLoads; ++k) {
+        const bool inside = !kRagged || first_k(patch) + k < depth_inside;
+        registers.loaded[patch][k] = inside ? Loaded::load(start + k * k_bytes_ + offsets_[patch]) : Loaded{};
+      }
+    }
+  }
+
+  CKJIT_INLINE void store(const Registers& registers, Tile tile) const {
+#pragma unroll
+    for (int patch = 0; patch < kPatches; ++patch) {
+      if (kPatches * kThreads > kTilePatches && threadIdx.x + patch * kThreads >= kTilePatches) break;
+      const auto& loaded = registers.loaded[patch];
+      // Where a thread's patches lie one below the other, they share an address register.
+      constexpr bool kStacked = kAlongK && kThreads % kDown == 0;
+      const Tile target = tile.below(kStacked ? patch * (kThreads / kDown) : 0);
+      const int top = first_row(kStacked ? 0 : patch), left = first_k(kStacked ? 0 : patch);
+      if constexpr (kAlongK && kSame<Source, Operand>) {
+        loaded[0].store(target.at(top, left));
+      } else {
+#pragma unroll
+        for (int row = 0; row < kPatchRows; ++row) {
+          Array<Operand, kPatchDepth> values;
+#pragma unroll
+          for (int k = 0; k < kPatchDepth; ++k) {
+            values[k] = convert<Operand>(kAlongK ? loaded[0].unpack()[k] : loaded[k].unpack()[row]);
+          }
+          target.write(top + row, left, values);
+        }
+      }
+    }
+  }
+
+ private:
+  // 32-bit offsets from a shared base halve the address registers; the planner checks that they fit.
+  using Offset = Choose<kWidth == 1, i64, u32>;
+  static constexpr u32 kAcross = kRows / kPatchRows, kDown = kDepth / kPatchDepth;
+  static constexpr u32 kTilePatches = kAcross * kDown;
+
+  // Threads left over in a small tile load a patch again and do not store it.
+  static CKJIT_INLINE u32 number(int patch) {
+    const u32 flat = threadIdx.x + patch * kThreads;
+    return kPatches * kThreads > kTilePatches ? flat % kTilePatches : flat;
+  }
+  static CKJIT_INLINE int first_row(int patch) {
+    return kAlongK ? number(patch) / kDown : number(patch) % kAcross * kPatchRows;
+  }
+  static CKJIT_INLINE int first_k(int patch) {
+    return (kAlongK ? number(patch) % kDown : number(patch) / kAcross) * kPatchDepth;
+  }
+
+  const char* origin_;
+  i64 k_bytes_;
+  Offset offsets_[kPatches];
+};
+
+}  // namespace ckjit::gemm
