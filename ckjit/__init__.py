@@ -1,0 +1,33 @@
+"""GEMM and reduction kernels for AMD and NVIDIA GPUs, compiled on first use and cached on disk."""
+
+from ckjit import cache
+from ckjit.arrays.creation import empty, from_dlpack, tensor
+from ckjit.arrays.tensor import Tensor
+from ckjit.dispatch.operation import Instance
+from ckjit.errors import CacheMiss, CompileError, DeviceError, Error
+from ckjit.jit.template import Kernel, Template
+from ckjit.ops.gemm import gemm
+from ckjit.ops.reduce import reduce
+from ckjit.runtime.stream import Stream, release_memory, synchronize
+from ckjit.version import __version__
+
+__all__ = [
+    "CacheMiss",
+    "CompileError",
+    "DeviceError",
+    "Error",
+    "Instance",
+    "Kernel",
+    "Stream",
+    "Template",
+    "Tensor",
+    "__version__",
+    "cache",
+    "empty",
+    "from_dlpack",
+    "gemm",
+    "reduce",
+    "release_memory",
+    "synchronize",
+    "tensor",
+]

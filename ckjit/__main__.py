@@ -1,0 +1,3 @@
+from ckjit.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Tensors, dtypes, and taking and returning other libraries' arrays."""

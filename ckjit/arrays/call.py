@@ -1,0 +1,94 @@
+"""The arrays of one call, brought to one device and one stream."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ckjit.arrays.dtypes import to_dtype
+from ckjit.arrays.layout import VECTOR_BYTES, Layout
+from ckjit.arrays.libraries import Library, library_of
+from ckjit.arrays.tensor import Tensor
+from ckjit.errors import ArgumentError
+from ckjit.runtime.device import DEFAULT_STREAM, Device
+from ckjit.runtime.discovery import default_device, find_device
+from ckjit.runtime.stream import Stream, stream_handle
+
+_BYTE = to_dtype("uint8", "workspace")
+
+
+class Call:
+    """Keeps every array, copy and workspace alive until the work on them is queued."""
+
+    def __init__(self, arrays: dict[str, Any], stream: Any) -> None:
+        self.arrays = arrays
+        self._libraries = {name: library_of(array, name) for name, array in arrays.items()}
+        self.device = self._common_device() or _device_for(stream)
+        self.at_finish: list[Callable[[], None]] = []
+        self._held: list[Tensor] = []
+
+        self._allocator, current = Library(), None
+        for library in self._libraries.values():
+            if (current := library.current_stream(self.device)) is not None:
+                self._allocator = library
+                break
+        self.stream_owner = stream
+        self.stream = current or DEFAULT_STREAM
+        if stream is not None:
+            self.stream = stream_handle(stream, self.device)
+        self.on_other_stream = current not in (None, self.stream) and self.device.name != "cpu"
+        if self.on_other_stream:
+            self.device.order(current or DEFAULT_STREAM, self.stream)
+
+    def view(self, name: str, *, writes: bool = False, row_major: bool = False) -> Tensor:
+        """With `row_major`, a NumPy array is shown in C order on every device."""
+        tensor = self._libraries[name].view(self.arrays[name], name, self, writes, row_major)
+        if writes and tensor.memory.read_only:
+            raise ArgumentError(f"{name} is read-only; give an array that can be written")
+        if tensor.pointer % tensor.layout.dtype.itemsize:
+            raise ArgumentError(f"{name} does not start at a multiple of its element size; copy it")
+        tensor.memory.use(self.stream, self.stream_owner, writes=writes)
+        self._held.append(tensor)
+        return tensor
+
+    def allocate_result(self, layout: Layout) -> Tensor:
+        return self._first_library().allocate(layout, self)
+
+    def workspace(self, nbytes: int) -> Tensor:
+        self._held.append(self._allocator.allocate(Layout((nbytes,), (1,), _BYTE), self))
+        return self._held[-1]
+
+    def private_copy(self, tensor: Tensor) -> Tensor:
+        """The same layout and alignment, in workspace."""
+        low, high = tensor.layout.byte_range()
+        lead = (tensor.pointer + low) % VECTOR_BYTES
+        space = self.workspace(lead + high - low)
+        start = space.pointer + lead
+        self.device.copy(start, tensor.pointer + low, high - low, self.stream, "within")
+        return Tensor(space.memory, start - low, tensor.layout)
+
+    def finish(self) -> None:
+        for action in self.at_finish:
+            action()
+
+    def hand_back(self, result: Tensor) -> Any:
+        """What `allocate_result` made, as an array of the first argument's kind."""
+        return self._first_library().result(result, self)
+
+    def _first_library(self) -> Library:
+        return next(iter(self._libraries.values()))
+
+    def _common_device(self) -> Device | None:
+        common, first = None, ""
+        for name, library in self._libraries.items():
+            device = library.device(self.arrays[name], name)
+            if common is None:
+                common, first = device, name
+            elif device is not None and device is not common:
+                raise ArgumentError(
+                    f"{name} is on {device.name}, but {first} is on {common.name}; "
+                    "move them to one device"
+                )
+        return common
+
+
+def _device_for(stream: Any) -> Device:
+    return find_device(stream.device) if isinstance(stream, Stream) else default_device()

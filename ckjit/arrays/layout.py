@@ -1,0 +1,63 @@
+"""Where an array's elements lie, which is all that planning needs to know of it."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ckjit.arrays.dtypes import DType
+
+VECTOR_BYTES = 16
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+    dtype: DType
+    aligned: bool = True
+    """Whether the first element's address is a multiple of VECTOR_BYTES."""
+
+    @classmethod
+    def row_major(cls, shape: Sequence[int], dtype: DType) -> "Layout":
+        strides, step = [], 1
+        for size in reversed(shape):
+            strides.append(step)
+            step *= max(size, 1)
+        return cls(tuple(shape), tuple(reversed(strides)), dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def vector_width(self) -> int:
+        return VECTOR_BYTES // self.dtype.itemsize
+
+    def byte_range(self) -> tuple[int, int]:
+        """The lowest byte and the one past the highest, counted from the first element."""
+        if 0 in self.shape:
+            return 0, 0
+        reaches = [
+            (size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)
+        ]
+        low = sum(reach for reach in reaches if reach < 0)
+        high = sum(reach for reach in reaches if reach > 0) + 1
+        return low * self.dtype.itemsize, high * self.dtype.itemsize
+
+    def is_row_major(self) -> bool:
+        wanted = Layout.row_major(self.shape, self.dtype).strides
+        axes = zip(self.shape, self.strides, wanted, strict=True)
+        return 0 in self.shape or all(size == 1 or has == wants for size, has, wants in axes)
+
+    def may_repeat_elements(self) -> bool:
+        """False only if no two indices share an address, as they do in a broadcast."""
+        reach = 0
+        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return 0 not in self.shape
+            reach += (size - 1) * stride
+        return False

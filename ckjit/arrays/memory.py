@@ -1,0 +1,90 @@
+"""A piece of device memory, and the streams that have used it."""
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+from ckjit.arrays.layout import VECTOR_BYTES
+from ckjit.errors import DeviceError
+from ckjit.runtime.device import Device
+
+MAX_BYTES = 2**62
+
+
+class Memory:
+    """Memory that `owner` keeps alive and keeps in order."""
+
+    __slots__ = ("device", "owner", "read_only")
+
+    def __init__(self, device: Device, owner: Any, read_only: bool = False) -> None:
+        self.device = device
+        self.owner = owner
+        self.read_only = read_only
+
+    def use(self, stream: int, stream_owner: Any = None, *, writes: bool) -> None:
+        """Called before work on this memory is put on a stream."""
+
+    def export(self, stream: int | None) -> None:
+        """Called before another library gets this memory, to use from `stream` on."""
+
+
+class OrderedMemory(Memory):
+    """Makes a read wait for the last write, and a write for every read, across streams."""
+
+    __slots__ = ("_exported", "_streams", "_writer")
+
+    def __init__(
+        self, device: Device, stream: int, stream_owner: Any, owner: Any, read_only: bool = False
+    ) -> None:
+        super().__init__(device, owner, read_only)
+        self._writer = stream
+        # Holding a stream's object keeps its handle valid until this memory is released.
+        self._streams = {stream: stream_owner}
+        self._exported = False
+
+    def use(self, stream: int, stream_owner: Any = None, *, writes: bool) -> None:
+        if stream not in self._streams:
+            self.device.order(self._writer, stream)
+            self._streams[stream] = stream_owner
+        if writes and len(self._streams) > 1:
+            for other in list(self._streams):
+                self.device.order(other, stream)
+            self._writer, self._streams = stream, {stream: self._streams[stream]}
+
+    def export(self, stream: int | None) -> None:
+        self._exported = True
+        if stream is not None:
+            for other in list(self._streams):
+                self.device.order(other, stream)
+
+    def __del__(self) -> None:
+        # After exit, a fork or a device fault, there is nothing to give the memory back to.
+        if not sys.is_finalizing():
+            with suppress(DeviceError):
+                self._release()
+
+    def _release(self) -> None:
+        """The owner may reuse borrowed memory at once, on a stream that we do not know."""
+        for stream in self._streams:
+            self.device.synchronize(stream)
+
+
+class PoolMemory(OrderedMemory):
+    """Memory from the device's stream-ordered pool."""
+
+    __slots__ = ("pointer",)
+
+    def __init__(self, device: Device, nbytes: int, stream: int, stream_owner: Any = None) -> None:
+        super().__init__(device, stream, stream_owner, None)
+        self.pointer = 0
+        if nbytes > MAX_BYTES:
+            raise device.out_of_memory(nbytes)
+        self.pointer = device.allocate(max(nbytes, VECTOR_BYTES), stream)
+
+    def _release(self) -> None:
+        if not self.pointer:
+            return
+        if self._exported:
+            self.device.synchronize()  # The other library's streams are unknown.
+        self.use(self._writer, writes=True)
+        self.device.free(self.pointer, self._writer)

@@ -1,0 +1,61 @@
+"""Copies between NumPy arrays and device memory. No kernel is involved, so nothing is compiled."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ckjit.arrays.dtypes import DType
+from ckjit.arrays.layout import VECTOR_BYTES, Layout
+from ckjit.runtime.device import Device
+
+# Copying this much costs about as long as asking for a copy.
+_CHEAP_COPY_BYTES = 2**18
+
+
+def host_layout(array: NDArray[Any], dtype: DType) -> Layout:
+    strides = tuple(stride // dtype.itemsize for stride in array.strides)
+    return Layout(array.shape, strides, dtype, host_address(array) % VECTOR_BYTES == 0)
+
+
+def host_address(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def packed(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """The array itself if it has no gaps, and otherwise a copy with its axes in the same order."""
+    layout = host_layout(array, dtype)
+    is_dense = layout.byte_range() == (0, layout.nbytes) and not layout.may_repeat_elements()
+    if is_dense and is_plain(array, dtype):
+        return array
+    return np.array(array, dtype, order="K")
+
+
+def is_plain(array: NDArray[Any], dtype: DType) -> bool:
+    """Whether a kernel could read it as it is: in native byte order, at whole elements."""
+    return array.dtype == dtype and array.flags.aligned
+
+
+def upload(device: Device, pointer: int, dense: NDArray[Any], stream: int) -> None:
+    if dense.size:
+        device.copy(pointer, host_address(dense), dense.nbytes, stream, "upload")
+        device.synchronize(stream)
+
+
+def download(device: Device, pointer: int, layout: Layout, to: NDArray[Any], stream: int) -> None:
+    """Fetches the range that a view covers, in halves for as long as that is mostly gaps."""
+    low, high = layout.byte_range()
+    if high - low > max(2 * layout.nbytes, _CHEAP_COPY_BYTES):
+        reaches = [(size - 1) * abs(step) for size, step in zip(*layout[:2], strict=True)]
+        axis = reaches.index(max(reaches))
+        for half in np.array_split(to, 2, axis):
+            download(device, pointer, layout._replace(shape=half.shape), half, stream)
+            pointer += half.shape[axis] * layout.strides[axis] * layout.dtype.itemsize
+    elif high > low:
+        strides = tuple(stride * layout.dtype.itemsize for stride in layout.strides)
+        is_same = (low, high, strides, layout.dtype) == (0, to.nbytes, to.strides, to.dtype)
+        landing = to if is_same else np.empty(high - low, np.uint8)
+        device.copy(host_address(landing), pointer + low, high - low, stream, "download")
+        device.synchronize(stream)
+        if not is_same:
+            to[...] = np.ndarray(layout.shape, layout.dtype, landing, -low, strides)

@@ -1,0 +1,1 @@
+"""Made-up calls that are run, checked against float64 and timed."""

@@ -1,0 +1,51 @@
+"""Runs, checks and times one workload on the default device."""
+
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from ckjit.arrays.creation import tensor
+from ckjit.bench.workloads import Array, Workload
+from ckjit.dispatch.execute import prepare
+from ckjit.dispatch.timing import median_seconds
+from ckjit.runtime.discovery import default_device
+
+
+@dataclass(frozen=True)
+class Measurement:
+    workload: str
+    device: str
+    instance: str
+    seconds: float
+    rate: float
+    rate_unit: str
+    wrong: int | None
+    """How many elements failed the check; None if there was none."""
+
+
+def measure(workload: Workload, *, verify: bool, instance: str | None = None) -> Measurement:
+    device = default_device()
+    on_host = workload.inputs(np.random.default_rng(0))
+    inputs = [tensor(array) for array in on_host]
+    layouts, options = tuple(each.layout for each in inputs), workload.options()
+    result = workload.operation.result(layouts, None, options)
+    # An element that the kernel leaves out stays NaN, and fails the check.
+    out = tensor(np.full(result.shape, np.nan, result.dtype, workload.out_order()))
+
+    chosen = prepare(workload.operation, device, layouts, out.layout, options, instance).instance
+    seconds = median_seconds(lambda: workload.run(inputs, out, instance), device)
+    wrong = count_wrong(out.numpy(), *workload.reference(on_host)) if verify else None
+    rate = workload.work(result.nbytes) / seconds
+    return Measurement(
+        str(workload), device.name, chosen.id, seconds, rate, workload.rate_unit, wrong
+    )
+
+
+def count_wrong(result: Array, exact: Array, accumulation_error: Array) -> int:
+    limits = ml_dtypes.finfo(result.dtype)
+    rounding = float(limits.eps) * np.abs(exact) + float(limits.smallest_subnormal)
+    is_close = np.abs(result.astype(np.float64) - exact) <= rounding + accumulation_error
+    with np.errstate(over="ignore"):
+        overflows_alike = result == np.asarray(exact).astype(result.dtype)
+    return int(np.count_nonzero(~(is_close | overflows_alike)))

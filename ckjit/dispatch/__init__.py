@@ -1,0 +1,1 @@
+"""Choosing, planning, running and timing instances. Knows no particular operation."""

@@ -1,0 +1,1 @@
+"""Template and parameters to source, and source to a code object."""

@@ -1,0 +1,77 @@
+"""Reads a template and gathers every header that it includes."""
+
+import re
+from collections import deque
+from pathlib import Path
+
+from ckjit.errors import ArgumentError
+
+MAX_SOURCE_BYTES = 16 * 2**20
+MAX_HEADERS = 1000
+
+# Inside the package in a wheel; beside it in a checkout.
+_PACKAGE = Path(__file__).resolve().parent.parent
+KERNEL_SOURCES = _PACKAGE / "kernel_src"
+if not KERNEL_SOURCES.is_dir():
+    KERNEL_SOURCES = _PACKAGE.parent / "kernel_src"
+
+COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
+STRING = r'"(?:\\.|[^"\\\n])*"?'
+_INCLUDE = re.compile(rf'#[ \t]*include[ \t]*"([^"\n]+)"|{COMMENT}|{STRING}', re.DOTALL)
+
+
+def read_source(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_SOURCE_BYTES:
+            raise ArgumentError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES} bytes")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ArgumentError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+class Headers:
+    """The headers of one template, under names that do not depend on where anything is installed.
+
+    Every quoted include counts, even under an #if that is false. One that is found nowhere is left
+    for the compiler to report.
+    """
+
+    def __init__(self) -> None:
+        self.texts: dict[str, str] = {}
+        self._names: dict[Path, str] = {}
+        self._unread: deque[Path] = deque()
+
+    def gather(self, source: str, folder: Path | None) -> str:
+        """Returns `source` with its includes renamed to keys of `texts`."""
+        renamed = self._rename_includes(source, folder)
+        while self._unread:
+            path = self._unread.popleft()
+            self.texts[self._names[path]] = self._rename_includes(read_source(path), path.parent)
+        return renamed
+
+    def _rename_includes(self, source: str, folder: Path | None) -> str:
+        def rename(match: re.Match[str]) -> str:
+            for root in (folder, KERNEL_SOURCES):
+                if root and match[1] and (root / match[1]).is_file():
+                    return f'#include "{self._name((root / match[1]).resolve())}"'
+            return match[0]
+
+        return _INCLUDE.sub(rename, source)
+
+    def _name(self, path: Path) -> str:
+        if path not in self._names:
+            if len(self._names) == MAX_HEADERS:
+                raise ArgumentError(f"a template may include at most {MAX_HEADERS} headers")
+            if path.is_relative_to(KERNEL_SOURCES):
+                self._names[path] = path.relative_to(KERNEL_SOURCES).as_posix()
+            else:
+                self._names[path] = f"own/{len(self._names)}/{plain_name(path.name)}"
+            self._unread.append(path)
+        return self._names[path]
+
+
+def plain_name(filename: str) -> str:
+    """A file name that is safe between quotes in C++."""
+    return re.sub(r"[^\w.-]", "_", filename, flags=re.ASCII)

@@ -1,0 +1,105 @@
+"""Turns a template's text and parameters into the source that a compiler sees."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+
+from ckjit.errors import ArgumentError
+from ckjit.jit.includes import COMMENT, STRING, Headers, plain_name
+
+_PRELUDE = '#include "common/prelude.h"\n#include "common/signature.h"\n'
+_NOT_CODE = re.compile(f"{COMMENT}|{STRING}", re.DOTALL)
+_WORD = re.compile(r"\b[A-Za-z_]\w*")
+_GLOBAL = re.compile(r"\b__global__\b")
+_NAME_BEFORE_BRACKET = re.compile(r"\b(\w+)\s*\(|[;{]")
+_EXTERN_C = re.compile(r'extern\s*"C"\s*(void\s+)?\Z')
+_TEMPLATE_HEAD = re.compile(r"\btemplate\s*<([^;{}]*)>\s*(void\s+)?\Z")
+_HEAD_PARAMETER = re.compile(r"(\w+)\s*(?:=\s*(.+?))?\s*\Z", re.DOTALL)
+_DYNAMIC_SHARED = re.compile(
+    r"\bextern\s+__shared__\s+(?:(?:__align__|alignas)\s*\(\w+\)\s*)?"
+    r"([\w:<>, ]{1,200}?)\s+(\w+)\s*\[\s*\]"
+)
+_ATTRIBUTES = {"__launch_bounds__", "__cluster_dims__", "__attribute__"}
+_LOOK_BACK = 4096
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class TemplateText:
+    """A template's text, with its kernel and its headers found."""
+
+    def __init__(self, text: str, filename: str, folder: Path | None, kernel: str | None) -> None:
+        self.filename = plain_name(filename)
+        headers = Headers()
+        headers.gather(_PRELUDE, None)
+        text = headers.gather(text, folder)
+        self.headers = headers.texts
+        self.hash = digest(text, self.headers)
+
+        self.symbol, start = _find_kernel(_code_only(text), kernel)
+        self.defaults: dict[str, str | None] = {}
+        """The parameters in the kernel's `template <...>` head, if it has one."""
+        self._before, self._from_kernel = self._split_at_kernel(text, start)
+        self.words = set(_WORD.findall(_code_only(text)))
+
+    def specialize(self, parameters: dict[str, str], platform: str) -> str:
+        # Above the kernel, a name in its template head belongs to some other template.
+        outside = {name: value for name, value in parameters.items() if name not in self.defaults}
+        text = _substitute(self._before, outside) + _substitute(self._from_kernel, parameters)
+        ending = f"CKJIT_SIGNATURE({self.symbol})\n"
+        if platform == "cpu":
+            text = _DYNAMIC_SHARED.sub(r"auto* \2 = (\1*)ckjit::cpu::block->dynamic_shared", text)
+            ending += f"CKJIT_CPU_ENTRY({self.symbol})\n"
+        return f'{_PRELUDE}#line 1 "{self.filename}"\n{text}\n{ending}'
+
+    def _split_at_kernel(self, text: str, start: int) -> tuple[str, str]:
+        """Makes the kernel an ordinary function with an unmangled name, on the same lines."""
+        nearby = max(0, start - _LOOK_BACK)
+        if _EXTERN_C.search(text, nearby, start):
+            return text[:start], text[start:]
+        code = _code_only(text[:start])
+        if head := _TEMPLATE_HEAD.search(code, nearby):
+            for declared in filter(None, map(_HEAD_PARAMETER.search, head[1].split(","))):
+                self.defaults[declared[1]] = declared[2]
+            lines = "\n" * head[0].count("\n")
+            return text[: head.start()] + lines, f'extern "C" {head[2] or ""}{text[start:]}'
+        if code.rstrip().endswith("void"):
+            start = code.rindex("void")
+        return text[:start], f'extern "C" {text[start:]}'
+
+
+def _code_only(text: str) -> str:
+    """Blanks comments and strings, keeping every position and line."""
+    return _NOT_CODE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
+
+
+def _substitute(text: str, parameters: dict[str, str]) -> str:
+    tokens = re.compile(f"{_NOT_CODE.pattern}|{_WORD.pattern}", re.DOTALL)
+    return tokens.sub(lambda match: parameters.get(match[0], match[0]), text)
+
+
+def _find_kernel(code: str, wanted: str | None) -> tuple[str, int]:
+    """The kernel's name, and where its `__global__` stands."""
+    kernels: dict[str, int] = {}
+    for keyword in _GLOBAL.finditer(code):
+        if name := _declared_name(code, keyword.end()):
+            kernels.setdefault(name, keyword.start())
+    if not kernels:
+        raise ArgumentError("source has no kernel; define a `__global__ void name(...)` function")
+    if wanted is None and len(kernels) == 1:
+        (wanted,) = kernels
+    if wanted not in kernels:
+        raise ArgumentError(f"kernel is {wanted!r}; name one of the source's: {', '.join(kernels)}")
+    return wanted, kernels[wanted]
+
+
+def _declared_name(code: str, position: int) -> str | None:
+    """The first name before a bracket that is neither an attribute nor inside one."""
+    for match in _NAME_BEFORE_BRACKET.finditer(code, position, position + _LOOK_BACK):
+        passed = code[position : match.start()]
+        if match[1] not in _ATTRIBUTES and passed.count("(") == passed.count(")"):
+            return match[1]
+    return None

@@ -1,0 +1,79 @@
+"""Finds the vendors' shared libraries without loading them."""
+
+import os
+import platform
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class LibraryNotFound(Exception):
+    """The message lists where the search looked."""
+
+
+def find_rocm_library(name: str) -> Path:
+    folders = [
+        *_under_variables(["ROCM_PATH", "ROCM_HOME"], "lib"),
+        *_loader_path(),
+        Path("/opt/rocm/lib"),
+        *_in_packages("_rocm_sdk_core/lib"),
+        *_in_packages("torch/lib"),
+        *_system_folders(),
+    ]
+    return _search(f"lib{name}.so", folders)
+
+
+def find_nvrtc(major: int) -> Path:
+    folders = [
+        *_in_packages(f"nvidia/cu{major}/lib"),
+        *_in_packages("nvidia/cuda_nvrtc/lib"),
+        *_under_variables(["CUDA_HOME", "CUDA_PATH"], "lib64"),
+        *_loader_path(),
+        Path("/usr/local/cuda/lib64"),
+        *_system_folders(),
+    ]
+    return _search(f"libnvrtc.so.{major}", folders)
+
+
+def already_loaded(name: str) -> Path | None:
+    """The file of a library that this process has mapped, such as PyTorch's own HIP runtime."""
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    found = re.search(rf" (/.*/lib{name}\.so[-.\w]*)$", maps, re.MULTILINE)
+    return Path(found[1]) if found else None
+
+
+def library_in(folder: Path, filename: str) -> Path | None:
+    """`filename`, or a versioned file of that name: ROCm's wheels have no other."""
+    for path in (folder / filename, *sorted(folder.glob(f"{filename}.*"))):
+        if os.path.isfile(path):  # noqa: PTH113 (Path's raises in a folder we may not enter)
+            return path.resolve()
+    return None
+
+
+def _search(filename: str, folders: Iterable[Path]) -> Path:
+    looked = list(dict.fromkeys(folders))
+    for folder in looked:
+        if found := library_in(folder, filename):
+            return found
+    raise LibraryNotFound(f"{filename} is in none of: {', '.join(map(str, looked))}")
+
+
+def _under_variables(variables: list[str], subfolder: str) -> list[Path]:
+    return [Path(root, subfolder) for name in variables if (root := os.environ.get(name))]
+
+
+def _loader_path() -> list[Path]:
+    folders = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    return [Path(folder) for folder in folders if folder]
+
+
+def _in_packages(subfolder: str) -> list[Path]:
+    roots = [Path(root) for root in sys.path if root]
+    return [root / subfolder for root in roots if root.name in ("site-packages", "dist-packages")]
+
+
+def _system_folders() -> list[Path]:
+    multiarch = f"/usr/lib/{platform.machine()}-linux-gnu"
+    folders = (f"{sys.prefix}/lib", "/usr/local/lib", multiarch, "/usr/lib64", "/usr/lib")
+    return [Path(folder) for folder in folders]

@@ -1,0 +1,1 @@
+"""The operations: their arguments, problems, instances and launch plans."""

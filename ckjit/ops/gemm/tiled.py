@@ -1,0 +1,202 @@
+"""Instances of kernel_src/gemm/tiled.hip, which runs on every platform."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from ckjit.arrays.dtypes import FP32, DType, cpp_type
+from ckjit.arrays.layout import VECTOR_BYTES
+from ckjit.dispatch.operation import Instance
+from ckjit.dispatch.plan import Launch, Plan, Slot, ceil_div
+from ckjit.jit.template import Kernel, built_in_kernel
+from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
+from ckjit.ops.gemm.split import Split
+from ckjit.targets import MAX_BLOCK_THREADS, Dim3, Target, max_grid_x
+
+FMA_WARP = (16, 16, 4)
+"""The warp tile that stands for plain float arithmetic."""
+
+# By family of matrix instructions and bytes per element.
+_MATRIX_WARPS: dict[tuple[str | None, int], tuple[Dim3, ...]] = {
+    ("mfma", 2): ((16, 16, 32), (16, 16, 16), (32, 32, 16), (32, 32, 8)),
+    ("mfma", 4): ((16, 16, 16), (32, 32, 8)),
+    ("wmma", 2): ((16, 16, 16),),
+    ("mma", 2): ((16, 16, 16),),
+}
+_MAX_TILE = 512
+_MAX_ACCUMULATORS = 256
+_EPILOGUE_COLUMNS = 64
+_TRIPLE = "[1-9][0-9]{0,3}x[1-9][0-9]{0,3}x[1-9][0-9]{0,3}"
+_ID = re.compile(
+    rf"gemm_tiled_{SIGNATURE_PATTERN}_(?P<tile>{_TRIPLE})_(?P<wave>{_TRIPLE})_(?P<warp>{_TRIPLE})"
+    r"_(?P<pipeline>mem|compv3|compv4)(?P<stages>(?<=mem)[0-9]|(?<!mem))"
+    r"_(?P<scheduler>intrawave|interwave)(?:_any-(?P<strided>a|b|ab))?"
+)
+
+
+def matrix_warps(target: Target, operand: DType) -> tuple[Dim3, ...]:
+    """The warp tiles of the target's matrix cores for this type."""
+    return _MATRIX_WARPS.get((target.matrix_cores, operand.itemsize), ())
+
+
+def loads_vectors(operand: Matrix) -> bool:
+    """Offsets within a tile are 32-bit and unsigned when the loads are vectors."""
+    return operand.has_whole_vectors and 0 <= operand.pitch_bytes * _MAX_TILE < 2**32
+
+
+@dataclass(frozen=True)
+class TiledGemm(Instance[GemmProblem]):
+    """A block computes `tile` with `wave` waves along m, n and k, in steps of `warp`."""
+
+    op = "gemm"
+
+    signature: Signature
+    tile: Dim3
+    wave: Dim3
+    warp: Dim3
+    pipeline: str = "compv4"
+    scheduler: str = "intrawave"
+    stages: int = 2
+    """Tiles on their way in registers, in the mem pipeline."""
+    strided: str = ""
+    """The operands that are loaded element by element, and so may have any strides."""
+
+    @property
+    def id(self) -> str:
+        shapes = "_".join(_spelled(shape) for shape in (self.tile, self.wave, self.warp))
+        pipeline = f"mem{self.stages}" if self.pipeline == "mem" else self.pipeline
+        strided = f"_any-{self.strided}" if self.strided else ""
+        return f"gemm_tiled_{self.signature}_{shapes}_{pipeline}_{self.scheduler}{strided}"
+
+    @classmethod
+    def from_id(cls, id: str) -> "TiledGemm | None":
+        parts = _ID.fullmatch(id)
+        if not parts:
+            return None
+        tile, wave, warp = (_triple(parts[name]) for name in ("tile", "wave", "warp"))
+        signature = Signature.parse(parts["types"], parts["layout"])
+        stages, strided = int(parts["stages"] or cls.stages), parts["strided"] or ""
+        return cls(
+            signature, tile, wave, warp, parts["pipeline"], parts["scheduler"], stages, strided
+        )
+
+    @property
+    def shared_type(self) -> DType:
+        return FP32 if self.warp == FMA_WARP else self.signature.operand
+
+    @property
+    def shared_bytes(self) -> int:
+        (m, n, k), (warp_m, warp_n, _) = self.tile, self.warp
+        operands = (m + n) * k * self.shared_type.itemsize * (2 if self.pipeline == "compv4" else 1)
+        repeats_n = n // (self.wave[1] * warp_n)
+        staged_columns = min((repeats_n & -repeats_n) * warp_n, _EPILOGUE_COLUMNS)
+        return max(operands, math.prod(self.wave) * warp_m * staged_columns * FP32.itemsize)
+
+    def threads(self, target: Target) -> int:
+        return math.prod(self.wave) * target.wave_size
+
+    def obstacle(self, problem: GemmProblem, target: Target) -> str | None:
+        # Loaded element by element, an operand can lie either way.
+        signature = problem.signature
+        if "a" in self.strided:
+            signature = signature._replace(a_along_k=self.signature.a_along_k)
+        if "b" in self.strided:
+            signature = signature._replace(b_along_k=self.signature.b_along_k)
+        if signature != self.signature:
+            return f"the call's types and layouts are {problem.signature}"
+        for name, operand in (("a", problem.a), ("b", problem.b)):
+            if name not in self.strided and not loads_vectors(operand):
+                return f"its {name} needs contiguous lines of whole, aligned 16-byte vectors"
+        return self.flaw(target)
+
+    def flaw(self, target: Target) -> str | None:
+        """Why this configuration cannot be built for a target, whatever the problem."""
+        warps = (*matrix_warps(target, self.signature.operand), FMA_WARP)
+        (m, n, k), threads = self.tile, self.threads(target)
+        if self.warp not in warps:
+            return f"the warp tiles for this type are {', '.join(map(_spelled, warps))}"
+        if self.wave[2] != 1 or threads > MAX_BLOCK_THREADS:
+            return f"a block has one wave along k and at most {MAX_BLOCK_THREADS} threads"
+        if any(t % (w * s) for t, w, s in zip(self.tile, self.wave, self.warp, strict=True)):
+            return "the tile must be a multiple of wave x warp"
+        if k < 16 or k & (k - 1) or max(self.tile) > _MAX_TILE:
+            return f"the tile's k must be a power of two from 16, and no side over {_MAX_TILE}"
+        if m * n > _MAX_ACCUMULATORS * threads:
+            return f"a thread can hold {_MAX_ACCUMULATORS} results, not {m * n // threads}"
+        if self.shared_bytes > target.shared_bytes:
+            return f"it needs {self.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
+        if self.pipeline != "mem" and self.scheduler != "intrawave":
+            return "only the mem pipeline has the interwave scheduler"
+        if not 2 <= self.stages <= 8:
+            return "the mem pipeline has 2 to 8 stages"
+        return None
+
+    def tiles(self, problem: GemmProblem) -> tuple[int, int]:
+        return ceil_div(problem.m, self.tile[0]), ceil_div(problem.n, self.tile[1])
+
+    def split(self, problem: GemmProblem, target: Target) -> Split:
+        wanted = ceil_div(target.compute_units, max(1, math.prod(self.tiles(problem))))
+        split = Split.of(problem, wanted, self.tile[2])
+        # Rounding the depth up to whole tiles can lose a split.
+        return split if split.count >= wanted else Split.of(problem, 2 * wanted, self.tile[2])
+
+    def fills_chip(self, problem: GemmProblem, target: Target) -> bool:
+        blocks = math.prod(self.tiles(problem)) * self.split(problem, target).count
+        return blocks >= target.compute_units
+
+    def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
+        a, b, c = problem.a, problem.b, problem.c
+        threads, split = self.threads(target), self.split(problem, target)
+        tiles = self.tiles(problem)
+        layers = ceil_div(math.prod(tiles), max_grid_x(threads))
+        grid = (ceil_div(math.prod(tiles), layers), split.count, layers)
+        arguments = (
+            *(a.slot, b.slot, c.slot, Slot.WORKSPACE, Slot.ALPHA, Slot.BETA),
+            *(problem.m, problem.n, problem.k),
+            *(a.row_stride, a.step, b.row_stride, b.step, c.row_stride, c.step),
+            *(split.depth, split.pitch, *tiles, c.has_whole_vectors),
+        )
+        # Elsewhere the kernel's shared memory is static.
+        dynamic_bytes = self.shared_bytes if target.platform == "cuda" else 0
+        return split.plan(problem, Launch(_kernel(self), grid, threads, arguments, dynamic_bytes))
+
+
+@lru_cache(maxsize=1024)
+def _kernel(instance: TiledGemm) -> Kernel:
+    signature = instance.signature
+    tile, wave, warp = (
+        _spelled(shape, ", ") for shape in (instance.tile, instance.wave, instance.warp)
+    )
+    is_fma = instance.warp == FMA_WARP
+    pipelines = {
+        "mem": f"Mem<{instance.stages}, {instance.scheduler.title()}>",
+        "compv3": "CompV3",
+        "compv4": "CompV4",
+    }
+    return built_in_kernel(
+        "gemm/tiled.hip",
+        instance.id,
+        A_TYPE=signature.a,
+        B_TYPE=signature.b,
+        C_TYPE=signature.c,
+        MMA=f"FmaMma<{warp}>" if is_fma else f"MatrixMma<{cpp_type(signature.operand)}, {warp}>",
+        TILE=tile,
+        WAVES=wave,
+        WARP=warp,
+        PIPELINE=pipelines[instance.pipeline],
+        A_ALONG_K=signature.a_along_k,
+        B_ALONG_K=signature.b_along_k,
+        A_WIDTH=1 if "a" in instance.strided else VECTOR_BYTES // signature.a.itemsize,
+        B_WIDTH=1 if "b" in instance.strided else VECTOR_BYTES // signature.b.itemsize,
+        SHARED_BYTES=instance.shared_bytes,
+    )
+
+
+def _spelled(shape: Dim3, separator: str = "x") -> str:
+    return separator.join(map(str, shape))
+
+
+def _triple(text: str) -> Dim3:
+    m, n, k = map(int, text.split("x"))
+    return m, n, k

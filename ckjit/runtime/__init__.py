@@ -1,0 +1,1 @@
+"""The hip, cuda and cpu platforms behind one protocol."""

@@ -1,0 +1,92 @@
+"""The host's processor. A call has finished when it returns, so streams and events are trivial."""
+
+import ctypes
+import itertools
+import math
+import os
+import platform
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ckjit.errors import DeviceError
+from ckjit.runtime.device import DEFAULT_STREAM, ArgumentLayout, Device, Launcher
+from ckjit.targets import Dim3, find_target
+
+_ALIGNMENT = 256
+# The statuses of kernel_src/arch/cpu_fibers.h.
+_FAILURES = {
+    1: "there is no memory for its threads' stacks",
+    2: "its threads wait at different barriers",
+}
+_library_numbers = itertools.count()
+
+
+class CpuDevice(Device):
+    def __init__(self) -> None:
+        cores = len(os.sched_getaffinity(0))
+        super().__init__("cpu", 0, platform.machine(), find_target("cpu"), cores)
+        self._libc = ctypes.CDLL(None)
+        self._libc.aligned_alloc.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
+        self._libc.aligned_alloc.restype = ctypes.c_void_p
+        self._libc.free.argtypes = [ctypes.c_void_p]
+
+    def allocate(self, nbytes: int, stream: int) -> int:
+        pointer = self._libc.aligned_alloc(_ALIGNMENT, nbytes + -nbytes % _ALIGNMENT)
+        if not pointer:
+            raise self.out_of_memory(nbytes)
+        return int(pointer)
+
+    def free(self, pointer: int, stream: int) -> None:
+        self._libc.free(pointer)
+
+    def release_memory(self) -> None:
+        """The C library is the pool."""
+
+    def copy(self, to: int, source: int, nbytes: int, stream: int, direction: str) -> None:
+        ctypes.memmove(to, source, nbytes)
+
+    def create_stream(self) -> int:
+        return DEFAULT_STREAM
+
+    def synchronize(self, stream: int | None = None) -> None:
+        """Nothing is ever pending."""
+
+    def record_event(self, stream: int) -> int:
+        return time.perf_counter_ns()
+
+    def wait_for_event(self, stream: int, event: int) -> None:
+        """Every event has passed."""
+
+    def seconds_between(self, start: int, end: int) -> float:
+        return (end - start) / 1e9
+
+    def destroy_event(self, event: int) -> None:
+        """An event is only a time."""
+
+    def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
+        entry_point = _load_library(code).ckjit_launch
+
+        def launch(
+            grid: Dim3, block: Dim3, shared: int, stream: int, values: Sequence[Any]
+        ) -> None:
+            sizes = (ctypes.c_uint32 * 6)(*grid, *block)
+            workers = min(self.compute_units, math.prod(grid))
+            if status := entry_point(sizes, shared, layout.packing.pack(*values), workers):
+                raise DeviceError(f"{symbol} cannot run on the cpu: {_FAILURES[status]}")
+
+        return launch
+
+
+def _load_library(code: bytes) -> ctypes.CDLL:
+    """Loads from memory, so that neither a writable nor an executable folder is needed."""
+    with os.fdopen(os.memfd_create("ckjit-kernel"), "wb") as file:
+        file.write(code)
+        file.flush()
+        # The loader returns its earlier library for a path that it has seen, and descriptors are
+        # reused. So a serial number is spelled into the path, in parts that lead nowhere.
+        serial = f"{next(_library_numbers):b}".replace("0", "//").replace("1", "./")
+        try:
+            return ctypes.CDLL(f"/proc/self/fd/{serial}{file.fileno()}")
+        except OSError as error:
+            raise DeviceError(f"cannot load a kernel on the cpu: {error}") from None

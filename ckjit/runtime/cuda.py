@@ -1,0 +1,165 @@
+"""NVIDIA GPUs, through the driver API of cuda-bindings."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache, cached_property
+from typing import Any
+
+from ckjit.errors import DeviceError
+from ckjit.runtime import gpu
+from ckjit.runtime.device import ArgumentBuffers, ArgumentLayout, Launcher
+from ckjit.runtime.gpu import GpuDevice, RuntimeFailure, checked
+from ckjit.targets import Dim3, find_target
+
+_TENSOR_MAP_BYTES = 128
+_COPIES = {
+    "upload": "cuMemcpyHtoDAsync",
+    "download": "cuMemcpyDtoHAsync",
+    "within": "cuMemcpyDtoDAsync",
+}
+
+
+@cache
+def _driver() -> Any:
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        raise DeviceError("cuda-bindings is not installed; install ckjit[cuda]") from None
+    try:
+        checked(driver.cuInit, 0)
+    except (RuntimeError, RuntimeFailure) as error:
+        cause = str(error).partition("\n")[0]
+        raise DeviceError(
+            f"cannot start NVIDIA's driver ({cause}); install it, check CUDA_VISIBLE_DEVICES, "
+            "or run the container with --gpus all"
+        ) from None
+    gpu.watch_for_fork()
+    return driver
+
+
+def device_count() -> int:
+    return int(checked(_driver().cuDeviceGetCount))
+
+
+class CudaDevice(GpuDevice):
+    def __init__(self, index: int) -> None:
+        cuda = self._cuda = _driver()
+        card = checked(cuda.cuDeviceGet, index)
+
+        def attribute(name: str) -> int:
+            which = cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+            return int(checked(cuda.cuDeviceGetAttribute, which, card))
+
+        arch = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"
+        product = checked(cuda.cuDeviceGetName, 256, card).partition(b"\0")[0].decode()
+        units = attribute("MULTIPROCESSOR_COUNT")
+        super().__init__(f"cuda:{index}", index, product, find_target(arch), units)
+        # The primary context is the one that PyTorch, CuPy and JAX use.
+        self._context = int(checked(cuda.cuDevicePrimaryCtxRetain, card))
+
+    def call(self, function: Any, *arguments: Any) -> Any:
+        cuda = self._cuda
+        if int(checked(cuda.cuCtxGetCurrent)) == self._context:
+            return checked(function, *arguments)
+        checked(cuda.cuCtxPushCurrent, self._context)
+        try:
+            return checked(function, *arguments)
+        finally:
+            cuda.cuCtxPopCurrent()
+
+    @cached_property
+    def _pool(self) -> Any:
+        """A pool of ckjit's own, since the default one's settings belong to the whole process."""
+        cuda = self._cuda
+        properties = cuda.CUmemPoolProps()
+        properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.index
+        pool = self.call(cuda.cuMemPoolCreate, properties)
+        threshold = cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        keep = cuda.cuuint64_t(gpu.KEEP_ALL_FREED_MEMORY)
+        self.call(cuda.cuMemPoolSetAttribute, pool, threshold, keep)
+        return pool
+
+    def _allocate_from_pool(self, nbytes: int, stream: int) -> int:
+        return int(self.call(self._cuda.cuMemAllocFromPoolAsync, nbytes, self._pool, stream))
+
+    def free(self, pointer: int, stream: int) -> None:
+        self.call(self._cuda.cuMemFreeAsync, pointer, stream)
+
+    def release_memory(self) -> None:
+        self.synchronize()
+        self.call(self._cuda.cuMemPoolTrimTo, self._pool, 0)
+
+    def copy(self, to: int, source: int, nbytes: int, stream: int, direction: str) -> None:
+        self.call(getattr(self._cuda, _COPIES[direction]), to, source, nbytes, stream)
+
+    def create_stream(self) -> int:
+        return int(self.call(self._cuda.cuStreamCreate, gpu.NON_BLOCKING))
+
+    def synchronize(self, stream: int | None = None) -> None:
+        if stream is None:
+            self.call(self._cuda.cuCtxSynchronize)
+        else:
+            self.call(self._cuda.cuStreamSynchronize, stream)
+
+    def record_event(self, stream: int) -> int:
+        event = int(self.call(self._cuda.cuEventCreate, 0))
+        self.call(self._cuda.cuEventRecord, event, stream)
+        return event
+
+    def wait_for_event(self, stream: int, event: int) -> None:
+        self.call(self._cuda.cuStreamWaitEvent, stream, event, 0)
+
+    def seconds_between(self, start: int, end: int) -> float:
+        self.call(self._cuda.cuEventSynchronize, end)
+        return float(self.call(self._cuda.cuEventElapsedTime, start, end)) / 1e3
+
+    def destroy_event(self, event: int) -> None:
+        self.call(self._cuda.cuEventDestroy, event)
+
+    def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
+        cuda = self._cuda
+        module = self.call(cuda.cuModuleLoadData, code)
+        function = self.call(cuda.cuModuleGetFunction, module, symbol.encode())
+        self._allow_all_shared_memory(function)
+        # One pointer per argument, so that the driver places over-aligned ones itself.
+        buffers = ArgumentBuffers(layout, lambda at: [at + offset for offset in layout.offsets])
+
+        def launch(
+            grid: Dim3, block: Dim3, shared: int, stream: int, values: Sequence[Any]
+        ) -> None:
+            packed = buffers.pack(values)
+            self.call(cuda.cuLaunchKernel, function, *grid, *block, shared, stream, packed[0], 0)
+            buffers.give_back(packed)
+
+        return launch
+
+    def _allow_all_shared_memory(self, function: Any) -> None:
+        cuda, attributes = self._cuda, self._cuda.CUfunction_attribute
+        static = self.call(
+            cuda.cuFuncGetAttribute, attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function
+        )
+        limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self.call(cuda.cuFuncSetAttribute, function, limit, self.target.shared_bytes - static)
+
+    def encode_tensor_map(
+        self, pointer: int, sizes: tuple[int, int], pitch_bytes: int, box: tuple[int, int]
+    ) -> bytes:
+        """A TMA descriptor of a 16-bit matrix, contiguous axis first, with the 128-byte swizzle."""
+        cuda = self._cuda
+        tensor_map = self.call(
+            cuda.cuTensorMapEncodeTiled,
+            cuda.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            2,
+            pointer,
+            [cuda.cuuint64_t(size) for size in sizes],
+            [cuda.cuuint64_t(pitch_bytes)],
+            [cuda.cuuint32_t(size) for size in box],
+            [cuda.cuuint32_t(1), cuda.cuuint32_t(1)],
+            cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        return ctypes.string_at(tensor_map.getPtr(), _TENSOR_MAP_BYTES)

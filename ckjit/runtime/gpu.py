@@ -1,0 +1,64 @@
+"""What HIP and CUDA have in common: checked calls, made with the right device current."""
+
+import os
+from abc import abstractmethod
+from functools import cache
+from typing import Any
+
+from ckjit.errors import DeviceError
+from ckjit.runtime.device import Device
+
+OUT_OF_MEMORY = 2
+"""The same code in both vendors' runtimes."""
+NON_BLOCKING = 1
+KEEP_ALL_FREED_MEMORY = 2**64 - 1
+
+_forked = False
+
+
+class RuntimeFailure(DeviceError):
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def checked(function: Any, *arguments: Any) -> Any:
+    """Both bindings return a status, then the results."""
+    if _forked:
+        raise DeviceError(
+            "this process was forked after a GPU was opened, and a GPU runtime does not survive "
+            "that; start workers with multiprocessing's 'spawn' method"
+        )
+    returned = function(*arguments)
+    if returned[0] != 0:
+        raise RuntimeFailure(f"{function.__name__} failed: {returned[0].name}", int(returned[0]))
+    return returned[-1]
+
+
+@cache
+def watch_for_fork() -> None:
+    def note_fork() -> None:
+        global _forked
+        _forked = True
+
+    os.register_at_fork(after_in_child=note_fork)
+
+
+class GpuDevice(Device):
+    @abstractmethod
+    def call(self, function: Any, *arguments: Any) -> Any:
+        """`checked`, with this device current for the length of the call."""
+
+    @abstractmethod
+    def _allocate_from_pool(self, nbytes: int, stream: int) -> int: ...
+
+    def allocate(self, nbytes: int, stream: int) -> int:
+        for is_retry in (False, True):
+            if is_retry:
+                self.release_memory()
+            try:
+                return self._allocate_from_pool(nbytes, stream)
+            except RuntimeFailure as failure:
+                if failure.status != OUT_OF_MEMORY:
+                    raise
+        raise self.out_of_memory(nbytes)

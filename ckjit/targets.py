@@ -1,0 +1,85 @@
+"""Facts about each architecture."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from ckjit.errors import ArgumentError, ArgumentTypeError
+
+KIB = 1024
+MAX_BLOCK_THREADS = 1024
+MAX_GRID_YZ = 65_535
+Dim3 = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Target:
+    """An architecture. Kernels are chosen from these facts alone, never from a particular card."""
+
+    name: str
+    platform: str
+    wave_size: int
+    shared_bytes: int
+    compute_units: int
+    """Of the architecture's usual card."""
+    matrix_cores: str | None = None
+    """The family of matrix instructions: mfma, wmma or mma."""
+
+
+_CDNA3 = Target("gfx942", "hip", 64, 64 * KIB, 304, "mfma")
+_RDNA3 = Target("gfx1100", "hip", 32, 64 * KIB, 96, "wmma")
+_RDNA4 = Target("gfx1201", "hip", 32, 64 * KIB, 64, "wmma")
+_TARGETS = {
+    target.name: target
+    for target in (
+        Target("cpu", "cpu", 32, 256 * KIB, 4),
+        Target("gfx90a", "hip", 64, 64 * KIB, 104, "mfma"),
+        _CDNA3,
+        replace(_CDNA3, name="gfx940"),
+        replace(_CDNA3, name="gfx941"),
+        Target("gfx950", "hip", 64, 160 * KIB, 256, "mfma"),
+        _RDNA3,
+        _RDNA4,
+        Target("sm_80", "cuda", 32, 163 * KIB, 108, "mma"),
+        Target("sm_90", "cuda", 32, 227 * KIB, 132, "mma"),
+        Target("sm_100", "cuda", 32, 227 * KIB, 148, "mma"),
+    )
+}
+_AMD_TARGET_ID = re.compile(r"(gfx[0-9]{1,2}[0-9a-f]{2})(:[a-z]+[+-])*")
+_NVIDIA_ARCH = re.compile(r"sm_?([0-9]{2,3})[af]?")
+
+
+def find_target(arch: str) -> Target:
+    """The facts for a name such as gfx942, gfx942:sramecc+:xnack-, sm_90 or cpu."""
+    if not isinstance(arch, str):
+        raise ArgumentTypeError(f"arch is {arch!r}; give a name such as 'gfx942'")
+    return _find_target(arch.strip().lower())
+
+
+@lru_cache(maxsize=256)
+def _find_target(arch: str) -> Target:
+    if arch in _TARGETS:
+        return _TARGETS[arch]
+    # Code built for the bare name loads under any of its features.
+    if amd := _AMD_TARGET_ID.fullmatch(arch):
+        return _TARGETS.get(amd[1]) or _unlisted_amd(amd[1])
+    if nvidia := _NVIDIA_ARCH.fullmatch(arch):
+        name = f"sm_{nvidia[1]}"
+        if int(nvidia[1]) < 80:
+            raise ArgumentError(f"arch {name} is too old; ckjit needs sm_80 or later")
+        return _TARGETS.get(name) or Target(name, "cuda", 32, 99 * KIB, 80, "mma")
+    raise ArgumentError(f"arch is {arch!r}; use a name such as gfx942, sm_90 or cpu")
+
+
+def _unlisted_amd(name: str) -> Target:
+    generation = int(name[3:-2])
+    if generation == 11:
+        return replace(_RDNA3, name=name)
+    if name.startswith("gfx120"):
+        return replace(_RDNA4, name=name)
+    return Target(name, "hip", 64 if generation < 10 else 32, 64 * KIB, 60)
+
+
+def max_grid_x(block_threads: int) -> int:
+    """The limit that holds everywhere: AMD counts a grid's threads in 32 bits."""
+    return min(2**31 - 1, (2**32 - 1) // block_threads)
