@@ -1,0 +1,100 @@
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import ckjit
+from ckjit import cli
+from ckjit.bench import workloads
+from tests.support import run_python, unseen_source
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Returns the exit code, or the error message that stands for one, and the output."""
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["ckjit", *command.split()])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code, capsys.readouterr().out
+
+    return run
+
+
+def test_bench_gemm_prints_one_line(device, run):
+    code, out = run("bench gemm -M 72 -N 88 -K 136 --dtype FP16 --layout RCC --verify 1")
+    assert code == 0
+    assert re.fullmatch(
+        rf"gemm 72x88x136 fp16 rcc on {device.name}: \S+ ms, \S+ TFLOPS, gemm_\S+, PASS\n", out
+    )
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "min", "max", "norm2"])
+def test_bench_reduce(run, op):
+    code, out = run(f"bench reduce -D 7,10,136 -R 0,1 --op {op} --json")
+    found = json.loads(out)
+    assert (code, found["verdict"], found["rate_unit"]) == (0, "PASS", "GB/s")
+    assert found["rate"] == pytest.approx(71 * 136 * 2 / 1e9 / found["seconds"])
+
+
+def test_a_wrong_result_fails(run, monkeypatch):
+    def drops_one_term(a, b, **options):
+        ckjit.gemm(a[:, 8:], b[8:], **options)
+
+    monkeypatch.setattr(workloads, "gemm", drops_one_term)
+    code, out = run("bench gemm -M 64 -N 64 -K 512")
+    assert code == 1
+    assert "FAIL" in out
+    assert run("bench gemm -M 64 -N 64 -K 512 --verify 0")[1].endswith("unchecked\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("bench gemm --layout rc", "layout is 'rc'"),
+        ("bench gemm --dtype int8", "--dtype is int8"),
+        ("bench gemm -M 99999999 -N 99999999", "do not fit"),
+        ("bench reduce -D 4,x", "-D is '4,x'"),
+        ("bench reduce -D 4,0", "1 or more"),
+        ("bench reduce -D 4,5 -R 2", "axis 2 is out of range"),
+        ("bench reduce -D 4 --op \x1b[2J", r"'\x1b[2J'"),
+    ],
+)
+def test_bad_input(run, command, message):
+    assert message in run(command)[0]
+
+
+def test_an_error_has_no_traceback():
+    ended = run_python("-m", "ckjit", "bench", "reduce", "-D", "4,5", "-R", "1,1")
+    assert (ended.returncode, ended.stdout) == (1, "")
+    assert ended.stderr == "ckjit: error: axis is (1, 1), which repeats an axis; name each once\n"
+
+
+def test_cache_list(run, empty_cache):
+    assert run("cache list") == (0, f"no kernels in {empty_cache}\n")
+    assert json.loads(run("cache list --json")[1]) == []
+    value = "1/*[bold]\x1b[2J*/"
+    ckjit.Template(unseen_source("*out = X;")).specialize(X=value).compile("cpu")
+    (listed,) = json.loads(run("cache list --json")[1])
+    assert (listed["id"], listed["op"], listed["arch"]) == (f"set<X={value}>", "template", "cpu")
+    assert listed["bytes"] == Path(listed["path"]).stat().st_size
+    row = run("cache list")[1].splitlines()[1]
+    assert row.startswith(r"set<X=1/*[bold]\x1b[2J*/>")
+    assert listed["compiler"] in row
+
+
+def test_doctor(device, run):
+    code, out = run("doctor --json")
+    findings = {each["topic"]: each for each in json.loads(out)}
+    assert code == 0
+    assert device.target.name in findings[f"device {device.name}"]["detail"]
+    assert findings[f"compiler {device.target.platform}"]["status"] == "ok"
+
+
+def test_doctor_says_how_to_mend_a_missing_compiler(tmp_path):
+    ended = run_python("-m", "ckjit", "doctor", PATH=tmp_path, CXX=None)
+    assert ended.returncode == 1
+    assert re.search(r"compiler cpu +problem .*Install g\+\+", ended.stdout)

@@ -1,0 +1,94 @@
+"""Runs each test that takes `device` on the cpu, this machine's GPU and simulated AMD cards."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import amdsim
+import clang_for_amd
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+from ckjit.runtime.discovery import GPU_PLATFORMS, system_shows_gpu
+from tests.support import SIMULATED, Device, require_compiler, unavailable
+
+settings.register_profile(
+    "ckjit",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("ckjit")
+
+REAL_GPUS = [f"{platform}:0" for platform in GPU_PLATFORMS if system_shows_gpu(platform)]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        action="append",
+        help="run on these alone: cpu, hip:N, cuda:N, or a simulated card such as gfx942",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: too large for anything but a real GPU")
+    config.addinivalue_line("markers", "hardware: not for the simulated cards")
+    if hasattr(config, "workerinput"):
+        return  # A parallel worker inherits all this, and so shares the cache.
+    folder = Path(tempfile.mkdtemp(prefix="ckjit-tests-"))
+    config.add_cleanup(lambda: shutil.rmtree(folder))
+    for name in [name for name in os.environ if name.startswith("CKJIT_")]:
+        del os.environ[name]
+    os.environ.update(CKJIT_CACHE_DIR=str(folder / "cache"), CKJIT_DEVICE="cpu")
+    if "hip:0" not in REAL_GPUS and amdsim.find_objdump():
+        try:
+            os.environ.update(amdsim.environment(folder / "rocm", SIMULATED))
+        except FileNotFoundError:
+            return  # The tests that need ROCm say so.
+
+
+def pytest_generate_tests(metafunc):
+    if "device" not in metafunc.fixturenames:
+        return
+    simulated = [] if "hip:0" in REAL_GPUS else SIMULATED
+    names = metafunc.config.getoption("--device") or ["cpu", *REAL_GPUS, *simulated]
+    if metafunc.definition.get_closest_marker("gpu"):
+        names = [name for name in names if ":" in name]
+    elif metafunc.definition.get_closest_marker("hardware"):
+        names = [name for name in names if name not in SIMULATED]
+    no_device = pytest.param(None, id="none", marks=pytest.mark.skip(reason="needs a real GPU"))
+    metafunc.parametrize("device", names or [no_device], indirect=True)
+
+
+@pytest.fixture
+def device(request, monkeypatch):
+    """Makes each device in turn the default one."""
+    name = request.param
+    is_simulated = name in SIMULATED
+    if is_simulated:
+        require_compiler(name)
+        if "AMDSIM_CARDS" not in os.environ:
+            unavailable("the simulated cards need ROCM_PATH and llvm-objdump")
+    chosen = Device(f"hip:{SIMULATED.index(name)}" if is_simulated else name, is_simulated)
+    monkeypatch.setenv("CKJIT_DEVICE", chosen.name)
+    with clang_for_amd.compiler_for(name):
+        yield chosen
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CKJIT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def torch():
+    try:
+        import torch
+    except ImportError:
+        unavailable("PyTorch is not installed")
+    return torch

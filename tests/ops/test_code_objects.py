@@ -1,0 +1,75 @@
+"""What the vendors' real compilers make of the default instances. No GPU is needed."""
+
+import struct
+
+import amdsim
+import pytest
+
+from ckjit.jit.signature import Parameter, argument_layout
+from ckjit.ops.gemm import GEMM
+from ckjit.ops.reduce import REDUCE
+from tests.ops.test_planning import reduce_problem
+from tests.support import (
+    BF16,
+    FP16,
+    FP32,
+    default_launches,
+    gemm_problem,
+    require_compiler,
+    unavailable,
+)
+
+CALLS = {
+    "gemm-fp16": (GEMM, gemm_problem(4096, 4096, 4096, FP16)),
+    "gemm-bf16": (GEMM, gemm_problem(4096, 4096, 4096, BF16, "rrr")),
+    "gemm-fp32": (GEMM, gemm_problem(4096, 4096, 4096, FP32)),
+    "gemm-split": (GEMM, gemm_problem(1, 4096, 4096, FP16)),
+    "gemm-ragged": (GEMM, gemm_problem(4095, 4097, 4093, FP16)),
+    "mean": (REDUCE, reduce_problem((16, 64, 32, 960), (0, 1, 2), op="mean")),
+    "norm2": (REDUCE, reduce_problem((64, 320, 80, 4, 128), (3, 4), op="norm2")),
+    "wide": (REDUCE, reduce_problem((2**16, 3, 2**16), (0, 2))),
+}
+
+
+def amd_kernel(launch, arch):
+    require_compiler(arch)
+    entry = launch.kernel.compile(arch)
+    code_object = amdsim.CodeObject(entry.code)
+    assert code_object.arch == arch
+    return entry, code_object.kernels[entry.symbol]
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
+def test_packed_arguments_match_the_metadata(arch, call):
+    for launch in default_launches(*CALLS[call], arch):
+        entry, kernel = amd_kernel(launch, arch)
+        layout = argument_layout(entry.arguments)
+        sizes = [struct.calcsize(Parameter(*each).code) for each in entry.arguments]
+        declared = [(each.offset, each.size) for each in kernel.explicit_arguments]
+        assert list(zip(layout.offsets, sizes, strict=True)) == declared
+        assert layout.packing.size == kernel.explicit_bytes
+        assert launch.threads <= kernel.max_block_size
+        # `struct` would pad or cut a packed struct of the wrong length without a word.
+        for argument, size in zip(launch.arguments, sizes, strict=True):
+            assert not isinstance(argument, bytes) or len(argument) == size
+
+
+@pytest.mark.parametrize("call", [name for name in CALLS if name.startswith("gemm")])
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
+def test_gemm_runs_on_the_matrix_cores(arch, call):
+    if not amdsim.find_objdump():
+        unavailable("llvm-objdump is not installed")
+    _, kernel = amd_kernel(default_launches(*CALLS[call], arch)[0], arch)
+    assert any(each.opcode.startswith("v_mfma_f32") for each in kernel.instructions)
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_nvidia_code_neither_spills_nor_serialises(arch, call):
+    require_compiler(arch)
+    for launch in default_launches(*CALLS[call], arch):
+        log = launch.kernel.compile(arch).log
+        assert " 0 bytes stack frame, 0 bytes spill stores" in log
+        assert "warning" not in log
+        assert "Performance Loss" not in log

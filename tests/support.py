@@ -1,0 +1,150 @@
+"""What many tests share."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import clang_for_amd
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ckjit
+from ckjit.arrays.layout import Layout
+from ckjit.dispatch.operation import select
+from ckjit.jit.compilers import find_compiler
+from ckjit.ops.gemm import GEMM
+from ckjit.runtime.discovery import find_device
+from ckjit.targets import find_target
+
+ROOT = Path(__file__).resolve().parent.parent
+SIMULATED = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
+FP16, BF16, FP32 = np.dtype("float16"), np.dtype(ml_dtypes.bfloat16), np.dtype("float32")
+FLOATS = [FP16, BF16, FP32]
+GUARD = 77
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    is_simulated: bool
+
+    @property
+    def target(self):
+        return find_device(self.name).target
+
+    @property
+    def is_fast(self):
+        return self.name != "cpu" and not self.is_simulated
+
+
+def unavailable(reason):
+    if os.environ.get("CI"):
+        pytest.fail(f"{reason}, and CI may skip nothing for want of a tool")
+    pytest.skip(reason)
+
+
+def require_compiler(arch):
+    if arch in clang_for_amd.NEEDS_CLANG and not shutil.which(clang_for_amd.CLANG):
+        unavailable(f"{arch} is built with {clang_for_amd.CLANG}, which is not installed")
+    try:
+        find_compiler(find_target(arch).platform)
+    except ckjit.CompileError as error:
+        unavailable(str(error).partition(":")[0])
+
+
+def python_command(*arguments, **variables):
+    """Arguments for subprocess, to run this checkout; a variable set to None is removed."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path} | variables
+    environment = {name: str(value) for name, value in environment.items() if value is not None}
+    return {"args": [sys.executable, *map(str, arguments)], "env": environment, "text": True}
+
+
+def run_python(*arguments, **variables):
+    return subprocess.run(**python_command(*arguments, **variables), capture_output=True)
+
+
+def run_script(script, **variables):
+    ended = run_python("-c", textwrap.dedent(script), **variables)
+    assert ended.returncode == 0, ended.stderr
+    return ended
+
+
+def unseen_source(body="*out = 1;"):
+    """A kernel that no cache holds, this process's memory included."""
+    return f"// {uuid.uuid4()}\n__global__ void set(int* out) {{ {body} }}"
+
+
+def integers(shape, dtype, seed=0):
+    """Small enough that every sum is exact in fp32, so results can be compared bit for bit."""
+    return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype(dtype)
+
+
+def normal(shape, dtype, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def f64(array):
+    return np.asarray(array).astype(np.float64)
+
+
+def assert_rounded(result, exact):
+    """The result is the exact value, rounded once."""
+    result = np.asarray(result)
+    assert result.shape == np.shape(exact)
+    np.testing.assert_array_equal(f64(result), f64(np.asarray(exact).astype(result.dtype)))
+
+
+def assert_close(result, exact, accumulation_error=1e-4):
+    result = np.asarray(result)
+    assert result.shape == np.shape(exact)
+    rounding = float(ml_dtypes.finfo(result.dtype).eps)
+    np.testing.assert_allclose(f64(result), exact, rtol=rounding + 1e-6, atol=accumulation_error)
+
+
+class Placed:
+    """A matrix on the device inside a buffer of guard values, in any order, offset and pitch."""
+
+    def __init__(self, values, order="r", offset=0, pitch=None, step=1):
+        stored = values if order == "r" else values.T
+        lines, length = stored.shape
+        pitch = pitch or length * abs(step)
+
+        def window(buffer):
+            rows = buffer[64 + offset :][: lines * pitch].reshape(lines, pitch)
+            view = rows[:, : length * abs(step)][:, ::step]
+            return view if order == "r" else view.T
+
+        host = np.full(128 + offset + lines * pitch, GUARD, values.dtype)
+        window(host)[...] = values
+        self._window = window
+        self._buffer = ckjit.tensor(host)
+        self.tensor = window(self._buffer)
+
+    def assert_guards_intact(self):
+        host = self._buffer.numpy()
+        self._window(host)[...] = GUARD
+        assert (f64(host) == GUARD).all()
+
+
+def matrix_layout(rows, columns, order, dtype):
+    return Layout((rows, columns), (columns, 1) if order == "r" else (1, rows), dtype)
+
+
+def gemm_problem(m, n, k, dtype=FP16, layout="rcr"):
+    shapes = ((m, k), (k, n), (m, n))
+    a, b, c = (
+        matrix_layout(*each, order, dtype) for each, order in zip(shapes, layout, strict=True)
+    )
+    return GEMM.describe([a, b], c, None)
+
+
+def default_launches(operation, problem, arch):
+    target = find_target(arch)
+    return select(operation, problem, target).plan(problem, target, target.compute_units).launches
