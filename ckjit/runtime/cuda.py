@@ -47,7 +47,7 @@ class CudaDevice(GpuDevice):
         card = checked(cuda.cuDeviceGet, index)
 
         def attribute(name: str) -> int:
-            which = cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+            which = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
             return int(checked(cuda.cuDeviceGetAttribute, which, card))
 
         arch = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"

@@ -1,0 +1,75 @@
+"""Runs a case's miniature on the simulator, and describes the loop in which it spends its time."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import amdsim
+
+from amd_code.cases import Case
+from ckjit.dispatch.plan import Slot
+from ckjit.jit.signature import argument_layout
+from ckjit.targets import Target
+
+# The first pattern that matches an opcode names its kind.
+_KINDS = {
+    "matrix": re.compile(r"v_(mfma|wmma)"),
+    "valu": re.compile(r"v_"),
+    "load16": re.compile(r"(global|flat|buffer)_load_(dwordx4|b128)"),
+    "load-narrow": re.compile(r"(global|flat|buffer)_load"),
+    "lds16": re.compile(r"ds_(read|write|load|store)_b128"),
+    "lds-narrow": re.compile(r"ds_"),
+    "barrier": re.compile(r"s_barrier(_wait)?$"),
+    "wait": re.compile(r"s_wait"),
+    "other": re.compile(""),
+}
+
+
+@dataclass(frozen=True)
+class MainLoop:
+    mix: dict[str, float]
+    """Instructions of each kind that a wave runs in one turn."""
+    conflicts: float
+    """Cycles that a wave loses to LDS bank conflicts in one turn."""
+
+
+def kind_of(instruction: amdsim.Instruction) -> str:
+    return next(kind for kind, pattern in _KINDS.items() if pattern.match(instruction.opcode))
+
+
+def profile(case: Case, target: Target) -> MainLoop:
+    run = _run_miniature(case, target)
+    instructions = [each for each in run.kernel.instructions if each.address in run.executed]
+    loads = [each.address for each in instructions if kind_of(each).startswith("load")]
+    hottest = max(loads, key=run.executed.__getitem__)
+    loops = [
+        range(each.branch_target, each.next_address)
+        for each in instructions
+        if each.branch_target is not None and each.branch_target <= hottest < each.address
+    ]
+    # With one turn of work for each thread, the whole kernel is the loop.
+    loop = min(loops, key=len, default=range(instructions[-1].next_address))
+
+    turns = run.executed[hottest]
+    totals: Counter[str] = Counter()
+    for each in instructions:
+        totals[kind_of(each)] += run.executed[each.address] * (each.address in loop)
+    conflicts = sum(cycles for address, cycles in run.bank_conflicts.items() if address in loop)
+    return MainLoop({kind: totals[kind] / turns for kind in _KINDS}, conflicts / turns)
+
+
+def _run_miniature(case: Case, target: Target) -> amdsim.Launch:
+    """Plans for a chip of one compute unit, which gives each block a long walk."""
+    call = case.miniature
+    plan = case.instance.plan(call.problem, replace(target, compute_units=1), 1)
+    launch = plan.launches[0]
+    entry = launch.kernel.compile(target.name)
+
+    memory = amdsim.Memory()
+    sizes = [call.result.nbytes, plan.workspace_bytes, *(each.nbytes for each in call.inputs)]
+    out, workspace, *inputs = (memory.allocate(size).address for size in sizes)
+    slots = [out, workspace, 1.0, 0.0, *inputs]
+    values = [slots[each] if isinstance(each, Slot) else each for each in launch.arguments]
+    packed = argument_layout(entry.arguments).packing.pack(*values)
+    module = amdsim.Module(amdsim.CodeObject(entry.code), memory)
+    return module.launch(entry.symbol, launch.grid, (launch.threads, 1, 1), packed)

@@ -1,0 +1,96 @@
+"""What is known of one case's code, and which of the project's requirements it breaks."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import amdsim
+
+from amd_code.cases import Case
+from amd_code.profile import MainLoop, profile
+from ckjit.dispatch.plan import Launch, ceil_div, round_up
+from ckjit.targets import KIB, Target
+
+_SIMDS = 4
+
+
+class _Capacity(NamedTuple):
+    """Of a compute unit; on RDNA, of a pair."""
+
+    registers_per_lane: int
+    register_granule: int
+    waves_per_simd: int
+    lds_bytes: int
+
+
+_CAPACITIES = {
+    "cdna2": _Capacity(512, 8, 8, 64 * KIB),
+    "cdna3": _Capacity(512, 8, 8, 64 * KIB),
+    "cdna4": _Capacity(512, 8, 8, 160 * KIB),
+    "rdna2": _Capacity(1024, 16, 16, 128 * KIB),
+    "rdna3": _Capacity(1536, 24, 16, 128 * KIB),
+    "rdna4": _Capacity(1536, 24, 16, 128 * KIB),
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    workload: str
+    id: str
+    vgprs: int
+    sgprs: int
+    lds_bytes: int
+    spills: int
+    """Like `scratch_bytes`, over all the kernels of the call."""
+    scratch_bytes: int
+    occupancy: float
+    """Waves that each SIMD can hold."""
+    blocks: int | None
+    loop: MainLoop
+    failures: list[str]
+
+
+def examine(case: Case, target: Target) -> Report:
+    call = case.workload or case.miniature
+    launches = case.instance.plan(call.problem, target, target.compute_units).launches
+    kernels = [_read(launch, target) for launch in launches]
+    main, loop = kernels[0], profile(case, target)
+    spills = sum(each.vgpr_spills + each.sgpr_spills for each in kernels)
+    scratch_bytes = sum(each.scratch_bytes for each in kernels)
+    blocks = math.prod(launches[0].grid) if case.workload else None
+
+    failures = []
+    if spills or scratch_bytes:
+        failures.append("it spills or uses scratch")
+    if case.workload and case.workload.allows_vectors and loop.mix["load-narrow"]:
+        failures.append("its main loop has loads under 16 bytes")
+    if blocks is not None and blocks < target.compute_units:
+        failures.append(f"it has too few blocks for {target.compute_units} compute units")
+    return Report(
+        workload=case.name,
+        id=case.instance.id,
+        vgprs=main.vgprs,
+        sgprs=main.sgprs,
+        lds_bytes=main.lds_bytes,
+        spills=spills,
+        scratch_bytes=scratch_bytes,
+        occupancy=_occupancy(main, launches[0].threads),
+        blocks=blocks,
+        loop=loop,
+        failures=failures,
+    )
+
+
+def _read(launch: Launch, target: Target) -> amdsim.Kernel:
+    entry = launch.kernel.compile(target.name)
+    return amdsim.CodeObject(entry.code).kernels[entry.symbol]
+
+
+def _occupancy(kernel: amdsim.Kernel, threads: int) -> float:
+    unit = _CAPACITIES[kernel.code_object.architecture.family]
+    waves = ceil_div(threads, kernel.wave_size)
+    by_registers = unit.registers_per_lane // round_up(kernel.vgprs, unit.register_granule)
+    blocks = min(by_registers, unit.waves_per_simd) * _SIMDS // waves
+    if kernel.lds_bytes:
+        blocks = min(blocks, unit.lds_bytes // kernel.lds_bytes)
+    return blocks * waves / _SIMDS
