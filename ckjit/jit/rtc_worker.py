@@ -46,7 +46,8 @@ def compile_request(request: dict[str, Any]) -> bytearray:
         return buffer
 
     names = [name.encode() for name in request["headers"]]
-    texts = [text.encode() for text in request["headers"].values()]
+    # hiprtc refuses an empty header.
+    texts = [text.encode() or b"\n" for text in request["headers"].values()]
     flags = [flag.encode() for flag in request["flags"]]
     if api == "nvrtc" and tuple(module.nvrtcVersion()[1:]) >= (12, 9):
         flags.append(b"--no-cache")  # Its own cache starts the driver, and hides the log.

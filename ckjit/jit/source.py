@@ -20,7 +20,7 @@ _DYNAMIC_SHARED = re.compile(
     r"\bextern\s+__shared__\s+(?:(?:__align__|alignas)\s*\(\w+\)\s*)?"
     r"([\w:<>, ]{1,200}?)\s+(\w+)\s*\[\s*\]"
 )
-_ATTRIBUTES = {"__launch_bounds__", "__cluster_dims__", "__attribute__"}
+_ATTRIBUTES = {"__launch_bounds__", "__cluster_dims__", "__attribute__", "CKJIT_BLOCK_OF"}
 _LOOK_BACK = 4096
 
 

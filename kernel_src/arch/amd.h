@@ -2,10 +2,10 @@
 #pragma once
 
 #if defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__) || defined(__gfx950__)
-#define CKJIT_CHIPLETS 8
-#else
-#define CKJIT_CHIPLETS 1
+#define CKJIT_CDNA3_OR_4
 #endif
+
+#define CKJIT_BLOCK_OF(threads, waves) __launch_bounds__(threads, waves)
 
 namespace ckjit {
 
@@ -21,9 +21,14 @@ inline constexpr int kSharedBanks = 64;
 inline constexpr int kSharedBanks = 32;
 #endif
 
-inline constexpr int kChiplets = CKJIT_CHIPLETS;
+#if defined(CKJIT_CDNA3_OR_4)
+inline constexpr int kChiplets = 8;
+#else
+inline constexpr int kChiplets = 1;
+#endif
 
-template <class Element, int kCount> using Native = Element __attribute__((ext_vector_type(kCount)));
+template <class Element, int kCount> using Native =
+    Element __attribute__((ext_vector_type(kCount)));
 using Bits64 = Native<u32, 2>;
 using Bits128 = Native<u32, 4>;
 

@@ -10,6 +10,7 @@
 #define __constant__
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
+#define CKJIT_BLOCK_OF(threads, waves)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // A system thread runs one block at a time.
 #define __shared__ thread_local
@@ -34,7 +35,8 @@ template <class Value, class Step> inline Value atomicAdd(Value* address, Step s
   __atomic_load(address, &seen, __ATOMIC_RELAXED);
   do {
     sum = seen + step;
-  } while (!__atomic_compare_exchange(address, &seen, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+  } while (
+      !__atomic_compare_exchange(address, &seen, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
   return seen;
 }
 

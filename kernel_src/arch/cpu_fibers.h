@@ -15,7 +15,9 @@ inline constexpr int kMaxThreads = 1024;
 // The odd cache line keeps the stacks' tops out of one another's cache sets.
 inline constexpr u64 kStackBytes = 128 * 1024 + 64;
 
-struct Dim { u32 x, y, z; };
+struct Dim {
+  u32 x, y, z;
+};
 
 // ckjit/runtime/cpu.py reads these numbers.
 enum Status { kOk = 0, kOutOfMemory = 1, kDivergentBarrier = 2 };

@@ -44,11 +44,11 @@ inline int spread(Launch launch, int workers) {
 
 }  // namespace ckjit::cpu
 
-#define CKJIT_CPU_ENTRY(kernel)                                                                  \
-  extern "C" __attribute__((visibility("default"))) int ckjit_launch(                            \
-      const ckjit::cpu::Dim* grid_and_block, unsigned shared_bytes, const char* arguments,       \
-      int workers) {                                                                             \
-    auto run_thread = [](const char* packed) { ckjit::cpu::call_packed(::kernel, packed); };     \
-    return ckjit::cpu::spread(                                                                   \
-        {grid_and_block[0], grid_and_block[1], shared_bytes, run_thread, arguments}, workers);   \
+#define CKJIT_CPU_ENTRY(kernel)                                                                \
+  extern "C" __attribute__((visibility("default"))) int ckjit_launch(                          \
+      const ckjit::cpu::Dim* grid_and_block, unsigned shared_bytes, const char* arguments,     \
+      int workers) {                                                                           \
+    auto run_thread = [](const char* packed) { ckjit::cpu::call_packed(::kernel, packed); };   \
+    return ckjit::cpu::spread(                                                                 \
+        {grid_and_block[0], grid_and_block[1], shared_bytes, run_thread, arguments}, workers); \
   }

@@ -17,7 +17,7 @@
 
 #if defined(CKJIT_NVIDIA)
 #include "arch/mma_nvidia.h"
-#elif defined(__gfx90a__) || CKJIT_CHIPLETS > 1
+#elif defined(__gfx90a__) || defined(CKJIT_CDNA3_OR_4)
 #include "arch/mma_mfma.h"
 #elif defined(__GFX11__) || defined(__GFX12__)
 #include "arch/mma_wmma.h"

@@ -1,6 +1,8 @@
 // The multiply-accumulate of mma.h in plain float arithmetic.
 #pragma once
 
+#include "arch/schedule.h"
+
 namespace ckjit {
 
 template <int kM, int kN, int kK> struct FmaMma {
@@ -16,11 +18,13 @@ template <int kM, int kN, int kK> struct FmaMma {
   using FragmentB = Array<Vector<float, kK>, kColumns>;
   using Accumulator = Array<float, kValues>;
 
-  template <class Tile> static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
+  template <class Tile>
+  static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
     return read<kRows, kLaneRows>(tile, row + lane / kLaneColumns, k);
   }
 
-  template <class Tile> static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
+  template <class Tile>
+  static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
     return read<kColumns, kLaneColumns>(tile, row + lane % kLaneColumns, k);
   }
 
@@ -31,17 +35,24 @@ template <int kM, int kN, int kK> struct FmaMma {
 #pragma unroll
       for (int k = 0; k < kK; ++k) total[i] += from_a[k] * from_b[k];
     }
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) schedule::settle(total[i]);
   }
 
-  static CKJIT_INLINE int row(int lane, int i) { return lane / kLaneColumns + i / kColumns * kLaneRows; }
-  static CKJIT_INLINE int column(int lane, int i) { return lane % kLaneColumns + i % kColumns * kLaneColumns; }
+  static CKJIT_INLINE int row(int lane, int i) {
+    return lane / kLaneColumns + i / kColumns * kLaneRows;
+  }
+  static CKJIT_INLINE int column(int lane, int i) {
+    return lane % kLaneColumns + i % kColumns * kLaneColumns;
+  }
 
  private:
   template <int kCount, int kStep, class Tile>
   static CKJIT_INLINE Array<Vector<float, kK>, kCount> read(const Tile& tile, int row, int k) {
     Array<Vector<float, kK>, kCount> fragment;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) fragment[i] = Vector<float, kK>::load(tile.below(i * kStep).at(row, k));
+    for (int i = 0; i < kCount; ++i)
+      fragment[i] = Vector<float, kK>::load(tile.below(i * kStep).at(row, k));
     return fragment;
   }
 };

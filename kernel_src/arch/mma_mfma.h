@@ -24,11 +24,13 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
   using FragmentB = FragmentA;
   using Accumulator = Native<float, kValues>;
 
-  template <class Tile> static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
+  template <class Tile>
+  static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
     return FragmentA::load(tile.at(row + lane % kM, k + lane / kM * kLaneDepth));
   }
 
-  template <class Tile> static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
+  template <class Tile>
+  static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
     return read_a(tile, row, k, lane);
   }
 
@@ -40,14 +42,17 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
   }
 
   static CKJIT_INLINE int row(int lane, int) { return lane % kM; }
-  static CKJIT_INLINE int column(int lane, int i) { return (i / 4 * kLaneGroups + lane / kM) * 4 + i % 4; }
+  static CKJIT_INLINE int column(int lane, int i) {
+    return (i / 4 * kLaneGroups + lane / kM) * 4 + i % 4;
+  }
 
  private:
-  using Scalar = Choose<kSame<Element, f16>, _Float16, Choose<kInstructionDepth == 8, __bf16, short>>;
+  using Scalar =
+      Choose<kSame<Element, f16>, _Float16, Choose<kInstructionDepth == 8, __bf16, short>>;
   using Piece = Choose<kSame<Element, float>, float, Native<Scalar, kInstructionDepth>>;
 
   static CKJIT_INLINE Accumulator instruction(Piece first, Piece second, Accumulator total) {
-#define CKJIT_MFMA(large, small)                                                                  \
+#define CKJIT_MFMA(large, small)                                                                   \
   if constexpr (kM == 32) return __builtin_amdgcn_mfma_f32_##large(first, second, total, 0, 0, 0); \
   else return __builtin_amdgcn_mfma_f32_##small(first, second, total, 0, 0, 0);
     if constexpr (kSame<Element, float>) {

@@ -12,20 +12,23 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
   using FragmentB = Array<u32, 4>;
   using Accumulator = Array<float, kValues>;
 
-  template <class Tile> static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
+  template <class Tile>
+  static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
     return load_matrices(tile.at(row + lane % 16, k + lane / 16 * 8));
   }
 
-  template <class Tile> static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
+  template <class Tile>
+  static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
     return load_matrices(tile.at(row + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * 8));
   }
 
   static CKJIT_INLINE void multiply(Accumulator& total, const FragmentA& a, const FragmentB& b) {
-#define CKJIT_MMA(type)                                                                        \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                           \
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                        \
-      : "+f"(total[4 * half]), "+f"(total[4 * half + 1]), "+f"(total[4 * half + 2]),           \
-        "+f"(total[4 * half + 3])                                                              \
+#define CKJIT_MMA(type)                                                              \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                         \
+      ".f32 "                                                                        \
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"              \
+      : "+f"(total[4 * half]), "+f"(total[4 * half + 1]), "+f"(total[4 * half + 2]), \
+        "+f"(total[4 * half + 3])                                                    \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[2 * half]), "r"(b[2 * half + 1]))
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

@@ -19,7 +19,8 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
   using FragmentB = FragmentA;
   using Accumulator = Native<float, kValues>;
 
-  template <class Tile> static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
+  template <class Tile>
+  static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
     FragmentA fragment;
 #pragma unroll
     for (int i = 0; i < kReads; ++i) {
@@ -29,7 +30,8 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
     return fragment;
   }
 
-  template <class Tile> static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
+  template <class Tile>
+  static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
     return read_a(tile, row, k, lane);
   }
 

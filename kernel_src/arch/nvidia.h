@@ -1,6 +1,8 @@
 // NVIDIA GPUs from sm_80. The names are listed in platform.h.
 #pragma once
 
+#define CKJIT_BLOCK_OF(threads, waves) __launch_bounds__(threads)
+
 namespace ckjit {
 
 inline constexpr int kWaveSize = 32;

@@ -1,5 +1,6 @@
 // Picks the platform. Each header defines the same names:
 //
+//   CKJIT_BLOCK_OF(threads, waves)         launch bounds; on AMD, with registers for `waves` a SIMD
 //   kWaveSize, kSharedBanks, kChiplets     facts about the chip
 //   Bits64, Bits128                        what one wide load moves
 //   bit_cast, half_to_float, float_to_half, float_to_bfloat

@@ -22,6 +22,14 @@ CKJIT_INLINE void fence() {
 #endif
 }
 
+// `value` is computed by this point. Plain arithmetic would sink past fences, and keep all its
+// operands in registers meanwhile.
+CKJIT_INLINE void settle(float& value) {
+#if defined(CKJIT_AMD)
+  asm volatile("" : "+v"(value));
+#endif
+}
+
 template <int kPriority> CKJIT_INLINE void wave_priority() {
 #if defined(CKJIT_AMD)
   __builtin_amdgcn_s_setprio(kPriority);
@@ -34,11 +42,13 @@ template <int kMatrixCount, int kReads, int kWrites, int kLoads> CKJIT_INLINE vo
   constexpr int kLeft = kReads + kWrites + kLoads;
   if constexpr (kMatrixCount > 0 && kLeft > 0) {
     constexpr int kShare = (kMatrixCount + kLeft - 1) / kLeft;
-    constexpr Kind kKind = kReads > 0 ? kSharedRead : kWrites >= kLoads ? kSharedWrite : kGlobalLoad;
+    constexpr Kind kKind = kReads > 0          ? kSharedRead
+                           : kWrites >= kLoads ? kSharedWrite
+                                               : kGlobalLoad;
     next<kKind, 1>();
     next<kMatrix, kShare>();
-    interleave<kMatrixCount - kShare, kReads - (kKind == kSharedRead), kWrites - (kKind == kSharedWrite),
-               kLoads - (kKind == kGlobalLoad)>();
+    interleave<kMatrixCount - kShare, kReads - (kKind == kSharedRead),
+               kWrites - (kKind == kSharedWrite), kLoads - (kKind == kGlobalLoad)>();
   }
 }
 

@@ -7,7 +7,9 @@
 namespace ckjit::sm90 {
 
 // Encoded on the host by the driver; passed as a __grid_constant__ parameter.
-struct alignas(64) TensorMap { u64 opaque[16]; };
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
 
 CKJIT_INLINE void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
@@ -27,7 +29,8 @@ struct Barrier {
   u32 address;
 
   CKJIT_INLINE void initialise(u32 arrivals) const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
   }
 
   static CKJIT_INLINE void publish_initialised() {
@@ -40,9 +43,11 @@ struct Barrier {
 
   // Arrives at this barrier's twin in another block of the cluster.
   CKJIT_INLINE void arrive_at(u32 rank) const {
-    asm volatile("{ .reg .b32 twin;\n mapa.shared::cluster.u32 twin, %0, %1;\n"
-                 "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address), "r"(rank)
-                 : "memory");
+    asm volatile(
+        "{ .reg .b32 twin;\n mapa.shared::cluster.u32 twin, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address),
+        "r"(rank)
+        : "memory");
   }
 
   CKJIT_INLINE void arrive_expecting(u32 bytes) const {
@@ -51,9 +56,11 @@ struct Barrier {
   }
 
   CKJIT_INLINE void wait(u32 phase) const {
-    asm volatile("{ .reg .pred done;\n again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-                 "@!done bra again; }" ::"r"(address), "r"(phase)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred done;\n again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address),
+        "r"(phase)
+        : "memory");
   }
 };
 
@@ -67,8 +74,9 @@ CKJIT_INLINE void load_box(u32 to, const TensorMap& map, int inner, int outer, B
                  "r"(outer), "r"(arrived.address)
                  : "memory");
   } else {
-    asm volatile(CKJIT_LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to), "l"(&map),
-                 "r"(inner), "r"(outer), "r"(arrived.address), "h"(u16((1 << kBlocks) - 1))
+    asm volatile(CKJIT_LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+                 "l"(&map), "r"(inner), "r"(outer), "r"(arrived.address),
+                 "h"(u16((1 << kBlocks) - 1))
                  : "memory");
   }
 #undef CKJIT_LOAD_BOX
@@ -76,9 +84,11 @@ CKJIT_INLINE void load_box(u32 to, const TensorMap& map, int inner, int outer, B
 
 // What lies outside the matrix is dropped.
 CKJIT_INLINE void store_box(const TensorMap& map, int inner, int outer, u32 from) {
-  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
-               "cp.async.bulk.commit_group;" ::"l"(&map), "r"(inner), "r"(outer), "r"(from)
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(inner), "r"(outer), "r"(from)
+      : "memory");
 }
 
 // Waits until all but this thread's last kPending stores have read their shared memory.
@@ -87,7 +97,9 @@ template <int kPending> CKJIT_INLINE void wait_for_stores() {
 }
 
 // Makes this thread's writes to shared memory visible to the copy engine.
-CKJIT_INLINE void publish_to_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+CKJIT_INLINE void publish_to_copy_engine() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 
 // Four 8x8 matrices of 16-bit elements; each lane names one row of one.
 CKJIT_INLINE void store_matrices(u32 row, const u32 (&words)[4]) {
@@ -98,7 +110,8 @@ CKJIT_INLINE void store_matrices(u32 row, const u32 (&words)[4]) {
 
 template <class Element> CKJIT_INLINE u32 pack_pair(float low, float high) {
   u32 word;
-  if constexpr (kSame<Element, f16>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  if constexpr (kSame<Element, f16>)
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   return word;
 }

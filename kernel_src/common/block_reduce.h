@@ -9,7 +9,8 @@ namespace ckjit {
 // to, not including, `end_stride` (both powers of two). The lowest thread of each such group gets
 // the result. Every thread of the block must call it, with the same strides.
 template <class Operation, int kThreads, int kCount>
-CKJIT_INLINE void combine_across_threads(Array<float, kCount>& values, int first_stride, int end_stride) {
+CKJIT_INLINE void combine_across_threads(Array<float, kCount>& values, int first_stride,
+                                         int end_stride) {
   for (int stride = first_stride; stride < lesser(end_stride, kWaveSize); stride *= 2) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {

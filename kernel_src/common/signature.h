@@ -35,9 +35,12 @@ struct Parameter {
   u32 size;
 };
 
-template <class Type> inline constexpr Parameter kParameter = {'v', kKind<Type>, alignof(Type), kSize<Type>};
-template <class Type> inline constexpr Parameter kParameter<Type*> = {'w', kKind<Type>, 8, kSize<Type>};
-template <class Type> inline constexpr Parameter kParameter<const Type*> = {'r', kKind<Type>, 8, kSize<Type>};
+template <class Type>
+inline constexpr Parameter kParameter = {'v', kKind<Type>, alignof(Type), kSize<Type>};
+template <class Type>
+inline constexpr Parameter kParameter<Type*> = {'w', kKind<Type>, 8, kSize<Type>};
+template <class Type>
+inline constexpr Parameter kParameter<const Type*> = {'r', kKind<Type>, 8, kSize<Type>};
 
 template <int kCount> struct Table {
   u64 marker[2];
@@ -55,8 +58,8 @@ template <class... Types> struct Of<void(Types...)> {
 
 }  // namespace ckjit::signature
 
-#define CKJIT_SIGNATURE(kernel)                                                             \
-  extern "C" {                                                                              \
-  __attribute__((used)) __device__ ckjit::signature::Of<decltype(kernel)>::Type             \
-      ckjit_signature = ckjit::signature::Of<decltype(kernel)>::kTable;                     \
+#define CKJIT_SIGNATURE(kernel)                                                                   \
+  extern "C" {                                                                                    \
+  __attribute__((used)) __device__ ckjit::signature::Of<decltype(kernel)>::Type ckjit_signature = \
+      ckjit::signature::Of<decltype(kernel)>::kTable;                                             \
   }

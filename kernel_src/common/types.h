@@ -15,10 +15,14 @@ using i64 = long long;
 template <class A, class B> inline constexpr bool kSame = false;
 template <class A> inline constexpr bool kSame<A, A> = true;
 
-template <bool kCondition, class Then, class Else> struct Choice { using Type = Then; };
-template <class Then, class Else> struct Choice<false, Then, Else> { using Type = Else; };
-template <bool kCondition, class Then, class Else>
-using Choose = typename Choice<kCondition, Then, Else>::Type;
+template <bool kCondition, class Then, class Else> struct Choice {
+  using Type = Then;
+};
+template <class Then, class Else> struct Choice<false, Then, Else> {
+  using Type = Else;
+};
+template <bool kCondition, class Then, class Else> using Choose =
+    typename Choice<kCondition, Then, Else>::Type;
 
 template <int kA, int kB> inline constexpr int kMin = kA < kB ? kA : kB;
 template <int kA, int kB> inline constexpr int kMax = kA > kB ? kA : kB;

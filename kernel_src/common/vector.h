@@ -5,9 +5,9 @@
 
 namespace ckjit {
 
-template <int kBytes>
-using Bits = Choose<kBytes == 16, Bits128,
-                    Choose<kBytes == 8, Bits64, Choose<kBytes == 4, u32, Choose<kBytes == 2, u16, u8>>>>;
+template <int kBytes> using Bits =
+    Choose<kBytes == 16, Bits128,
+           Choose<kBytes == 8, Bits64, Choose<kBytes == 4, u32, Choose<kBytes == 2, u16, u8>>>>;
 
 template <class Element> inline constexpr int kVectorWidth = 16 / sizeof(Element);
 
@@ -32,7 +32,9 @@ template <class Element, int kCount> struct Vector {
   }
 
   CKJIT_INLINE void store(void* to) const { *static_cast<Storage*>(to) = bits; }
-  CKJIT_INLINE Array<Element, kCount> unpack() const { return bit_cast<Array<Element, kCount>>(bits); }
+  CKJIT_INLINE Array<Element, kCount> unpack() const {
+    return bit_cast<Array<Element, kCount>>(bits);
+  }
 };
 
 }  // namespace ckjit

@@ -7,7 +7,9 @@
 
 namespace ckjit::gemm {
 
-struct Shape { int m, n, k; };
+struct Shape {
+  int m, n, k;
+};
 
 template <class Config> class BlockProduct {
  public:
@@ -16,7 +18,9 @@ template <class Config> class BlockProduct {
   static constexpr int kWarpM = Config::kWarp.m, kWarpN = Config::kWarp.n, kWarpK = Config::kWarp.k;
   static constexpr int kWavesM = Config::kWaves.m, kWavesN = Config::kWaves.n;
   static constexpr int kThreads = kWavesM * kWavesN * kWaveSize;
-  static constexpr int kRepeatsM = kTileM / (kWavesM * kWarpM), kRepeatsN = kTileN / (kWavesN * kWarpN);
+  static constexpr int kRepeatsM = kTileM / (kWavesM * kWarpM),
+                       kRepeatsN = kTileN / (kWavesN * kWarpN);
+  static constexpr int kAccumulators = kTileM * kTileN / kThreads;
   static constexpr int kSteps = kTileK / kWarpK;
   static_assert(kTileM % (kWavesM * kWarpM) == 0 && kTileN % (kWavesN * kWarpN) == 0);
   static_assert(kTileK % kWarpK == 0 && Config::kWaves.k == 1);
@@ -52,7 +56,10 @@ template <class Config> class BlockProduct {
   const int tiles;  // At least one, which is all zeros for an empty k.
 
   CKJIT_INLINE BlockProduct(LoaderA a, LoaderB b, i64 depth, char* shared)
-      : shared(shared), tiles(depth == 0 ? 1 : (depth + kTileK - 1) / kTileK), a_(a), b_(b),
+      : shared(shared),
+        tiles(depth == 0 ? 1 : (depth + kTileK - 1) / kTileK),
+        a_(a),
+        b_(b),
         last_depth_(depth - i64(tiles - 1) * kTileK) {}
 
   // The one tile that may be ragged is taken first, which keeps its guards out of the main loop.
@@ -79,7 +86,8 @@ template <class Config> class BlockProduct {
     }
 #pragma unroll
     for (int n = 0; n < kRepeatsN; ++n) {
-      fragments.b[n] = Mma::read_b(tile_b(buffer).below(n * kWarpN), wave_column, step * kWarpK, lane);
+      fragments.b[n] =
+          Mma::read_b(tile_b(buffer).below(n * kWarpN), wave_column, step * kWarpK, lane);
     }
   }
 
@@ -87,12 +95,15 @@ template <class Config> class BlockProduct {
 #pragma unroll
     for (int m = 0; m < kRepeatsM; ++m) {
 #pragma unroll
-      for (int n = 0; n < kRepeatsN; ++n) Mma::multiply(totals[m][n], fragments.a[m], fragments.b[n]);
+      for (int n = 0; n < kRepeatsN; ++n)
+        Mma::multiply(totals[m][n], fragments.a[m], fragments.b[n]);
     }
   }
 
  private:
-  CKJIT_INLINE typename LoaderA::Tile tile_a(int buffer) const { return {shared + buffer * kBufferBytes}; }
+  CKJIT_INLINE typename LoaderA::Tile tile_a(int buffer) const {
+    return {shared + buffer * kBufferBytes};
+  }
   CKJIT_INLINE typename LoaderB::Tile tile_b(int buffer) const {
     return {tile_a(buffer).bytes + LoaderA::Tile::kBytes};
   }

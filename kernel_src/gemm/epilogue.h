@@ -16,18 +16,21 @@ template <class Element> struct Corner {
 template <class Product> struct Epilogue {
   using Mma = typename Product::Mma;
   static constexpr int kGroup = kMin<kPowerOfTwoFactor<Product::kRepeatsN>, 64 / Product::kWarpN>;
-  static constexpr int kGroups = Product::kRepeatsN / kGroup, kPasses = Product::kRepeatsM * kGroups;
+  static constexpr int kGroups = Product::kRepeatsN / kGroup,
+                       kPasses = Product::kRepeatsM * kGroups;
   using Staging = SharedTile<float, Product::kWarpM, kGroup * Product::kWarpN>;
   static constexpr int kSharedBytes = Product::kThreads / kWaveSize * Staging::kBytes;
 
   // A lane's accumulators are scattered. Each wave passes them through its own piece of shared
   // memory, after which neighbouring lanes hold neighbouring vectors of a row.
-  template <class Out>
-  static CKJIT_INLINE void store(const Product& product, Corner<Out> out, Scaling scaling, bool in_vectors) {
+  template <class Out> static CKJIT_INLINE void store(const Product& product, Corner<Out> out,
+                                                      Scaling scaling, bool in_vectors) {
     const Staging staging{product.shared + product.wave * Staging::kBytes};
     sync_shared();  // The operands lay here.
-    // Only the staging, which names registers, is unrolled. That keeps the code and its compile short.
-#pragma unroll 1
+    // A rolled loop keeps the code and its compile short. It also keeps every accumulator alive to
+    // the end, which the largest tiles cannot afford.
+    constexpr int kUnrolled = Product::kAccumulators > 128 ? kPasses : 1;
+#pragma unroll kUnrolled
     for (int pass = 0; pass < kPasses; ++pass) {
 #pragma unroll
       for (int known = 0; known < kPasses; ++known) {
@@ -51,7 +54,8 @@ template <class Product> struct Epilogue {
 #pragma unroll
         for (int i = 0; i < Mma::kValues; i += Mma::kRun) {
           const int row = product.wave_row + m * Product::kWarpM + Mma::row(product.lane, i);
-          const int column = product.wave_column + n * Product::kWarpN + Mma::column(product.lane, i);
+          const int column =
+              product.wave_column + n * Product::kWarpN + Mma::column(product.lane, i);
           if (row >= out.rows || column >= out.columns) continue;
           Vector<float, Mma::kRun>::pack(run_at(product.totals[m][n], i))
               .store(out.origin + row * out.row_stride + column);
@@ -61,7 +65,8 @@ template <class Product> struct Epilogue {
   }
 
  private:
-  static CKJIT_INLINE Array<float, Mma::kRun> run_at(const typename Mma::Accumulator& total, int first) {
+  static CKJIT_INLINE Array<float, Mma::kRun> run_at(const typename Mma::Accumulator& total,
+                                                     int first) {
     Array<float, Mma::kRun> run;
 #pragma unroll
     for (int i = 0; i < Mma::kRun; ++i) run[i] = total[first + i];
@@ -79,17 +84,20 @@ template <class Product> struct Epilogue {
     }
   }
 
-  template <int kWidth, class Out>
-  static CKJIT_INLINE void drain(Staging staging, Corner<Out> out, Scaling scaling, int first_row,
-                                 int first_column, int lane) {
+  template <int kWidth, class Out> static CKJIT_INLINE void drain(Staging staging, Corner<Out> out,
+                                                                  Scaling scaling, int first_row,
+                                                                  int first_column, int lane) {
     constexpr u32 kAcross = Staging::kLength / kWidth;
     const i64 column_stride = kWidth > 1 ? 1 : out.column_stride;
 #pragma unroll 1
     for (u32 first = 0; first < Staging::kRows * kAcross; first += kWaveSize) {
       const int row = (first + lane) / kAcross, column = (first + lane) % kAcross * kWidth;
-      if (row >= Staging::kRows || first_row + row >= out.rows || first_column + column >= out.columns) continue;
-      scaling.store(out.origin + (first_row + row) * out.row_stride + (first_column + column) * column_stride,
-                    staging.template read<kWidth>(row, column));
+      if (row >= Staging::kRows || first_row + row >= out.rows ||
+          first_column + column >= out.columns)
+        continue;
+      scaling.store(
+          out.origin + (first_row + row) * out.row_stride + (first_column + column) * column_stride,
+          staging.template read<kWidth>(row, column));
     }
   }
 };

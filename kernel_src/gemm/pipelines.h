@@ -61,7 +61,8 @@ template <int kStages, class Scheduler> struct Mem {
   }
 
   template <bool kSteady, class Product>
-  static CKJIT_INLINE void round(Product& product, typename Product::Registers (&stages)[kStages], int first) {
+  static CKJIT_INLINE void round(Product& product, typename Product::Registers (&stages)[kStages],
+                                 int first) {
 #pragma unroll
     for (int stage = 0; stage < kStages; ++stage) {
       const int turn = first + stage;
@@ -74,8 +75,9 @@ template <int kStages, class Scheduler> struct Mem {
   }
 };
 
-// One shared buffer. A whole tile waits in fragments, so the buffer is refilled while it multiplies:
-// tile t is in fragments, t + 1 goes to shared memory, and t + 2 comes from global memory.
+// One shared buffer. A whole tile waits in fragments, so the buffer is refilled while it
+// multiplies: tile t is in fragments, t + 1 goes to shared memory, and t + 2 comes from global
+// memory.
 struct CompV3 {
   static constexpr int kBuffers = 1;
 
@@ -90,7 +92,8 @@ struct CompV3 {
     for (int step = 0; step < Product::kSteps; ++step) product.read(fragments[step], 0, step);
 
 #pragma unroll 1
-    for (int turn = 2; turn < product.tiles; ++turn) advance<true>(product, registers, fragments, turn);
+    for (int turn = 2; turn < product.tiles; ++turn)
+      advance<true>(product, registers, fragments, turn);
     if (product.tiles > 1) advance<false>(product, registers, fragments, 0);
 #pragma unroll
     for (int step = 0; step < Product::kSteps; ++step) product.multiply(fragments[step]);
@@ -98,7 +101,8 @@ struct CompV3 {
 
   template <bool kLoads, class Product>
   static CKJIT_INLINE void advance(Product& product, typename Product::Registers& registers,
-                                   typename Product::Fragments (&fragments)[Product::kSteps], int turn) {
+                                   typename Product::Fragments (&fragments)[Product::kSteps],
+                                   int turn) {
     // The last step multiplies after the second barrier, to cover the reads of the next tile.
     constexpr int kLast = Product::kSteps - 1;
     sync_shared();
@@ -107,7 +111,8 @@ struct CompV3 {
     if constexpr (kLoads) product.load(registers, turn);
 #pragma unroll
     for (int step = 0; step < kLast; ++step) product.multiply(fragments[step]);
-    schedule::interleave<kLast * Product::kStepMultiplies, 0, Product::kWrites, kLoads * Product::kLoads>();
+    schedule::interleave<kLast * Product::kStepMultiplies, 0, Product::kWrites,
+                         kLoads * Product::kLoads>();
     schedule::fence();
 
     sync_shared();

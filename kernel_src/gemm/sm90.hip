@@ -45,7 +45,9 @@ struct Ring {
 };
 
 // One tile over one split of k.
-struct Job { int row, column, split, first_k, end_k; };
+struct Job {
+  int row, column, split, first_k, end_k;
+};
 
 struct Jobs {
   int k, split_depth;
@@ -56,9 +58,11 @@ struct Jobs {
   CKJIT_INLINE Job operator[](u32 index) const {
     const u32 tiles = cluster_rows * tile_columns;
     const int split = index / tiles, first_k = split * split_depth;
-    const TilePlace place = place_in_bands<16 / kCluster>(index % tiles, cluster_rows, tile_columns);
+    const TilePlace place =
+        place_in_bands<16 / kCluster>(index % tiles, cluster_rows, tile_columns);
     const int row = (place.row * kCluster + (kCluster > 1 ? cluster_rank() : 0)) * kTileM;
-    return {row, int(place.column * kTileN), split, first_k, first_k + lesser(split_depth, k - first_k)};
+    return {row, int(place.column * kTileN), split, first_k,
+            first_k + lesser(split_depth, k - first_k)};
   }
 };
 
@@ -83,7 +87,8 @@ CKJIT_INLINE void produce(Ring& ring, Job job, const TensorMap& a, const TensorM
     ring.emptied().wait(ring.phase ^ 1);
     ring.filled().arrive_expecting(kStageBytes);
     load_rows<kAAlongK, kTileM, 1>(ring.a(), a, job.row, k, ring.filled());
-    load_rows<kBAlongK, kShare, kCluster>(ring.b() + share * kLineBytes, b, job.column + share, k, ring.filled());
+    load_rows<kBAlongK, kShare, kCluster>(ring.b() + share * kLineBytes, b, job.column + share, k,
+                                          ring.filled());
     ring.advance();
   }
 }
@@ -98,7 +103,8 @@ CKJIT_INLINE void release(Barrier emptied) {
 
 CKJIT_INLINE void consume(Ring& ring, Job job, int consumer, float (&totals)[kTileN / 2]) {
   // 16 of k are 32 bytes along a line, or 16 lines; descriptors count in 16 bytes.
-  constexpr int kAStep = (kAAlongK ? 32 : 16 * kLineBytes) / 16, kBStep = (kBAlongK ? 32 : 16 * kLineBytes) / 16;
+  constexpr int kAStep = (kAAlongK ? 32 : 16 * kLineBytes) / 16,
+                kBStep = (kBAlongK ? 32 : 16 * kLineBytes) / 16;
   Barrier previous;
   int k = job.first_k;
   // An unrolled or skippable loop makes the compiler copy accumulators, which serialises wgmma.
@@ -127,10 +133,10 @@ CKJIT_INLINE void consume(Ring& ring, Job job, int consumer, float (&totals)[kTi
 }
 
 __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
-gemm_sm90(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-          const __grid_constant__ TensorMap c_map, Out* __restrict__ c, float* __restrict__ partials,
-          float alpha, float beta, int m, int n, i64 c_row_stride, i64 c_column_stride, i64 partial_pitch,
-          Jobs jobs) {
+    gemm_sm90(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
+              const __grid_constant__ TensorMap c_map, Out* __restrict__ c,
+              float* __restrict__ partials, float alpha, float beta, int m, int n, i64 c_row_stride,
+              i64 c_column_stride, i64 partial_pitch, Jobs jobs) {
   const u32 unaligned = shared_address(block_storage<kSharedBytes>());
   Ring ring{(unaligned + kSwizzleAlignment - 1) / kSwizzleAlignment * kSwizzleAlignment};
   const int warp = wave_index();
@@ -151,7 +157,8 @@ gemm_sm90(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap
   if (warp >= kConsumerWarps) {
     if constexpr (kConsumers > 1) shrink_registers<40>();
     if (threadIdx.x == kConsumerWarps * kWaveSize) {
-      for (u32 index = first_job; index < jobs.count(); index += clusters) produce(ring, jobs[index], a, b);
+      for (u32 index = first_job; index < jobs.count(); index += clusters)
+        produce(ring, jobs[index], a, b);
       // The other block still signals this one's barriers, which must outlive that.
       for (int stage = 0; kCluster > 1 && stage < kStages; ++stage, ring.advance()) {
         ring.emptied().wait(ring.phase ^ 1);
@@ -171,22 +178,26 @@ gemm_sm90(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap
       if (jobs.splits > 1) {
         float* mine = partials + (i64(job.split) * m + row) * partial_pitch + job.column;
         for_each_pair<kTileN / 2>(rows, columns, [&](int down, int across, int i) {
-          Vector<float, 2>::pack({{totals[i], totals[i + 1]}}).store(mine + down * partial_pitch + across);
+          Vector<float, 2>::pack({{totals[i], totals[i + 1]}})
+              .store(mine + down * partial_pitch + across);
         });
       } else if constexpr (kCopyEngineStores) {
         if (beta != 0) {
           for_each_pair<kTileN / 2>(rows, columns, [&](int down, int across, int i) {
-            const auto previous = Vector<Out, 2>::load(corner + down * c_row_stride + across).unpack();
+            const auto previous =
+                Vector<Out, 2>::load(corner + down * c_row_stride + across).unpack();
             totals[i] = alpha * totals[i] + beta * previous[0];
             totals[i + 1] = alpha * totals[i + 1] + beta * previous[1];
           });
         }
-        store_by_copy_engine<Out>(totals, beta != 0 ? 1 : alpha, c_map, row, job.column, staging, stores);
+        store_by_copy_engine<Out>(totals, beta != 0 ? 1 : alpha, c_map, row, job.column, staging,
+                                  stores);
       } else {
         for_each_pair<kTileN / 2>(rows, columns, [&](int down, int across, int i) {
           Out* first = corner + down * c_row_stride + across * c_column_stride;
           Scaling{alpha, beta}.store(first, totals[i]);
-          if (across + 1 < columns) Scaling{alpha, beta}.store(first + c_column_stride, totals[i + 1]);
+          if (across + 1 < columns)
+            Scaling{alpha, beta}.store(first + c_column_stride, totals[i + 1]);
         });
       }
     }

@@ -7,8 +7,9 @@ using Loaded = Vector<float, 4>;
 
 // A product is split only when it has few tiles, so 32 bits index the result.
 __global__ void __launch_bounds__(THREADS)
-gemm_split_sum(const float* __restrict__ partials, C_TYPE* __restrict__ c, float alpha, float beta, u32 m,
-               u32 n, u32 pitch, int splits, i64 c_row_stride, i64 c_column_stride) {
+    gemm_split_sum(const float* __restrict__ partials, C_TYPE* __restrict__ c, float alpha,
+                   float beta, u32 m, u32 n, u32 pitch, int splits, i64 c_row_stride,
+                   i64 c_column_stride) {
   const u32 first = (blockIdx.x * THREADS + threadIdx.x) * 4;
   const u32 row = first / pitch, column = first % pitch;
   if (row >= m) return;

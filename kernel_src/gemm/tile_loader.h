@@ -6,12 +6,15 @@
 namespace ckjit::gemm {
 
 // An operand as rows (of M for A, of N for B) by k. Strides are in elements.
-struct OperandStrides { i64 row, k; };
+struct OperandStrides {
+  i64 row, k;
+};
 
 // A thread moves patches. When k is the contiguous axis, a patch is one vector of a row. Otherwise
 // it is a few vectors that run across rows, which the thread transposes in its registers.
 // Vectors need their axis contiguous, aligned and whole; with kWidth 1 any strides will do.
-template <class Source, class Operand, int kRows, int kDepth, int kThreads, bool kAlongK, int kWidth>
+template <class Source, class Operand, int kRows, int kDepth, int kThreads, bool kAlongK,
+          int kWidth>
 class TileLoader {
  public:
   using Tile = SharedTile<Operand, kRows, kDepth, !kAlongK && (kWidth > 1)>;
@@ -25,7 +28,9 @@ class TileLoader {
   static constexpr int kWrites = kPatches * kPatchRows * Tile::template kPieces<kPatchDepth>;
   static_assert(kRows % kPatchRows == 0 && kDepth % kPatchDepth == 0);
 
-  struct Registers { Loaded loaded[kPatches][kPatchLoads]; };
+  struct Registers {
+    Loaded loaded[kPatches][kPatchLoads];
+  };
 
   // `origin` is the block's first element. Rows past the edge repeat the last ones: they only feed
   // results that are never stored, so the main loop needs no guard.
@@ -41,14 +46,16 @@ class TileLoader {
   }
 
   // With kRagged, only the first `depth_inside` of k exist, and the rest read as zero.
-  template <bool kRagged> CKJIT_INLINE void load(Registers& registers, int tile, int depth_inside) const {
+  template <bool kRagged>
+  CKJIT_INLINE void load(Registers& registers, int tile, int depth_inside) const {
     const char* start = origin_ + i64(tile) * kDepth * k_bytes_;
 #pragma unroll
     for (int patch = 0; patch < kPatches; ++patch) {
 #pragma unroll
       for (int k = 0; k < kPatchLoads; ++k) {
         const bool inside = !kRagged || first_k(patch) + k < depth_inside;
-        registers.loaded[patch][k] = inside ? Loaded::load(start + k * k_bytes_ + offsets_[patch]) : Loaded{};
+        registers.loaded[patch][k] =
+            inside ? Loaded::load(start + k * k_bytes_ + offsets_[patch]) : Loaded{};
       }
     }
   }
@@ -56,7 +63,8 @@ class TileLoader {
   CKJIT_INLINE void store(const Registers& registers, Tile tile) const {
 #pragma unroll
     for (int patch = 0; patch < kPatches; ++patch) {
-      if (kPatches * kThreads > kTilePatches && threadIdx.x + patch * kThreads >= kTilePatches) break;
+      if (kPatches * kThreads > kTilePatches && threadIdx.x + patch * kThreads >= kTilePatches)
+        break;
       const auto& loaded = registers.loaded[patch];
       // Where a thread's patches lie one below the other, they share an address register.
       constexpr bool kStacked = kAlongK && kThreads % kDown == 0;
@@ -79,10 +87,12 @@ class TileLoader {
   }
 
  private:
-  // 32-bit offsets from a shared base halve the address registers; the planner checks that they fit.
+  // 32-bit offsets from a common base save registers; the planner checks that they fit.
   using Offset = Choose<kWidth == 1, i64, u32>;
   static constexpr u32 kAcross = kRows / kPatchRows, kDown = kDepth / kPatchDepth;
   static constexpr u32 kTilePatches = kAcross * kDown;
+  // Eight vectors side by side are a cache line, and the swizzle keeps that many apart.
+  static constexpr u32 kSideBySide = kWidth == 1 ? kAcross : kMin<8, kPowerOfTwoFactor<kAcross>>;
 
   // Threads left over in a small tile load a patch again and do not store it.
   static CKJIT_INLINE u32 number(int patch) {
@@ -90,10 +100,13 @@ class TileLoader {
     return kPatches * kThreads > kTilePatches ? flat % kTilePatches : flat;
   }
   static CKJIT_INLINE int first_row(int patch) {
-    return kAlongK ? number(patch) / kDown : number(patch) % kAcross * kPatchRows;
+    if constexpr (kAlongK) return number(patch) / kDown;
+    else
+      return (number(patch) / (kSideBySide * kDown) * kSideBySide + number(patch) % kSideBySide) *
+             kPatchRows;
   }
   static CKJIT_INLINE int first_k(int patch) {
-    return (kAlongK ? number(patch) % kDown : number(patch) / kAcross) * kPatchDepth;
+    return number(patch) / (kAlongK ? 1 : kSideBySide) % kDown * kPatchDepth;
   }
 
   const char* origin_;

@@ -5,7 +5,9 @@
 
 namespace ckjit::gemm {
 
-struct TilePlace { u32 row, column; };
+struct TilePlace {
+  u32 row, column;
+};
 
 // Blocks are dealt to chiplets in turn, and each chiplet has its own L2. This renumbers them so
 // that a chiplet gets consecutive tiles.

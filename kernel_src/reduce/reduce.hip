@@ -35,9 +35,9 @@ CKJIT_INLINE void absorb(float& total, In element) {
 }
 
 // Issues all its loads before it uses the first, which is what keeps memory busy.
-template <bool kMayEnd>
-CKJIT_INLINE void absorb_batch(Totals& totals, const In* x, const Reduced& reduced, Count first,
-                               Count step, Count length) {
+template <bool kMayEnd> CKJIT_INLINE void absorb_batch(Totals& totals, const In* x,
+                                                       const Reduced& reduced, Count first,
+                                                       Count step, Count length) {
   Loaded loaded[kLoadsInFlight];
 #pragma unroll
   for (int load = 0; load < kLoadsInFlight; ++load) {
@@ -57,7 +57,8 @@ CKJIT_INLINE void absorb_batch(Totals& totals, const In* x, const Reduced& reduc
 CKJIT_INLINE void absorb_share(Totals& totals, const In* x, const Reduced& reduced, Count first,
                                Count step, Count length) {
   if constexpr (kPeelsEnds) {
-    const Count head = lesser<Count>(length, -reinterpret_cast<u64>(x) % sizeof(Loaded) / sizeof(In));
+    const Count head =
+        lesser<Count>(length, -reinterpret_cast<u64>(x) % sizeof(Loaded) / sizeof(In));
     const Count vectors = (length - head) / kWidth;
     for (Count end = first; end < length - vectors * kWidth; end += step) {
       absorb(totals[0], x[end < head ? end : end + vectors * kWidth]);
@@ -72,9 +73,9 @@ CKJIT_INLINE void absorb_share(Totals& totals, const In* x, const Reduced& reduc
 }
 
 __global__ void __launch_bounds__(kThreads)
-reduce_axes(const In* __restrict__ x, Out* __restrict__ out, float* __restrict__ partials, float alpha,
-            float beta, float count, int part_bits, Count outputs, Count length, Offset out_step,
-            Kept kept_in_x, Kept kept_in_out, Reduced reduced) {
+    reduce_axes(const In* __restrict__ x, Out* __restrict__ out, float* __restrict__ partials,
+                float alpha, float beta, float count, int part_bits, Count outputs, Count length,
+                Offset out_step, Kept kept_in_x, Kept kept_in_out, Reduced reduced) {
   const int parts = 1 << part_bits;
   const int slots = kThreads >> part_bits;
   const int part = kColumns ? threadIdx.x * parts / kThreads : threadIdx.x & (parts - 1);
@@ -96,7 +97,8 @@ reduce_axes(const In* __restrict__ x, Out* __restrict__ out, float* __restrict__
       if (i < kOutputsPerThread) results[i] = totals[i];
       else results[0] = Operation::combine(results[0], totals[i]);
     }
-    combine_across_threads<Operation, kThreads>(results, kColumns ? slots : 1, kColumns ? kThreads : parts);
+    combine_across_threads<Operation, kThreads>(results, kColumns ? slots : 1,
+                                                kColumns ? kThreads : parts);
     if (part != 0 || output >= outputs) continue;
 
     if (gridDim.y > 1) {

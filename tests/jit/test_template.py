@@ -111,11 +111,12 @@ def test_flags_reach_the_compiler():
     assert run_once(ckjit.Template(unseen_source("*out = X;"), flags=["-DX=9"])) == 9
 
 
-def test_a_file_with_a_bom_crlf_and_headers_of_its_own(tmp_path):
+def test_a_file_with_a_bom_crlf_and_headers_of_its_own(device, tmp_path):
     folder = tmp_path / 'a "b" $c'
     folder.mkdir()
     (tmp_path / "up.h").write_bytes(b"\xef\xbb\xbf#pragma once\r\n#define UP 40\r\n")
-    (folder / "near.h").write_text('#include "../up.h"\n')
+    (folder / "near.h").write_text('#include "../up.h"\n#include "empty.h"\n')
+    (folder / "empty.h").touch()
     text = '#include "near.h"\n#include "../up.h"\n__global__ void f(int* x) { *x = UP + N; }\n'
     (folder / "plain.hip").write_text(text)
     (folder / "windows.hip").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())

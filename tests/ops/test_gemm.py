@@ -1,5 +1,6 @@
 import itertools
 
+import amdsim
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -66,6 +67,7 @@ def test_every_listed_instance(device, dtype, layout):
     # The other types share the tilings, so the slow devices try only the largest.
     for instance in instances if device.is_fast or dtype == FP16 else instances[:1]:
         check_product(*shape, dtype, layout, instance=instance.id)
+        assert not device.is_simulated or amdsim.last_launch().kernel.scratch_bytes == 0
 
 
 def test_any_sizes_strides_and_types(device):

@@ -67,7 +67,7 @@ def case_of_workload(workload: Gemm | Reduce, target: Target) -> Case:
         return Case(str(workload), instance, _gemm_miniature(instance), call)
     options = Options(workload.op, workload.axes)
     call = Call(REDUCE, [Layout.row_major(workload.shape, dtype)], options)
-    miniature = Call(REDUCE, [Layout.row_major(_shrunk(workload.shape), dtype)], options)
+    miniature = Call(REDUCE, [Layout.row_major(_shrunk(workload), dtype)], options)
     return Case(str(workload), select(REDUCE, call.problem, target), miniature, call)
 
 
@@ -110,10 +110,10 @@ def _gemm_call(m: int, n: int, k: int, signature: Signature) -> Call:
     return Call(GEMM, [a, b], signature.c)
 
 
-def _shrunk(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Cuts the outer axes first, and keeps the innermost as divisible as it was."""
-    sizes = list(shape)
-    for axis in range(len(sizes)):
+def _shrunk(workload: Reduce) -> tuple[int, ...]:
+    """Cuts the kept axes first, and leaves the innermost axis in whole vectors if it was."""
+    sizes = list(workload.shape)
+    for axis in sorted(range(len(sizes)), key=lambda axis: axis in workload.axes):
         is_last = axis == len(sizes) - 1
         while math.prod(sizes) > _MINIATURE_ELEMENTS and sizes[axis] >= 4:
             if is_last and sizes[axis] % (2 * VECTOR_BYTES):

@@ -21,18 +21,27 @@ class Tiling(NamedTuple):
     waves_n: int
     pipeline: str
     stages: int = 2
+    warp_m: int = 16
 
 
 # Each list runs from the largest tile to the smallest, and is short, since every entry that a
 # stream of shapes reaches costs a compile.
 _SM90 = ((128, 256, 2, 4), (128, 128, 1, 6), (64, 128, 1, 8), (64, 64, 1, 8))
-_MFMA = (
+_CDNA = (
     Tiling(256, 128, 128, 4, 2, "compv3"),
     Tiling(128, 128, 128, 2, 2, "compv3"),
+    Tiling(128, 64, 128, 2, 2, "compv3"),
     Tiling(64, 64, 128, 2, 2, "compv4"),
     Tiling(32, 64, 256, 2, 2, "mem"),
     Tiling(16, 64, 256, 1, 4, "mem", 3),
     Tiling(64, 16, 256, 4, 1, "mem", 3),
+)
+# 160 KiB of shared memory hold two buffers even of the largest tiles.
+_CDNA4 = (
+    Tiling(256, 256, 128, 2, 4, "compv4", warp_m=32),
+    Tiling(128, 128, 128, 2, 2, "compv4"),
+    Tiling(128, 64, 128, 2, 2, "compv4"),
+    *_CDNA[3:],
 )
 _WAVE32 = (
     Tiling(128, 128, 64, 2, 4, "compv4"),
@@ -46,6 +55,7 @@ _FMA = (
     Tiling(16, 64, 128, 1, 4, "mem"),
 )
 _STRIDED = (Tiling(128, 64, 64, 4, 2, "compv4"), Tiling(64, 64, 64, 4, 2, "compv4"))
+_STRIDED_FMA = (Tiling(64, 64, 64, 4, 2, "mem"),)
 _CPU = (Tiling(64, 64, 128, 2, 1, "mem"),)
 
 # A tile may pad the result to this many times what the tightest tile would.
@@ -64,25 +74,32 @@ def ranked_instances(problem: GemmProblem, target: Target) -> list[Instance[Gemm
 
 def _tiled(problem: GemmProblem, target: Target, strided: str) -> list[TiledGemm]:
     signature = problem.signature
-    tilings: Sequence[Tiling]
-    if warps := matrix_warps(target, signature.operand):
-        warp, element = warps[0], signature.operand
-        tilings = _STRIDED if strided else _MFMA if target.wave_size == 64 else _WAVE32
-    else:
-        warp, element = FMA_WARP, FP32
-        tilings = _CPU if target.platform == "cpu" else _FMA[1:2] if strided else _FMA
+    warps = matrix_warps(target, signature.operand)
+    element = signature.operand if warps else FP32
     return [
         TiledGemm(
             signature,
             tile=(tiling.m, tiling.n, tiling.k_bytes // element.itemsize),
             wave=(tiling.waves_m, tiling.waves_n, 1),
-            warp=warp,
+            warp=next((warp for warp in warps if warp[0] == tiling.warp_m), FMA_WARP),
             pipeline=tiling.pipeline,
             stages=tiling.stages,
             strided=strided,
         )
-        for tiling in tilings
+        for tiling in _tilings(target, bool(warps), bool(strided))
     ]
+
+
+def _tilings(target: Target, on_matrix_cores: bool, strided: bool) -> Sequence[Tiling]:
+    if target.platform == "cpu":
+        return _CPU
+    if not on_matrix_cores:
+        return _STRIDED_FMA if strided else _FMA
+    if strided:
+        return _STRIDED
+    if target.matrix_cores == "mfma":
+        return _CDNA4 if target.name == "gfx950" else _CDNA
+    return _WAVE32
 
 
 def _rank(

@@ -136,10 +136,10 @@ class TiledGemm(Instance[GemmProblem]):
         return ceil_div(problem.m, self.tile[0]), ceil_div(problem.n, self.tile[1])
 
     def split(self, problem: GemmProblem, target: Target) -> Split:
-        wanted = ceil_div(target.compute_units, max(1, math.prod(self.tiles(problem))))
-        split = Split.of(problem, wanted, self.tile[2])
-        # Rounding the depth up to whole tiles can lose a split.
-        return split if split.count >= wanted else Split.of(problem, 2 * wanted, self.tile[2])
+        """Aims for two blocks on each compute unit and no more, since a third would run alone."""
+        tiles = max(1, math.prod(self.tiles(problem)))
+        wanted = 2 * target.compute_units // tiles if tiles < target.compute_units else 1
+        return Split.of(problem, wanted, self.tile[2])
 
     def fills_chip(self, problem: GemmProblem, target: Target) -> bool:
         blocks = math.prod(self.tiles(problem)) * self.split(problem, target).count
