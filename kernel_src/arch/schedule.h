@@ -38,6 +38,9 @@ template <int kPriority> CKJIT_INLINE void wave_priority() {
 
 // Spreads matrix instructions evenly between memory instructions, which then issue in their shadow.
 // Reads go first, since the next step waits for them; each write frees the register of one load.
+//
+// It ends with a fence, and must: ROCm 6's compiler forgets the order of whatever stands on either
+// side of a sched_group_barrier, and will move a later barrier above an earlier LDS write.
 template <int kMatrixCount, int kReads, int kWrites, int kLoads> CKJIT_INLINE void interleave() {
   constexpr int kLeft = kReads + kWrites + kLoads;
   if constexpr (kMatrixCount > 0 && kLeft > 0) {
@@ -49,6 +52,8 @@ template <int kMatrixCount, int kReads, int kWrites, int kLoads> CKJIT_INLINE vo
     next<kMatrix, kShare>();
     interleave<kMatrixCount - kShare, kReads - (kKind == kSharedRead),
                kWrites - (kKind == kSharedWrite), kLoads - (kKind == kGlobalLoad)>();
+  } else {
+    fence();
   }
 }
 

@@ -13,9 +13,9 @@ struct Intrawave {
   template <class Product> static CKJIT_INLINE void consume_tile(Product& product) {
     typename Product::Fragments fragments[2];
     product.read(fragments[0], 0, 0);
+    schedule::fence();
 #pragma unroll
     for (int step = 0; step < Product::kSteps; ++step) {
-      schedule::fence();
       if (step + 1 < Product::kSteps) product.read(fragments[(step + 1) % 2], 0, step + 1);
       product.multiply(fragments[step % 2]);
       schedule::interleave<Product::kStepMultiplies, Product::kStepReads, 0, 0>();
@@ -113,14 +113,12 @@ struct CompV3 {
     for (int step = 0; step < kLast; ++step) product.multiply(fragments[step]);
     schedule::interleave<kLast * Product::kStepMultiplies, 0, Product::kWrites,
                          kLoads * Product::kLoads>();
-    schedule::fence();
 
     sync_shared();
 #pragma unroll
     for (int step = 0; step < kLast; ++step) product.read(fragments[step], 0, step);
     product.multiply(fragments[kLast]);
     schedule::interleave<Product::kStepMultiplies, kLast * Product::kStepReads, 0, 0>();
-    schedule::fence();
     product.read(fragments[kLast], 0, kLast);
   }
 };
@@ -165,7 +163,6 @@ struct CompV4 {
     }
     schedule::interleave<kLast * Product::kStepMultiplies, (kLast > 0) * Product::kStepReads,
                          (kAhead >= 1) * Product::kWrites, (kAhead == 2) * Product::kLoads>();
-    schedule::fence();
 
     // Every wave has read this buffer to its end, and filled the other.
     if constexpr (kAhead >= 1) {

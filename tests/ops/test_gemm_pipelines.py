@@ -38,6 +38,15 @@ def test_every_warp_tile_with_one_step_and_uneven_tiles(device, dtype):
         check_product(104, 104, 72, dtype, "rrr", instance=instance)
 
 
+def test_barriers_stay_in_place_when_registers_run_out(device):
+    """ROCm 6's scheduler moves them if its hints are not fenced off."""
+    warp = max((*matrix_warps(device.target, FP16), FMA_WARP))
+    instance = TiledGemm(
+        Signature.parse("fp16", "rcr"), (128, 128, 64), (2, 2, 1), warp, "mem", stages=8
+    )
+    check_product(128, 128, 1016, instance=instance)
+
+
 def test_composable_kernels_showcase(device):
     if device.target.matrix_cores == "mfma":
         check_product(264, 272, 136, instance=SHOWCASE)

@@ -9,6 +9,7 @@ from amd_code.cases import case_of_id, case_of_workload
 from amd_code.report import examine
 from workloads import WORKLOADS, Gemm
 
+from ckjit.ops.gemm import GEMM
 from ckjit.targets import find_target
 from tests.ops.test_gemm_pipelines import SHOWCASE
 from tests.support import ROOT, SIMULATED, require_compiler, run_python, unavailable
@@ -65,10 +66,10 @@ def test_the_pipelines_and_schedulers_are_different_code():
 
 def test_narrow_loads_and_too_few_blocks_fail():
     case = case_of_workload(Gemm("", 256, 256, 256), GFX942)
-    failures = examine(
-        replace(case, instance=replace(case.instance, strided="ab")), GFX942
-    ).failures
-    assert ["under 16 bytes" in failures[0], "too few blocks" in failures[1]] == [True, True]
+    general = GEMM.instances(case.workload.problem, GFX942)[-1]
+    narrow, too_few = examine(replace(case, instance=general), GFX942).failures
+    assert "under 16 bytes" in narrow
+    assert "too few blocks" in too_few
 
 
 def test_the_command_fails_on_a_spill():
