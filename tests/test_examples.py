@@ -1,8 +1,11 @@
+import re
 import runpy
 
 import pytest
 
 from tests.support import ROOT
+
+USER_PAGES = [ROOT / "docs" / f"{name}.md" for name in ("operations", "tensors", "own-kernels")]
 
 
 @pytest.mark.parametrize(
@@ -11,3 +14,10 @@ from tests.support import ROOT
 def test_example(device, example, capsys):
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out.startswith("PASS")
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *USER_PAGES], ids=lambda path: path.stem)
+def test_the_code_in_the_docs_runs(page, torch):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})

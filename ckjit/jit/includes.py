@@ -16,8 +16,8 @@ if not KERNEL_SOURCES.is_dir():
     KERNEL_SOURCES = _PACKAGE.parent / "kernel_src"
 
 COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
-STRING = r'"(?:\\.|[^"\\\n])*"?'
-_INCLUDE = re.compile(rf'#[ \t]*include[ \t]*"([^"\n]+)"|{COMMENT}|{STRING}', re.DOTALL)
+LITERAL = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])'|\b[0-9][\w.']*"""
+_INCLUDE = re.compile(rf'#[ \t]*include[ \t]*"([^"\n]+)"|{COMMENT}|{LITERAL}', re.DOTALL)
 
 
 def read_source(path: Path) -> str:

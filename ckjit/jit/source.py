@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 from ckjit.errors import ArgumentError
-from ckjit.jit.includes import COMMENT, STRING, Headers, plain_name
+from ckjit.jit.includes import COMMENT, LITERAL, Headers, plain_name
 
 _PRELUDE = '#include "common/prelude.h"\n#include "common/signature.h"\n'
-_NOT_CODE = re.compile(f"{COMMENT}|{STRING}", re.DOTALL)
+_NOT_CODE = re.compile(f"{COMMENT}|{LITERAL}", re.DOTALL)
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _GLOBAL = re.compile(r"\b__global__\b")
 _NAME_BEFORE_BRACKET = re.compile(r"\b(\w+)\s*\(|[;{]")
@@ -62,7 +62,8 @@ class TemplateText:
             return text[:start], text[start:]
         code = _code_only(text[:start])
         if head := _TEMPLATE_HEAD.search(code, nearby):
-            for declared in filter(None, map(_HEAD_PARAMETER.search, head[1].split(","))):
+            declarations = re.sub(COMMENT, " ", text[slice(*head.span(1))], flags=re.DOTALL)
+            for declared in filter(None, map(_HEAD_PARAMETER.search, declarations.split(","))):
                 self.defaults[declared[1]] = declared[2]
             lines = "\n" * head[0].count("\n")
             return text[: head.start()] + lines, f'extern "C" {head[2] or ""}{text[start:]}'
@@ -72,7 +73,7 @@ class TemplateText:
 
 
 def _code_only(text: str) -> str:
-    """Blanks comments and strings, keeping every position and line."""
+    """Blanks comments and literals, keeping every position and line."""
     return _NOT_CODE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
 
 

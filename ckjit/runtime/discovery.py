@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -67,6 +68,8 @@ def system_shows_gpu(platform: str) -> bool:
 
 
 def _open(platform: str, index: int) -> Device:
+    if sys.platform != "linux":
+        raise DeviceError(f"ckjit runs on Linux only, and this is {sys.platform}")
     if platform == "cpu":
         return CpuDevice()
     count_devices, device_class = GPU_PLATFORMS[platform]

@@ -72,6 +72,7 @@ def _likely_mend() -> str:
 class HipDevice(GpuDevice):
     def __init__(self, index: int) -> None:
         self._hip = _runtime()
+        self._images: list[bytes] = []
         card = checked(self._hip.hipGetDeviceProperties, index)
         target = find_target(card.gcnArchName)
         super().__init__(f"hip:{index}", index, card.name, target, card.multiProcessorCount)
@@ -143,6 +144,7 @@ class HipDevice(GpuDevice):
         self.call(self._hip.hipEventDestroy, event)
 
     def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
+        self._images.append(code)  # HIP may read it again when the kernel first runs.
         module = self.call(self._hip.hipModuleLoadData, code)
         function = self.call(self._hip.hipModuleGetFunction, module, symbol.encode())
         launch_kernel = self._hip.hipModuleLaunchKernel

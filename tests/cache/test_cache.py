@@ -45,7 +45,7 @@ def files_in(folder):
 
 def test_a_second_process_compiles_nothing(device, empty_cache):
     if device.is_simulated and device.target.name == "gfx950":
-        pytest.skip("only this process builds gfx950, with clang")
+        pytest.skip("only the tests' own process builds gfx950, with clang")
     assert run_script(CALLS).stdout == "2 0 1\n"
     assert run_script(CALLS).stdout == "0 2 1\n"
 

@@ -100,6 +100,11 @@ def test_a_kernel_written_as_a_cpp_template():
         template.specialize()
 
 
+def test_a_parameter_is_not_replaced_inside_a_literal():
+    template = ckjit.Template(unseen_source("""*out = f + 'f' + "f"[0] + 1.f + ('"' - 34) * f;"""))
+    assert run_once(template, f=1000) == 1000 + 2 * ord("f") + 1
+
+
 def test_one_of_several_kernels():
     source = "void __global__ one(int* x) { *x = 1; }\nvoid __global__ two(int* x) { *x = 2; }"
     assert run_once(ckjit.Template(source, kernel="two")) == 2
