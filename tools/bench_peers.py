@@ -8,6 +8,7 @@ docs/benchmarks.md describes the method.
 import argparse
 import json
 import math
+import random
 import re
 import statistics
 import sys
@@ -25,7 +26,7 @@ import ckjit
 
 ROTATED_BYTES = 400e6
 MIN_CALLS_PER_GRAPH = 4
-REPLAYS = 25
+REPLAYS = 41
 TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 # Of the error's norm to the result's: a little over what rounding the result alone gives.
 TOLERANCES = {"fp16": 5e-4, "bf16": 4e-3, "fp32": 1e-5}
@@ -68,7 +69,7 @@ def check(name: str, result: Any, exact: Any, tolerance: float) -> None:
 
 
 def time_together(contenders: dict[str, Contender], workload: Gemm | Reduce) -> dict[str, float]:
-    """Microseconds a call. Replays take turns, since the card slows as it warms."""
+    """Microseconds a call. Replays take shuffled turns, since each affects the next one's speed."""
     sets = [make_inputs(workload)]
     set_bytes = sum(each.numel() * each.element_size() for each in sets[0])
     sets += [make_inputs(workload) for _ in range(math.ceil(ROTATED_BYTES / set_bytes) - 1)]
@@ -83,8 +84,9 @@ def time_together(contenders: dict[str, Contender], workload: Gemm | Reduce) -> 
                 contender(*inputs)
 
     timed: dict[str, list[Any]] = {name: [] for name in graphs}
+    draw = random.Random(0)
     for _ in range(REPLAYS):
-        for name, graph in graphs.items():
+        for name, graph in draw.sample(list(graphs.items()), len(graphs)):
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
             start.record()
             graph.replay()

@@ -1,4 +1,4 @@
-"""How a reduction's work is shared between threads and blocks. No choice here needs a compile."""
+"""How a reduction's work is shared between threads and blocks. No size here needs a compile."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,17 @@ from ckjit.dispatch.plan import ceil_div
 from ckjit.targets import Target
 
 THREADS = 256
-LOADS_IN_FLIGHT = 4
 
-_BLOCKS_PER_UNIT = 4
+# Loads in flight on a compute unit, per thread of one block: enough to saturate memory.
+_SATURATING_LOADS = 16
 _MIN_BATCHES_PER_SPLIT = 2
 # Threads side by side in a column reduction: eight vectors are one cache line.
-_MIN_SLOTS, _PREFERRED_SLOTS = 8, 32
+_COLUMN_SLOTS = 8
+
+
+def loads_in_flight(columns: bool) -> int:
+    """A split of columns leaves many partial results, so columns take fewer, deeper blocks."""
+    return 8 if columns else 4
 
 
 class Geometry(NamedTuple):
@@ -21,26 +26,18 @@ class Geometry(NamedTuple):
     """Blocks that share an output."""
 
     @classmethod
-    def for_rows(cls, outputs: int, loads: int, target: Target, may_split: bool) -> "Geometry":
-        """A row gets as many threads as can each have a full batch of loads in flight."""
-        parts = min(THREADS, _power_of_two_from(ceil_div(loads, LOADS_IN_FLIGHT)))
-        return cls._with_splits(parts, outputs, loads, target, may_split)
+    def of(cls, columns: bool, outputs: int, loads: int, target: Target) -> "Geometry":
+        """An output of `loads` loads gets as many threads as can each have a full batch.
 
-    @classmethod
-    def for_columns(cls, outputs: int, loads: int, target: Target, may_split: bool) -> "Geometry":
-        slots = min(_PREFERRED_SLOTS if may_split else _MIN_SLOTS, _power_of_two_from(outputs))
-        parts = min(THREADS // slots, _power_of_two_from(ceil_div(loads, LOADS_IN_FLIGHT)))
-        return cls._with_splits(parts, outputs, loads, target, may_split)
-
-    @classmethod
-    def _with_splits(
-        cls, parts: int, outputs: int, loads: int, target: Target, may_split: bool
-    ) -> "Geometry":
-        """Splits fill the chip once: a few blocks more would run alone, after the rest."""
+        Splits fill the chip once and no more: a few further blocks would run alone, after the rest.
+        """
+        batch = loads_in_flight(columns)
+        slots = min(_COLUMN_SLOTS, _power_of_two_from(outputs)) if columns else 1
+        parts = min(THREADS // slots, _power_of_two_from(ceil_div(loads, batch)))
         blocks = ceil_div(outputs, THREADS // parts)
-        filling = _BLOCKS_PER_UNIT * target.compute_units // blocks
-        worthwhile = loads // (parts * LOADS_IN_FLIGHT * _MIN_BATCHES_PER_SPLIT)
-        return cls(parts, max(1, min(filling, worthwhile)) if may_split else 1)
+        filling = _SATURATING_LOADS // batch * target.compute_units // blocks
+        worthwhile = loads // (parts * batch * _MIN_BATCHES_PER_SPLIT)
+        return cls(parts, max(1, min(filling, worthwhile)))
 
 
 def _power_of_two_from(count: int) -> int:

@@ -10,7 +10,7 @@ from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.operation import Instance
 from ckjit.dispatch.plan import Launch, Plan, Slot, ceil_div
 from ckjit.jit.template import Kernel, built_in_kernel
-from ckjit.ops.reduce.geometry import LOADS_IN_FLIGHT, THREADS, Geometry
+from ckjit.ops.reduce.geometry import THREADS, Geometry, loads_in_flight
 from ckjit.ops.reduce.problem import Axis, ReduceProblem, merged
 from ckjit.targets import Target, max_grid_x
 
@@ -55,17 +55,14 @@ class ReduceInstance(Instance[ReduceProblem]):
             return Plan((first,))
         partials = _partials_problem(problem, geometry.splits)
         finisher = replace(ranked_instances(partials)[0], of_partials=True)
-        whole = finisher._geometry(partials, target)
+        whole = finisher._geometry(partials, target)._replace(splits=1)
         second = finisher._launch(partials, whole, Slot.WORKSPACE, problem.length)
         return Plan((first, second), geometry.splits * problem.outputs * FP32.itemsize)
 
     def _geometry(self, problem: ReduceProblem, target: Target) -> Geometry:
-        may_split = not self.of_partials
         if self.columns:
-            outputs = problem.outputs // self.width
-            return Geometry.for_columns(outputs, problem.length, target, may_split)
-        loads = ceil_div(problem.length, self.width)
-        return Geometry.for_rows(problem.outputs, loads, target, may_split)
+            return Geometry.of(True, problem.outputs // self.width, problem.length, target)
+        return Geometry.of(False, problem.outputs, ceil_div(problem.length, self.width), target)
 
     def _launch(
         self, problem: ReduceProblem, geometry: Geometry, source: Slot, count: int
@@ -146,5 +143,5 @@ def _kernel(instance: ReduceInstance) -> Kernel:
         COLUMNS=instance.columns,
         WIDTH=instance.width,
         THREADS=THREADS,
-        LOADS_IN_FLIGHT=LOADS_IN_FLIGHT,
+        LOADS_IN_FLIGHT=loads_in_flight(instance.columns),
     )
