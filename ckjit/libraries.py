@@ -69,8 +69,13 @@ def _loader_path() -> list[Path]:
 
 
 def _in_packages(subfolder: str) -> list[Path]:
+    """Where wheels are usually installed, and anywhere else on sys.path that has this folder."""
     roots = [Path(root) for root in sys.path if root]
-    return [root / subfolder for root in roots if root.name in ("site-packages", "dist-packages")]
+    return [
+        root / subfolder
+        for root in roots
+        if root.name.endswith("-packages") or os.access(root / subfolder, os.F_OK)
+    ]
 
 
 def _system_folders() -> list[Path]:

@@ -92,3 +92,19 @@ def torch():
     except ImportError:
         unavailable("PyTorch is not installed")
     return torch
+
+
+@pytest.fixture
+def place(device, torch):
+    """PyTorch's name for the device."""
+    if device.name != "cpu" and not torch.cuda.is_available():
+        pytest.skip("this build of PyTorch has no GPU support")
+    return device.name.replace("hip", "cuda")
+
+
+@pytest.fixture
+def large_place(place, torch):
+    if torch.cuda.get_device_properties(place).total_memory < 60e9:
+        pytest.skip("needs a GPU with 60 GB")
+    yield place
+    torch.cuda.empty_cache()

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import ckjit
+from ckjit.arrays.dtypes import to_dtype
 from ckjit.arrays.layout import Layout
 from ckjit.dispatch.operation import select
 from ckjit.jit.compilers import find_compiler
@@ -133,8 +134,12 @@ class Placed:
         assert (f64(host) == GUARD).all()
 
 
+def own(dtype):
+    return to_dtype(dtype, "dtype")
+
+
 def matrix_layout(rows, columns, order, dtype):
-    return Layout((rows, columns), (columns, 1) if order == "r" else (1, rows), dtype)
+    return Layout((rows, columns), (columns, 1) if order == "r" else (1, rows), own(dtype))
 
 
 def gemm_problem(m, n, k, dtype=FP16, layout="rcr"):

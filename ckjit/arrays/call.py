@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ckjit.arrays.dtypes import to_dtype
+from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
 from ckjit.arrays.libraries import Library, library_of
 from ckjit.arrays.tensor import Tensor
@@ -11,8 +11,6 @@ from ckjit.errors import ArgumentError
 from ckjit.runtime.device import DEFAULT_STREAM, Device
 from ckjit.runtime.discovery import default_device, find_device
 from ckjit.runtime.stream import Stream, stream_handle
-
-_BYTE = to_dtype("uint8", "workspace")
 
 
 class Call:
@@ -53,7 +51,7 @@ class Call:
         return self._first_library().allocate(layout, self)
 
     def workspace(self, nbytes: int) -> Tensor:
-        self._held.append(self._allocator.allocate(Layout((nbytes,), (1,), _BYTE), self))
+        self._held.append(self._allocator.allocate(Layout((nbytes,), (1,), DType.uint8), self))
         return self._held[-1]
 
     def private_copy(self, tensor: Tensor) -> Tensor:

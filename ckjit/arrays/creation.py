@@ -49,7 +49,7 @@ def from_dlpack(x: Any) -> Tensor:
         return Tensor(*dlpack.borrow(x, "x", device, DEFAULT_STREAM))
     # NumPy's own export refuses the types of ml_dtypes.
     array, dtype = np.asarray(x), to_dtype(x.dtype, "x")
-    if not transfer.is_plain(array, dtype):
+    if not transfer.is_plain(array):
         raise ArgumentTypeError("x is byte-swapped or unaligned; copy it with ckjit.tensor")
     memory = Memory(find_device("cpu"), array, not array.flags.writeable)
     return Tensor(memory, transfer.host_address(array), transfer.host_layout(array, dtype))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ckjit.arrays.dtypes import dtype_of_kind, kind_of
+from ckjit.arrays.dtypes import dtype_of_kind
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.memory import Memory, OrderedMemory
 from ckjit.errors import ArgumentError, ArgumentTypeError
@@ -99,7 +99,7 @@ def export(
     capsule = np.asarray(_StandIn(memory, pointer, layout)).__dlpack__(max_version=max_version)
     tensor, _ = _open(capsule)
     tensor.device_type, tensor.device_index = device_code(memory.device)
-    tensor.type_code = _TYPE_CODES[kind_of(layout.dtype)]
+    tensor.type_code = _TYPE_CODES[layout.dtype.kind]
     return capsule
 
 

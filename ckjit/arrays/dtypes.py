@@ -1,75 +1,79 @@
-"""Element types. Inside ckjit a dtype is always a NumPy dtype."""
+"""Element types."""
 
-from typing import Any, NamedTuple
+from enum import Enum
+from functools import cache
+from importlib import import_module
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ckjit.errors import ArgumentTypeError
 
-DType = np.dtype[Any]
 
-FP16, BF16, FP32 = np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16), np.dtype(np.float32)
+class DType(Enum):
+    """ckjit's own, since bf16 as a NumPy dtype needs ml_dtypes, whose import can take a second."""
+
+    fp16 = "float16", "ckjit::f16", "f", 2
+    bf16 = "bfloat16", "ckjit::bf16", "B", 2
+    fp32 = "float32", "float", "f", 4
+    fp64 = "float64", "double", "f", 8
+    int8 = "int8", "signed char", "i", 1
+    int16 = "int16", "short", "i", 2
+    int32 = "int32", "int", "i", 4
+    int64 = "int64", "long long", "i", 8
+    uint8 = "uint8", "unsigned char", "u", 1
+    uint16 = "uint16", "unsigned short", "u", 2
+    uint32 = "uint32", "unsigned", "u", 4
+    uint64 = "uint64", "unsigned long long", "u", 8
+    bool = "bool", "bool", "b", 1
+
+    # Enum's own is written in Python, and every call hashes its dtypes.
+    __hash__ = object.__hash__
+
+    def __init__(self, full_name: str, cpp: str, kind: str, itemsize: int) -> None:
+        """`full_name` is NumPy's and PyTorch's; `kind` is as in kernel_src/common/signature.h."""
+        self.full_name = full_name
+        self.cpp = cpp
+        self.kind = kind
+        self.itemsize = itemsize
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        if self is BF16:
+            import_module("ml_dtypes")  # Teaches NumPy the name.
+        return np.dtype(self.full_name)
 
 
-class _Facts(NamedTuple):
-    name: str
-    cpp: str
-    kind: str
-    """As in kernel_src/common/signature.h."""
+FP16, BF16, FP32 = DType.fp16, DType.bf16, DType.fp32
 
-
-_FACTS: dict[DType, _Facts] = {
-    FP16: _Facts("fp16", "ckjit::f16", "f"),
-    BF16: _Facts("bf16", "ckjit::bf16", "B"),
-    FP32: _Facts("fp32", "float", "f"),
-    np.dtype(np.float64): _Facts("fp64", "double", "f"),
-    np.dtype(np.int8): _Facts("int8", "signed char", "i"),
-    np.dtype(np.int16): _Facts("int16", "short", "i"),
-    np.dtype(np.int32): _Facts("int32", "int", "i"),
-    np.dtype(np.int64): _Facts("int64", "long long", "i"),
-    np.dtype(np.uint8): _Facts("uint8", "unsigned char", "u"),
-    np.dtype(np.uint16): _Facts("uint16", "unsigned short", "u"),
-    np.dtype(np.uint32): _Facts("uint32", "unsigned", "u"),
-    np.dtype(np.uint64): _Facts("uint64", "unsigned long long", "u"),
-    np.dtype(np.bool_): _Facts("bool", "bool", "b"),
-}
-_BY_KIND = {(facts.kind, dtype.itemsize): dtype for dtype, facts in _FACTS.items()}
-_BY_NAME: dict[str, DType] = {
-    **{dtype.name: dtype for dtype in _FACTS},
-    **{facts.name: dtype for dtype, facts in _FACTS.items()},
-    **{"half": FP16, "f16": FP16, "f32": FP32, "double": np.dtype("f8"), "f64": np.dtype("f8")},
+_BY_KIND = {(dtype.kind, dtype.itemsize): dtype for dtype in DType}
+_BY_NAME = {
+    **{name: dtype for dtype in DType for name in (dtype.name, dtype.full_name)},
+    **{"half": FP16, "f16": FP16, "f32": FP32, "double": DType.fp64, "f64": DType.fp64},
 }
 
 
 def is_dtype(value: object) -> bool:
+    """Whether it is ckjit's, NumPy's or PyTorch's dtype object."""
     is_scalar_type = isinstance(value, type) and issubclass(value, np.generic)
-    return is_scalar_type or isinstance(value, np.dtype) or type(value).__name__ == "dtype"
+    return is_scalar_type or isinstance(value, DType | np.dtype) or type(value).__name__ == "dtype"
 
 
 def to_dtype(given: Any, argument: str) -> DType:
-    """From a name such as fp16 or float16, or from NumPy's, ml_dtypes' or PyTorch's dtype."""
-    if isinstance(given, np.dtype) and given in _FACTS:
-        return given
-    name = np.dtype(given).name if isinstance(given, type | np.dtype) else str(given)
-    name = name.strip().lower().removeprefix("torch.")
+    """From a dtype object, or a name such as fp16 or float16."""
+    name = _name_of_object(given) if is_dtype(given) else str(given).strip().lower()
     if name not in _BY_NAME:
-        known = ", ".join(facts.name for facts in _FACTS.values())
+        known = ", ".join(dtype.name for dtype in DType)
         raise ArgumentTypeError(f"{argument} has the dtype {name!r}; ckjit knows {known}")
     return _BY_NAME[name]
 
 
-def name_of(dtype: DType) -> str:
-    return _FACTS[dtype].name
-
-
-def cpp_type(dtype: DType) -> str:
-    return _FACTS[dtype].cpp
-
-
-def kind_of(dtype: DType) -> str:
-    return _FACTS[dtype].kind
-
-
 def dtype_of_kind(kind: str, size: int) -> DType | None:
     return _BY_KIND.get((kind, size))
+
+
+@cache
+def _name_of_object(dtype: Any) -> str:
+    if isinstance(dtype, type):
+        dtype = np.dtype(dtype)
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ckjit.arrays import dlpack, transfer
-from ckjit.arrays.dtypes import DType, to_dtype
+from ckjit.arrays.dtypes import to_dtype
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.memory import Memory, PoolMemory
 from ckjit.arrays.tensor import Tensor
@@ -56,7 +56,7 @@ class NumPy(Library):
         layout = transfer.host_layout(array, dtype)
         read_only = not array.flags.writeable
         in_order = not row_major or layout.is_row_major()
-        if call.device.name == "cpu" and in_order and transfer.is_plain(array, dtype):
+        if call.device.name == "cpu" and in_order and transfer.is_plain(array):
             return Tensor(
                 Memory(call.device, array, read_only), transfer.host_address(array), layout
             )
@@ -109,8 +109,9 @@ class PyTorch(Library):
     def allocate(self, layout: Layout, call: Call) -> Tensor:
         torch, device = sys.modules["torch"], call.device
         place = "cpu" if device.name == "cpu" else device.index
+        dtype = getattr(torch, layout.dtype.full_name)
         try:
-            array = torch.empty(layout.shape, dtype=_torch_dtype(layout.dtype), device=place)
+            array = torch.empty(layout.shape, dtype=dtype, device=place)
         except RuntimeError as error:
             if "memory" in str(error):  # The cpu allocator has no error class of its own.
                 raise device.out_of_memory(layout.nbytes) from error
@@ -178,7 +179,3 @@ def _recognise(array: Any, name: str) -> Library:
         f"{name} is a {type(array).__name__}; give a ckjit.Tensor, a NumPy array "
         "or an array that supports DLPack"
     )
-
-
-def _torch_dtype(dtype: DType) -> Any:
-    return getattr(sys.modules["torch"], dtype.name)

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckjit.arrays import dlpack, transfer, views
-from ckjit.arrays.dtypes import DType, name_of
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
 from ckjit.arrays.memory import Memory
 from ckjit.errors import ArgumentError, ArgumentTypeError
@@ -38,9 +37,9 @@ class Tensor:
         return self.layout.strides
 
     @property
-    def dtype(self) -> DType:
+    def dtype(self) -> np.dtype[Any]:
         """A NumPy dtype; bf16 is that of ml_dtypes."""
-        return self.layout.dtype
+        return self.layout.dtype.numpy
 
     @property
     def device(self) -> str:
@@ -80,7 +79,7 @@ class Tensor:
 
     def __getitem__(self, index: Any) -> "Tensor":
         offset, layout = views.indexed(self.layout, index)
-        return Tensor(self.memory, self.pointer + offset * self.dtype.itemsize, layout)
+        return Tensor(self.memory, self.pointer + offset * self.layout.dtype.itemsize, layout)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -96,7 +95,7 @@ class Tensor:
         raise ArgumentTypeError("a Tensor is an address on a device; copy or save its .numpy()")
 
     def __repr__(self) -> str:
-        return f"<ckjit.Tensor {self.shape} {name_of(self.dtype)} on {self.device}>"
+        return f"<ckjit.Tensor {self.shape} {self.layout.dtype.name} on {self.device}>"
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.device_code(self.memory.device)

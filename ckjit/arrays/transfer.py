@@ -26,14 +26,14 @@ def packed(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
     """The array itself if it has no gaps, and otherwise a copy with its axes in the same order."""
     layout = host_layout(array, dtype)
     is_dense = layout.byte_range() == (0, layout.nbytes) and not layout.may_repeat_elements()
-    if is_dense and is_plain(array, dtype):
+    if is_dense and is_plain(array):
         return array
-    return np.array(array, dtype, order="K")
+    return np.array(array, dtype.numpy, order="K")
 
 
-def is_plain(array: NDArray[Any], dtype: DType) -> bool:
+def is_plain(array: NDArray[Any]) -> bool:
     """Whether a kernel could read it as it is: in native byte order, at whole elements."""
-    return array.dtype == dtype and array.flags.aligned
+    return array.dtype.isnative and array.flags.aligned
 
 
 def upload(device: Device, pointer: int, dense: NDArray[Any], stream: int) -> None:
@@ -53,9 +53,9 @@ def download(device: Device, pointer: int, layout: Layout, to: NDArray[Any], str
             pointer += half.shape[axis] * layout.strides[axis] * layout.dtype.itemsize
     elif high > low:
         strides = tuple(stride * layout.dtype.itemsize for stride in layout.strides)
-        is_same = (low, high, strides, layout.dtype) == (0, to.nbytes, to.strides, to.dtype)
+        is_same = (low, high, strides) == (0, to.nbytes, to.strides) and to.dtype.isnative
         landing = to if is_same else np.empty(high - low, np.uint8)
         device.copy(host_address(landing), pointer + low, high - low, stream, "download")
         device.synchronize(stream)
         if not is_same:
-            to[...] = np.ndarray(layout.shape, layout.dtype, landing, -low, strides)
+            to[...] = np.ndarray(layout.shape, layout.dtype.numpy, landing, -low, strides)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from ckjit.arrays.creation import tensor
@@ -31,7 +30,7 @@ def measure(workload: Workload, *, verify: bool, instance: str | None = None) ->
     layouts, options = tuple(each.layout for each in inputs), workload.options()
     result = workload.operation.result(layouts, None, options)
     # An element that the kernel leaves out stays NaN, and fails the check.
-    out = tensor(np.full(result.shape, np.nan, result.dtype, workload.out_order()))
+    out = tensor(np.full(result.shape, np.nan, result.dtype.numpy, workload.out_order()))
 
     chosen = prepare(workload.operation, device, layouts, out.layout, options, instance).instance
     seconds = median_seconds(lambda: workload.run(inputs, out, instance), device)
@@ -43,9 +42,9 @@ def measure(workload: Workload, *, verify: bool, instance: str | None = None) ->
 
 
 def count_wrong(result: Array, exact: Array, accumulation_error: Array) -> int:
-    limits = ml_dtypes.finfo(result.dtype)
-    rounding = float(limits.eps) * np.abs(exact) + float(limits.smallest_subnormal)
-    is_close = np.abs(result.astype(np.float64) - exact) <= rounding + accumulation_error
-    with np.errstate(over="ignore"):
-        overflows_alike = result == np.asarray(exact).astype(result.dtype)
-    return int(np.count_nonzero(~(is_close | overflows_alike)))
+    # One step of the result's type, which is twice what rounding can cost.
+    with np.errstate(over="ignore", invalid="ignore"):
+        rounded = np.asarray(exact).astype(result.dtype)
+        step = np.abs(np.spacing(rounded)).astype(np.float64)
+        is_close = np.abs(result.astype(np.float64) - exact) <= step + accumulation_error
+    return int(np.count_nonzero(~(is_close | (result == rounded))))

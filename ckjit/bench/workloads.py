@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ckjit.arrays.dtypes import DType, name_of
+from ckjit.arrays.dtypes import DType
 from ckjit.dispatch.operation import Operation
 from ckjit.errors import ArgumentError
 from ckjit.ops.gemm import GEMM, gemm
@@ -66,7 +66,7 @@ class GemmWorkload(Workload):
         _require_room(self.m * self.k + self.k * self.n + self.m * self.n)
 
     def __str__(self) -> str:
-        return f"gemm {self.m}x{self.n}x{self.k} {name_of(self.dtype)} {self.layout}"
+        return f"gemm {self.m}x{self.n}x{self.k} {self.dtype.name} {self.layout}"
 
     def inputs(self, random: np.random.Generator) -> list[Array]:
         shapes = ((self.m, self.k), (self.k, self.n))
@@ -114,7 +114,7 @@ class ReduceWorkload(Workload):
     def __str__(self) -> str:
         axes = "all" if self.axes is None else ",".join(map(str, self.axes))
         shape = ",".join(map(str, self.shape))
-        return f"reduce {self.op} ({shape}) axes {axes} {name_of(self.dtype)}"
+        return f"reduce {self.op} ({shape}) axes {axes} {self.dtype.name}"
 
     def inputs(self, random: np.random.Generator) -> list[Array]:
         return [_normal(random, self.shape, self.dtype)]
@@ -140,7 +140,7 @@ class ReduceWorkload(Workload):
 
 
 def _normal(random: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
-    return random.standard_normal(shape, np.float32).astype(dtype, copy=False)
+    return random.standard_normal(shape, np.float32).astype(dtype.numpy, copy=False)
 
 
 def _require_room(elements: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ckjit.arrays.call import Call
-from ckjit.arrays.dtypes import dtype_of_kind, name_of, to_dtype
+from ckjit.arrays.dtypes import BF16, dtype_of_kind, to_dtype
 from ckjit.cache.entry import Entry
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.jit.signature import Parameter
@@ -75,9 +75,9 @@ def _address(name: str, parameter: Parameter, call: Call) -> int:
         raise ArgumentTypeError(f"{name} is a pointer in the kernel; give an array or None")
     tensor = call.view(name, writes=parameter.passing == "w", row_major=True)
     expected = dtype_of_kind(parameter.kind, parameter.size)
-    if expected is not None and tensor.dtype != expected:
+    if expected is not None and tensor.layout.dtype != expected:
         raise ArgumentTypeError(
-            f"{name} holds {name_of(tensor.dtype)}, but the kernel takes {name_of(expected)}"
+            f"{name} holds {tensor.layout.dtype.name}, but the kernel takes {expected.name}"
         )
     return tensor.pointer
 
@@ -87,12 +87,12 @@ def _value(name: str, argument: Any, parameter: Parameter) -> Any:
         if isinstance(argument, bytes) and len(argument) == parameter.size:
             return argument
         raise ArgumentTypeError(f"{name} is a struct in the kernel; give {parameter.size} bytes")
-    wanted = name_of(to_dtype(dtype_of_kind(parameter.kind, parameter.size), name))
+    wanted = to_dtype(dtype_of_kind(parameter.kind, parameter.size), name).name
     if not isinstance(argument, int | float | np.generic):
         raise ArgumentTypeError(f"{name} is {wanted} in the kernel; give a number")
     try:
         if parameter.kind == "B":
-            return np.array(argument, to_dtype("bf16", name)).tobytes()
+            return np.array(argument, BF16.numpy).tobytes()
         struct.pack(f"<{parameter.code}", argument)
     except (struct.error, OverflowError, ValueError):
         raise ArgumentError(f"{name} is {argument!r}, which does not fit {wanted}") from None

@@ -7,9 +7,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ckjit import settings
 from ckjit.arrays.call import Call
-from ckjit.arrays.dtypes import cpp_type, is_dtype, to_dtype
+from ckjit.arrays.dtypes import is_dtype, to_dtype
 from ckjit.cache import lookup
 from ckjit.cache.entry import Entry, pack_sources
 from ckjit.errors import ArgumentError, ArgumentTypeError, CacheMiss, CompileError
@@ -186,12 +188,12 @@ def _built_in_template(path: str) -> Template:
 
 
 def _as_cpp(name: str, value: object) -> str:
-    if isinstance(value, bool):
+    if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    if isinstance(value, str | float) or hasattr(type(value), "__index__"):
+    if isinstance(value, str | int | float | np.number):
         return str(value)
     if is_dtype(value):
-        return cpp_type(to_dtype(value, name))
+        return to_dtype(value, name).cpp
     raise ArgumentTypeError(f"{name} is {value!r}; give a string, a number, a bool or a dtype")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ckjit.arrays.dtypes import BF16, FP16, FP32, DType, name_of, to_dtype
+from ckjit.arrays.dtypes import BF16, FP16, FP32, DType, to_dtype
 from ckjit.arrays.layout import Layout
 from ckjit.errors import ArgumentError, ArgumentTypeError
 
@@ -27,7 +27,7 @@ def optional_dtype(dtype: Any) -> DType | None:
 def require_float(dtype: DType, argument: str) -> None:
     if dtype not in FLOAT_TYPES:
         raise ArgumentTypeError(
-            f"{argument} is {name_of(dtype)}, but this operation takes fp16, bf16 or fp32; "
+            f"{argument} is {dtype.name}, but this operation takes fp16, bf16 or fp32; "
             "convert it to one of them"
         )
 
@@ -43,7 +43,7 @@ def result_layout(
     require_float(out.dtype, "out")
     if dtype is not None and out.dtype != dtype:
         raise ArgumentTypeError(
-            f"out is {name_of(out.dtype)}, but dtype is {name_of(dtype)}; leave dtype out"
+            f"out is {out.dtype.name}, but dtype is {dtype.name}; leave dtype out"
         )
     if out.shape != shape:
         raise ArgumentError(f"out has the shape {out.shape}; give it the result's, {shape}")
@@ -56,6 +56,8 @@ def result_layout(
 
 
 def _scalar(value: Any, argument: str) -> float:
+    if type(value) is int and abs(value) <= 1:  # The defaults, which most calls have.
+        return value
     try:
         if isinstance(value, str | bytes | np.complexfloating):
             raise TypeError

@@ -5,13 +5,6 @@ import ckjit
 from tests.support import FP16, integers
 
 
-@pytest.fixture
-def place(device, torch):
-    if device.name != "cpu" and not torch.cuda.is_available():
-        pytest.skip("this build of PyTorch has no GPU support")
-    return device.name.replace("hip", "cuda")
-
-
 def small_integers(torch, place, *shape, dtype="float16"):
     values = torch.from_numpy(integers(shape, np.float32))
     return values.to(place, getattr(torch, dtype))

@@ -33,18 +33,19 @@ def test_bench_gemm_prints_one_line(device, run):
 
 
 @pytest.mark.parametrize("op", ["sum", "mean", "min", "max", "norm2"])
-def test_bench_reduce(run, op):
-    code, out = run(f"bench reduce -D 7,10,136 -R 0,1 --op {op} --json")
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_bench_reduce(run, op, dtype):
+    code, out = run(f"bench reduce -D 7,10,136 -R 0,1 --op {op} --dtype {dtype} --json")
     found = json.loads(out)
     assert (code, found["verdict"], found["rate_unit"]) == (0, "PASS", "GB/s")
     assert found["rate"] == pytest.approx(71 * 136 * 2 / 1e9 / found["seconds"])
 
 
 def test_a_wrong_result_fails(run, monkeypatch):
-    def drops_one_term(a, b, **options):
+    def drops_terms(a, b, **options):
         ckjit.gemm(a[:, 8:], b[8:], **options)
 
-    monkeypatch.setattr(workloads, "gemm", drops_one_term)
+    monkeypatch.setattr(workloads, "gemm", drops_terms)
     code, out = run("bench gemm -M 64 -N 64 -K 512")
     assert code == 1
     assert "FAIL" in out

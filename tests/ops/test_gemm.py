@@ -175,10 +175,10 @@ def test_many_tiles_for_each_block(device, shape, layout):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("k", [64, 63])
-def test_past_four_billion_elements(device, torch, k):
+def test_past_four_billion_elements(large_place, torch, k):
     m = 2**32 // k + 3
-    a = torch.randint(-3, 4, (m, k), device="cuda", dtype=torch.float16)
-    b = torch.randint(-3, 4, (72, k), device="cuda", dtype=torch.float16).T
+    a = torch.randint(-3, 4, (m, k), device=large_place, dtype=torch.float16)
+    b = torch.randint(-3, 4, (72, k), device=large_place, dtype=torch.float16).T
     result = ckjit.gemm(a, b)
     for rows in (slice(1000), slice(m // 2 - 500, m // 2 + 500), slice(-1000, None)):
         assert torch.equal(result[rows].double(), a[rows].double() @ b.double())

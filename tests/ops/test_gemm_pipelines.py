@@ -5,7 +5,7 @@ import pytest
 from ckjit.ops.gemm.problem import Signature
 from ckjit.ops.gemm.tiled import FMA_WARP, TiledGemm, matrix_warps
 from tests.ops.test_gemm import check_product
-from tests.support import BF16, FP16, FP32
+from tests.support import BF16, FP16, FP32, own
 
 PIPELINES = {
     "mem2-intrawave": {"pipeline": "mem", "stages": 2},
@@ -17,30 +17,33 @@ SHOWCASE = "gemm_tiled_fp16_rcr_256x256x32_2x2x1_32x32x16_compv4_intrawave"
 
 
 def best_warp(target, dtype):
-    return (*matrix_warps(target, dtype), FMA_WARP)[0]
+    return (*matrix_warps(target, own(dtype)), FMA_WARP)[0]
 
 
 @pytest.mark.parametrize("layout", ["rcr", "crr"])
 @pytest.mark.parametrize("pipeline", PIPELINES)
-def test_pipeline(device, pipeline, layout):
+def test_pipeline(device, pipeline, layout, monkeypatch):
     signature = Signature.parse("fp16", layout)
     warp = best_warp(device.target, FP16)
     instance = TiledGemm(signature, (64, 32, 64), (2, 2, 1), warp, **PIPELINES[pipeline])
     for k in (8, 64, 72, 192, 264, 456, 648):
         check_product(72, 40, k, FP16, layout, instance=instance)
+    for wave_order in ("forward", "reverse") if device.is_simulated else ():
+        monkeypatch.setenv("AMDSIM_ORDER", wave_order)
+        check_product(72, 40, 456, FP16, layout, instance=instance)
 
 
 @pytest.mark.parametrize("dtype", [FP16, BF16, FP32], ids=str)
 def test_every_warp_tile_with_one_step_and_uneven_tiles(device, dtype):
-    signature = Signature(dtype, dtype, dtype, True, False)
-    for warp in matrix_warps(device.target, dtype) or [FMA_WARP]:
+    signature = Signature.parse(own(dtype).name, "rrr")
+    for warp in matrix_warps(device.target, own(dtype)) or [FMA_WARP]:
         instance = TiledGemm(signature, (96, 96, max(16, warp[2])), (1, 3, 1), warp)
         check_product(104, 104, 72, dtype, "rrr", instance=instance)
 
 
 def test_barriers_stay_in_place_when_registers_run_out(device):
     """ROCm 6's scheduler moves them if its hints are not fenced off."""
-    warp = max((*matrix_warps(device.target, FP16), FMA_WARP))
+    warp = max((*matrix_warps(device.target, own(FP16)), FMA_WARP))
     instance = TiledGemm(
         Signature.parse("fp16", "rcr"), (128, 128, 64), (2, 2, 1), warp, "mem", stages=8
     )

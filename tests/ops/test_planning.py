@@ -10,14 +10,14 @@ from ckjit.ops.gemm import GEMM
 from ckjit.ops.reduce import REDUCE, Options
 from ckjit.targets import find_target
 from tests.ops.test_gemm import LAYOUTS
-from tests.support import FLOATS, FP16, SIMULATED, default_launches, gemm_problem
+from tests.support import FLOATS, FP16, SIMULATED, default_launches, gemm_problem, own
 
 ARCHS = [*SIMULATED, "gfx1030", "sm_80", "sm_86", "sm_90", "cpu"]
 SWEEPS = [range(1, 201), range(8, 8 * 201, 8), random.Random(0).sample(range(1, 20000), 200)]
 
 
 def reduce_problem(shape, axes, dtype=FP16, op="sum"):
-    x, options = Layout.row_major(shape, dtype), Options(op, axes)
+    x, options = Layout.row_major(shape, own(dtype)), Options(op, axes)
     return REDUCE.describe([x], REDUCE.result([x], None, options), options)
 
 

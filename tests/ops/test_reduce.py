@@ -164,8 +164,8 @@ def test_aliases_letter_case_and_negative_axes():
 
 
 @pytest.mark.gpu
-def test_past_four_billion_elements(device, torch):
-    x = torch.zeros((2**22 + 3, 1024), device="cuda", dtype=torch.float16)
+def test_past_four_billion_elements(large_place, torch):
+    x = torch.zeros((2**22 + 3, 1024), device=large_place, dtype=torch.float16)
     x[-1, -1], x[2**21 + 1, 5] = 5, 3
     assert ckjit.reduce(x, "sum").item() == 8
     assert torch.equal(ckjit.reduce(x, "max", 0), x.amax(0))

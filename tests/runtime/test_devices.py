@@ -67,7 +67,7 @@ def test_a_device_that_is_not_there(name):
 def test_import_does_nothing(empty_cache):
     script = """
     import sys, ckjit
-    heavy = {"torch", "cupy", "jax", "cuda", "hip", "rocm", "filelock", "typer", "rich"}
+    heavy = {"torch", "cupy", "jax", "cuda", "hip", "rocm", "filelock", "ml_dtypes", "typer"}
     print(sorted(heavy & set(sys.modules)))
     """
     assert run_script(script).stdout == "[]\n"

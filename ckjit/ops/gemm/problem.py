@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ckjit.arrays.dtypes import BF16, FP16, FP32, DType, name_of
+from ckjit.arrays.dtypes import FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
 from ckjit.dispatch.plan import Slot
 
-_TYPES = {name_of(dtype): dtype for dtype in (FP16, BF16, FP32)}
-_TYPE = f"(?:{'|'.join(_TYPES)})"
+_TYPE = "(?:fp16|bf16|fp32)"
 SIGNATURE_PATTERN = rf"(?P<types>{_TYPE}(?:-{_TYPE}-{_TYPE})?)_(?P<layout>[rc][rc]r)"
 
 
@@ -75,7 +74,7 @@ class Signature(NamedTuple):
 
     @classmethod
     def parse(cls, types: str, layout: str) -> "Signature":
-        a, b, c, *_ = [_TYPES[name] for name in types.split("-")] * 3
+        a, b, c, *_ = [DType[name] for name in types.split("-")] * 3
         return cls(a, b, c, layout[0] == "r", layout[1] == "c")
 
     @property
@@ -84,7 +83,7 @@ class Signature(NamedTuple):
         return self.a if self.a == self.b else FP32
 
     def __str__(self) -> str:
-        names = [name_of(dtype) for dtype in (self.a, self.b, self.c)]
+        names = [dtype.name for dtype in (self.a, self.b, self.c)]
         types = names[0] if len(set(names)) == 1 else "-".join(names)
         return f"{types}_{'r' if self.a_along_k else 'c'}{'c' if self.b_along_k else 'r'}r"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
-from ckjit.arrays.dtypes import FP32, DType, name_of
+from ckjit.arrays.dtypes import FP32, DType
 from ckjit.dispatch.plan import Launch, Plan, Slot, ceil_div, round_up
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm.problem import GemmProblem
@@ -51,5 +51,5 @@ class Split:
 
 @cache
 def _sum_kernel(dtype: DType) -> Kernel:
-    id = f"gemm_splitsum_{name_of(dtype)}"
+    id = f"gemm_splitsum_{dtype.name}"
     return built_in_kernel("gemm/split_sum.hip", id, C_TYPE=dtype, THREADS=_THREADS)

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ckjit.arrays.dtypes import FP32, DType, cpp_type
+from ckjit.arrays.dtypes import FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.operation import Instance
 from ckjit.dispatch.plan import Launch, Plan, Slot, ceil_div
@@ -180,7 +180,7 @@ def _kernel(instance: TiledGemm) -> Kernel:
         A_TYPE=signature.a,
         B_TYPE=signature.b,
         C_TYPE=signature.c,
-        MMA=f"FmaMma<{warp}>" if is_fma else f"MatrixMma<{cpp_type(signature.operand)}, {warp}>",
+        MMA=f"FmaMma<{warp}>" if is_fma else f"MatrixMma<{signature.operand.cpp}, {warp}>",
         TILE=tile,
         WAVES=wave,
         WARP=warp,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from ckjit.arrays.dtypes import FP32, DType, name_of
+from ckjit.arrays.dtypes import FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.operation import Instance
 from ckjit.dispatch.plan import Launch, Plan, Slot, ceil_div
@@ -35,7 +35,7 @@ class ReduceInstance(Instance[ReduceProblem]):
 
     @property
     def id(self) -> str:
-        types = "-".join(dict.fromkeys(map(name_of, (self.dtype, self.out_dtype))))
+        types = "-".join(dict.fromkeys((self.dtype.name, self.out_dtype.name)))
         return (
             f"reduce_{self.reduction}_{types}_{'columns' if self.columns else 'rows'}"
             f"_vector{self.width}_axes{self.ranks[0]}x{self.ranks[1]}"
