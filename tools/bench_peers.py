@@ -12,6 +12,7 @@ import random
 import re
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -26,7 +27,11 @@ import ckjit
 
 ROTATED_BYTES = 400e6
 MIN_CALLS_PER_GRAPH = 4
-REPLAYS = 41
+# Under load the card drops its clocks after a moment. Samples from both states would make the
+# median a matter of luck.
+WARM_UP_SECONDS = 0.5
+TIMED_SECONDS = 1.5
+ROUNDS_PER_WAIT = 8
 TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 # Of the error's norm to the result's: a little over what rounding the result alone gives.
 TOLERANCES = {"fp16": 5e-4, "bf16": 4e-3, "fp32": 1e-5}
@@ -69,7 +74,7 @@ def check(name: str, result: Any, exact: Any, tolerance: float) -> None:
 
 
 def time_together(contenders: dict[str, Contender], workload: Gemm | Reduce) -> dict[str, float]:
-    """Microseconds a call. Replays take shuffled turns, since each affects the next one's speed."""
+    """Microseconds a call."""
     sets = [make_inputs(workload)]
     set_bytes = sum(each.numel() * each.element_size() for each in sets[0])
     sets += [make_inputs(workload) for _ in range(math.ceil(ROTATED_BYTES / set_bytes) - 1)]
@@ -83,20 +88,25 @@ def time_together(contenders: dict[str, Contender], workload: Gemm | Reduce) -> 
             for inputs in calls:
                 contender(*inputs)
 
+    replay_in_turns(graphs, WARM_UP_SECONDS)
+    milliseconds = replay_in_turns(graphs, TIMED_SECONDS)
+    return {name: statistics.median(each) * 1e3 / len(calls) for name, each in milliseconds.items()}
+
+
+def replay_in_turns(graphs: dict[str, Any], seconds: float) -> dict[str, list[float]]:
+    """The turns are shuffled, since each replay affects the speed of the next."""
     timed: dict[str, list[Any]] = {name: [] for name in graphs}
-    draw = random.Random(0)
-    for _ in range(REPLAYS):
-        for name, graph in draw.sample(list(graphs.items()), len(graphs)):
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            start.record()
-            graph.replay()
-            end.record()
-            timed[name].append((start, end))
-    torch.cuda.synchronize()
-    return {
-        name: statistics.median(start.elapsed_time(end) for start, end in pairs) * 1e3 / len(calls)
-        for name, pairs in timed.items()
-    }
+    draw, deadline = random.Random(0), time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        for _ in range(ROUNDS_PER_WAIT):
+            for name, graph in draw.sample(list(graphs.items()), len(graphs)):
+                start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+                start.record()
+                graph.replay()
+                end.record()
+                timed[name].append((start, end))
+        torch.cuda.synchronize()
+    return {name: [start.elapsed_time(end) for start, end in each] for name, each in timed.items()}
 
 
 def run(workload: Gemm | Reduce, with_compile: bool) -> Row:
@@ -111,7 +121,7 @@ def run(workload: Gemm | Reduce, with_compile: bool) -> Row:
         torch.compiler.reset()
         contenders["compile"] = torch.compile(eager, dynamic=False)
     times = time_together(contenders, workload)
-    best_peer = min(time for name, time in times.items() if name != "ckjit")
+    best_peer = min(taken for name, taken in times.items() if name != "ckjit")
     return Row(workload.group, str(workload), times, best_peer / times["ckjit"])
 
 
@@ -130,7 +140,7 @@ def main() -> None:
     for workload in WORKLOADS:
         if arguments.only.search(f"{workload.group} {workload}"):
             rows.append(row := run(workload, not arguments.no_compile))
-            times = "  ".join(f"{name} {time:8.1f}" for name, time in row.microseconds.items())
+            times = "  ".join(f"{name} {taken:8.1f}" for name, taken in row.microseconds.items())
             print(f"{row.group:12} {row.workload:42} {times}  ratio {row.ratio:.2f}", flush=True)
     for group in dict.fromkeys(row.group for row in rows):
         ratios = [row.ratio for row in rows if row.group == group]
