@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ckjit.arrays.call import Call
 from ckjit.arrays.creation import tensor
 from ckjit.bench.workloads import Array, Workload
 from ckjit.dispatch.execute import prepare
@@ -32,12 +33,17 @@ def measure(workload: Workload, *, verify: bool, instance: str | None = None) ->
     # An element that the kernel leaves out stays NaN, and fails the check.
     out = tensor(np.full(result.shape, np.nan, result.dtype.numpy, workload.out_order()))
 
-    chosen = prepare(workload.operation, device, layouts, out.layout, options, instance).instance
-    seconds = median_seconds(lambda: workload.run(inputs, out, instance), device)
+    workload.run(inputs, out, instance)
     wrong = count_wrong(out.numpy(), *workload.reference(on_host)) if verify else None
+
+    # Only the launches are timed, since checking arguments takes longer than a short kernel.
+    prepared = prepare(workload.operation, device, layouts, out.layout, options, instance)
+    call = Call({"out": out}, None)
+    slots = prepared.bind(call, inputs, out, 1, 0)
+    seconds = median_seconds(lambda: prepared.launch(call.stream, slots), device)
     rate = workload.work(result.nbytes) / seconds
     return Measurement(
-        str(workload), device.name, chosen.id, seconds, rate, workload.rate_unit, wrong
+        str(workload), device.name, prepared.instance.id, seconds, rate, workload.rate_unit, wrong
     )
 
 

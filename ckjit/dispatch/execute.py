@@ -53,6 +53,17 @@ class Prepared:
     launches: list[LoadedLaunch]
     has_run: bool = False
 
+    def bind(
+        self, call: Call, inputs: list[Tensor], result: Tensor, alpha: float, beta: float
+    ) -> list[Any]:
+        """The value of each Slot. The workspace lasts as long as `call`."""
+        workspace = call.workspace(self.workspace_bytes).pointer if self.workspace_bytes else 0
+        return [result.pointer, workspace, alpha, beta, *[tensor.pointer for tensor in inputs]]
+
+    def launch(self, stream: int, slots: list[Any]) -> None:
+        for launch in self.launches:
+            launch(stream, slots)
+
 
 @lru_cache(maxsize=REMEMBERED_CALLS)
 def prepare(
@@ -100,10 +111,7 @@ def execute(
         result = call.allocate_result(prepared.result)
     else:
         inputs = [call.private_copy(each) if _overlap(each, result) else each for each in inputs]
-    workspace = call.workspace(prepared.workspace_bytes).pointer if prepared.workspace_bytes else 0
-    slots = [result.pointer, workspace, alpha, beta, *[tensor.pointer for tensor in inputs]]
-    for launch in prepared.launches:
-        launch(call.stream, slots)
+    prepared.launch(call.stream, prepared.bind(call, inputs, result, alpha, beta))
     call.finish()
     return call.hand_back(result) if out is None else out
 

@@ -59,7 +59,11 @@ class CudaDevice(GpuDevice):
 
     def call(self, function: Any, *arguments: Any) -> Any:
         cuda = self._cuda
-        if int(checked(cuda.cuCtxGetCurrent)) == self._context:
+        current = int(checked(cuda.cuCtxGetCurrent))
+        if not current and self.index == 0:
+            # A thread with no context is on device 0 already, so this one can stay.
+            checked(cuda.cuCtxSetCurrent, current := self._context)
+        if current == self._context:
             return checked(function, *arguments)
         checked(cuda.cuCtxPushCurrent, self._context)
         try:
