@@ -48,6 +48,12 @@ class Layout(NamedTuple):
         high = sum(reach for reach in reaches if reach > 0) + 1
         return low * self.dtype.itemsize, high * self.dtype.itemsize
 
+    def broadcast_to(self, shape: tuple[int, ...]) -> "Layout":
+        """`shape` has the same rank, and differs only where this one has 1."""
+        axes = zip(self.shape, shape, self.strides, strict=True)
+        strides = tuple(stride if size == wanted else 0 for size, wanted, stride in axes)
+        return self._replace(shape=shape, strides=strides)
+
     def is_row_major(self) -> bool:
         wanted = Layout.row_major(self.shape, self.dtype).strides
         axes = zip(self.shape, self.strides, wanted, strict=True)

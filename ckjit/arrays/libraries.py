@@ -61,14 +61,17 @@ class NumPy(Library):
                 Memory(call.device, array, read_only), transfer.host_address(array), layout
             )
 
-        dense = transfer.packed(array if in_order else np.ascontiguousarray(array), dtype)
+        # A broadcast axis is copied once, not once for each index.
+        distinct = transfer.without_repeats(array) if in_order else np.ascontiguousarray(array)
+        dense = transfer.packed(distinct, dtype)
         copy = self.allocate(transfer.host_layout(dense, dtype), call)
         copy.memory.read_only = read_only
         transfer.upload(call.device, copy.pointer, dense, call.stream)
+        copied = copy.layout.broadcast_to(array.shape)
         if writes:
-            fetch = partial(transfer.download, call.device, copy.pointer, copy.layout)
+            fetch = partial(transfer.download, call.device, copy.pointer, copied)
             call.at_finish.append(partial(fetch, array, call.stream))
-        return copy
+        return Tensor(copy.memory, copy.pointer, copied)
 
     def result(self, tensor: Tensor, call: Call) -> Any:
         return tensor.numpy()

@@ -22,6 +22,11 @@ def host_address(array: NDArray[Any]) -> int:
     return int(array.__array_interface__["data"][0])
 
 
+def without_repeats(array: NDArray[Any]) -> NDArray[Any]:
+    """A view with each broadcast axis cut to one element."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
 def packed(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
     """The array itself if it has no gaps, and otherwise a copy with its axes in the same order."""
     layout = host_layout(array, dtype)

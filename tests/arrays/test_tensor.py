@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, basic_indices
 
 import ckjit
+from ckjit.arrays.call import Call
 from tests.support import BF16, FP16, FP32, assert_rounded, f64, integers
 
 
@@ -57,6 +58,13 @@ def test_byte_swapped_and_unaligned_arrays(device):
         out = np.zeros(70, ">f4")
         ckjit.reduce(array, "sum", 1, out=out)
         assert_rounded(out, f64(values).sum(1))
+
+
+def test_a_broadcast_array_is_not_spread_out(device):
+    rows = np.broadcast_to(np.arange(8, dtype=FP32), (2**50, 8))
+    view = Call({"x": rows}, None).view("x")
+    assert (view.shape, view.strides) == ((2**50, 8), (0, 1))
+    assert_rounded(view[-1], np.arange(8))
 
 
 def test_reshape_transpose_and_iteration():

@@ -103,6 +103,9 @@ def test_broadcast_operand(device):
     a = np.broadcast_to(integers((1, 40), FP16), (64, 40))
     b = integers((64, 40), FP16).T
     assert_rounded(ckjit.gemm(a, b), f64(a) @ f64(b))
+    assert_rounded(ckjit.gemm(a.T, b.T), f64(a).T @ f64(b).T)
+    with pytest.raises(ValueError, match="share memory"):
+        ckjit.gemm(a, b, out=np.ndarray((64, 64), FP16, np.ones(64, FP16), 0, (0, 2)))
 
 
 @pytest.mark.parametrize("shape", [(72, 88, 136), (72, 87, 136), (8, 16, 4104)])
