@@ -33,10 +33,6 @@ class Layout(NamedTuple):
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    @property
-    def vector_width(self) -> int:
-        return VECTOR_BYTES // self.dtype.itemsize
-
     def byte_range(self) -> tuple[int, int]:
         """The lowest byte and the one past the highest, counted from the first element."""
         if 0 in self.shape:
