@@ -11,7 +11,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from ckjit.runtime.discovery import GPU_PLATFORMS, system_shows_gpu
-from tests.support import SIMULATED, Device, require_compiler, unavailable
+from tests.availability import unavailable
+from tests.support import SIMULATED, Device, require_compiler
 
 settings.register_profile(
     "ckjit",

@@ -12,7 +12,6 @@ from pathlib import Path
 import clang_for_amd
 import ml_dtypes
 import numpy as np
-import pytest
 
 import ckjit
 from ckjit.arrays.dtypes import to_dtype
@@ -22,6 +21,7 @@ from ckjit.jit.compilers import find_compiler
 from ckjit.ops.gemm import GEMM
 from ckjit.runtime.discovery import find_device
 from ckjit.targets import find_target
+from tests.availability import unavailable
 
 ROOT = Path(__file__).resolve().parent.parent
 SIMULATED = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
@@ -42,12 +42,6 @@ class Device:
     @property
     def is_fast(self):
         return self.name != "cpu" and not self.is_simulated
-
-
-def unavailable(reason):
-    if os.environ.get("CI"):
-        pytest.fail(f"{reason}, and CI may skip nothing for want of a tool")
-    pytest.skip(reason)
 
 
 def require_compiler(arch):

@@ -116,10 +116,13 @@ class Kernel:
             load(entry, call.device)(*geometry, call.stream, values)
             call.finish()
 
+    def _source_and_flags(self, target: Target) -> tuple[str, list[str]]:
+        source = self._text.specialize(self.parameters, target.platform)
+        return source, compilers.flags_for(target) + self._flags
+
     def _hash(self, target: Target) -> str:
         if target.name not in self._hashes:
-            source = self._text.specialize(self.parameters, target.platform)
-            flags = compilers.flags_for(target) + self._flags
+            source, flags = self._source_and_flags(target)
             self._hashes[target.name] = digest(source, self._text.hash, self.parameters, flags)
         return self._hashes[target.name]
 
@@ -139,8 +142,7 @@ class Kernel:
 
     def _build(self, target: Target, compiler: compilers.Compiler) -> Entry:
         log.info("ckjit: compiling %s for %s", self.id, target.name)
-        source = self._text.specialize(self.parameters, target.platform)
-        flags = compilers.flags_for(target) + self._flags
+        source, flags = self._source_and_flags(target)
         started = time.perf_counter()
         try:
             code, compiler_log = compiler.compile(source, self._text.headers, flags)

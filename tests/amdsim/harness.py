@@ -1,6 +1,5 @@
 """Compiles the tests' own kernels and runs them on the interpreter, with no HIP runtime."""
 
-import os
 import shutil
 import subprocess
 from functools import cache
@@ -10,16 +9,12 @@ import amdsim
 import numpy as np
 import pytest
 
+from tests.availability import unavailable
+
 ARCHS = ("gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201")
 KERNELS = Path(__file__).parent / "kernels"
 CLANG = "clang-22"
 CLANG_OPTIONS = "-x hip --offload-device-only --no-gpu-bundle-output -nogpulib -nogpuinc -o - -"
-
-
-def unavailable(reason):
-    if os.environ.get("CI"):
-        pytest.fail(f"{reason}, and CI must run the simulator's tests")
-    pytest.skip(reason)
 
 
 def clang():

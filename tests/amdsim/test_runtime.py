@@ -8,7 +8,8 @@ from pathlib import Path
 import amdsim
 import pytest
 
-from tests.amdsim.harness import compile_file, hiprtc_module, unavailable
+from tests.amdsim.harness import compile_file, hiprtc_module
+from tests.availability import unavailable
 
 RULES = Path(__file__).with_name("runtime_rules.py")
 CHECKOUT = RULES.parents[2]

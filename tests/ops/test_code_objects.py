@@ -8,6 +8,7 @@ import pytest
 from ckjit.jit.signature import Parameter, argument_layout
 from ckjit.ops.gemm import GEMM
 from ckjit.ops.reduce import REDUCE
+from tests.availability import unavailable
 from tests.ops.test_planning import reduce_problem
 from tests.support import (
     BF16,
@@ -16,7 +17,6 @@ from tests.support import (
     default_launches,
     gemm_problem,
     require_compiler,
-    unavailable,
 )
 
 CALLS = {

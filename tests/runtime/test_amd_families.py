@@ -5,7 +5,8 @@ import os
 import amdsim
 import pytest
 
-from tests.support import require_compiler, run_script, unavailable
+from tests.availability import unavailable
+from tests.support import require_compiler, run_script
 
 SCRIPT = """
 import amdsim, ckjit, numpy as np

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from ckjit.arrays.dtypes import FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.dispatch.plan import Slot
+from ckjit.dispatch.plan import Slot, ceil_div
+from ckjit.targets import Dim3
 
 _TYPE = "(?:fp16|bf16|fp32)"
 SIGNATURE_PATTERN = rf"(?P<types>{_TYPE}(?:-{_TYPE}-{_TYPE})?)_(?P<layout>[rc][rc]r)"
@@ -120,3 +121,7 @@ class GemmProblem:
     def signature(self) -> Signature:
         a, b, c = self.a, self.b, self.c
         return Signature(a.dtype, b.dtype, c.dtype, a.along_rows, b.along_rows)
+
+    def tiles(self, tile: Dim3) -> tuple[int, int]:
+        """How many cover the result, down and across."""
+        return ceil_div(self.m, tile[0]), ceil_div(self.n, tile[1])

@@ -110,7 +110,9 @@ def _rank(
     If none fills it, the smallest comes nearest.
     """
     usable = [each for each in family if each.obstacle(problem, target) is None]
-    padded = {each: math.prod(each.tiles(problem)) * math.prod(each.tile[:2]) for each in usable}
+    padded = {
+        each: math.prod(problem.tiles(each.tile)) * math.prod(each.tile[:2]) for each in usable
+    }
     snug = [each for each in usable if padded[each] <= _TOLERATED_PADDING * min(padded.values())]
     filling = [each for each in snug if each.fills_chip(problem, target)]
     return [*filling, *sorted(snug, key=lambda each: math.prod(each.tile[:2])), *usable]

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.operation import Instance
-from ckjit.dispatch.plan import Launch, Plan, Slot, TensorMap, ceil_div, round_up
+from ckjit.dispatch.plan import Launch, Plan, Slot, TensorMap, round_up
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
 from ckjit.ops.gemm.split import Split
@@ -98,20 +98,19 @@ class Sm90Gemm(Instance[GemmProblem]):
             return f"it needs {self.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
         return None
 
-    def tiles(self, problem: GemmProblem) -> tuple[int, int]:
-        return ceil_div(problem.m, self.tile[0]), ceil_div(problem.n, self.tile[1])
-
     def split(self, problem: GemmProblem, target: Target) -> Split:
-        blocks = math.prod(self.tiles(problem)) * self.cluster
+        blocks = math.prod(problem.tiles(self.tile)) * self.cluster
         return Split.of(problem, target.compute_units // blocks, TILE_K)
 
     def fills_chip(self, problem: GemmProblem, target: Target) -> bool:
-        blocks = math.prod(self.tiles(problem)) * self.cluster * self.split(problem, target).count
+        blocks = (
+            math.prod(problem.tiles(self.tile)) * self.cluster * self.split(problem, target).count
+        )
         return blocks >= _ENOUGH_OF_CHIP * target.compute_units
 
     def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
         a, b, c = problem.a, problem.b, problem.c
-        tiles, split = self.tiles(problem), self.split(problem, target)
+        tiles, split = problem.tiles(self.tile), self.split(problem, target)
         clusters = min(math.prod(tiles) * split.count, compute_units // self.cluster)
         arguments = (
             _tensor_map(a, self.tile_m),

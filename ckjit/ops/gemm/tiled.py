@@ -132,23 +132,20 @@ class TiledGemm(Instance[GemmProblem]):
             return "the mem pipeline has 2 to 8 stages"
         return None
 
-    def tiles(self, problem: GemmProblem) -> tuple[int, int]:
-        return ceil_div(problem.m, self.tile[0]), ceil_div(problem.n, self.tile[1])
-
     def split(self, problem: GemmProblem, target: Target) -> Split:
         """Aims for two blocks on each compute unit and no more, since a third would run alone."""
-        tiles = max(1, math.prod(self.tiles(problem)))
+        tiles = max(1, math.prod(problem.tiles(self.tile)))
         wanted = 2 * target.compute_units // tiles if tiles < target.compute_units else 1
         return Split.of(problem, wanted, self.tile[2])
 
     def fills_chip(self, problem: GemmProblem, target: Target) -> bool:
-        blocks = math.prod(self.tiles(problem)) * self.split(problem, target).count
+        blocks = math.prod(problem.tiles(self.tile)) * self.split(problem, target).count
         return blocks >= target.compute_units
 
     def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
         a, b, c = problem.a, problem.b, problem.c
         threads, split = self.threads(target), self.split(problem, target)
-        tiles = self.tiles(problem)
+        tiles = problem.tiles(self.tile)
         layers = ceil_div(math.prod(tiles), max_grid_x(threads))
         grid = (ceil_div(math.prod(tiles), layers), split.count, layers)
         arguments = (
