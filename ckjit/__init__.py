@@ -1,4 +1,4 @@
-"""GEMM and reduction kernels for AMD and NVIDIA GPUs, compiled on first use and cached on disk."""
+"""GEMM, reduction and normalisation kernels for AMD and NVIDIA GPUs, compiled on first use."""
 
 from ckjit import cache
 from ckjit.arrays.creation import empty, from_dlpack, tensor
@@ -6,7 +6,9 @@ from ckjit.arrays.tensor import Tensor
 from ckjit.dispatch.operation import Instance
 from ckjit.errors import CacheMiss, CompileError, DeviceError, Error
 from ckjit.jit.template import Kernel, Template
+from ckjit.ops.batchnorm import batchnorm, batchnorm_backward
 from ckjit.ops.gemm import gemm
+from ckjit.ops.layernorm import layernorm, rmsnorm
 from ckjit.ops.reduce import reduce
 from ckjit.runtime.stream import Stream, release_memory, synchronize
 from ckjit.version import __version__
@@ -22,12 +24,16 @@ __all__ = [
     "Template",
     "Tensor",
     "__version__",
+    "batchnorm",
+    "batchnorm_backward",
     "cache",
     "empty",
     "from_dlpack",
     "gemm",
+    "layernorm",
     "reduce",
     "release_memory",
+    "rmsnorm",
     "synchronize",
     "tensor",
 ]

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ckjit.errors import ArgumentError, ArgumentTypeError
 
-KIB = 1024
+KIB, MIB = 2**10, 2**20
 MAX_BLOCK_THREADS = 1024
 MAX_GRID_YZ = 65_535
 Dim3 = tuple[int, int, int]
@@ -22,27 +22,33 @@ class Target:
     shared_bytes: int
     compute_units: int
     """Of the architecture's usual card."""
+    cache_bytes: int
+    """The last cache before memory, on that card."""
     matrix_cores: str | None = None
     """The family of matrix instructions: mfma, wmma or mma."""
 
+    def can_cache(self, result_bytes: int) -> bool:
+        """Whether a result can stay in the cache while its inputs stream through."""
+        return result_bytes <= self.cache_bytes * 2 // 3
 
-_CDNA3 = Target("gfx942", "hip", 64, 64 * KIB, 304, "mfma")
-_RDNA3 = Target("gfx1100", "hip", 32, 64 * KIB, 96, "wmma")
-_RDNA4 = Target("gfx1201", "hip", 32, 64 * KIB, 64, "wmma")
+
+_CDNA3 = Target("gfx942", "hip", 64, 64 * KIB, 304, 256 * MIB, "mfma")
+_RDNA3 = Target("gfx1100", "hip", 32, 64 * KIB, 96, 96 * MIB, "wmma")
+_RDNA4 = Target("gfx1201", "hip", 32, 64 * KIB, 64, 64 * MIB, "wmma")
 _TARGETS = {
     target.name: target
     for target in (
-        Target("cpu", "cpu", 32, 256 * KIB, 4),
-        Target("gfx90a", "hip", 64, 64 * KIB, 104, "mfma"),
+        Target("cpu", "cpu", 32, 256 * KIB, 4, 8 * MIB),
+        Target("gfx90a", "hip", 64, 64 * KIB, 104, 8 * MIB, "mfma"),
         _CDNA3,
         replace(_CDNA3, name="gfx940"),
         replace(_CDNA3, name="gfx941"),
-        Target("gfx950", "hip", 64, 160 * KIB, 256, "mfma"),
+        Target("gfx950", "hip", 64, 160 * KIB, 256, 256 * MIB, "mfma"),
         _RDNA3,
         _RDNA4,
-        Target("sm_80", "cuda", 32, 163 * KIB, 108, "mma"),
-        Target("sm_90", "cuda", 32, 227 * KIB, 132, "mma"),
-        Target("sm_100", "cuda", 32, 227 * KIB, 148, "mma"),
+        Target("sm_80", "cuda", 32, 163 * KIB, 108, 40 * MIB, "mma"),
+        Target("sm_90", "cuda", 32, 227 * KIB, 132, 50 * MIB, "mma"),
+        Target("sm_100", "cuda", 32, 227 * KIB, 148, 126 * MIB, "mma"),
     )
 }
 _AMD_TARGET_ID = re.compile(r"(gfx[0-9]{1,2}[0-9a-f]{2})(:[a-z]+[+-])*")
@@ -67,7 +73,7 @@ def _find_target(arch: str) -> Target:
         name = f"sm_{nvidia[1]}"
         if int(nvidia[1]) < 80:
             raise ArgumentError(f"arch {name} is too old; ckjit needs sm_80 or later")
-        return _TARGETS.get(name) or Target(name, "cuda", 32, 99 * KIB, 80, "mma")
+        return _TARGETS.get(name) or Target(name, "cuda", 32, 99 * KIB, 80, 32 * MIB, "mma")
     raise ArgumentError(f"arch is {arch!r}; use a name such as gfx942, sm_90 or cpu")
 
 
@@ -77,7 +83,7 @@ def _unlisted_amd(name: str) -> Target:
         return replace(_RDNA3, name=name)
     if name.startswith("gfx120"):
         return replace(_RDNA4, name=name)
-    return Target(name, "hip", 64 if generation < 10 else 32, 64 * KIB, 60)
+    return Target(name, "hip", 64 if generation < 10 else 32, 64 * KIB, 60, 8 * MIB)
 
 
 def max_grid_x(block_threads: int) -> int:

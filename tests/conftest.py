@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 from ckjit.runtime.discovery import GPU_PLATFORMS, system_shows_gpu
 from tests.availability import unavailable
-from tests.support import SIMULATED, Device, require_compiler
+from tests.support import ONE_OF_EACH_WAVE_SIZE, SIMULATED, Device, require_compiler
 
 settings.register_profile(
     "ckjit",
@@ -38,6 +38,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: too large for anything but a real GPU")
     config.addinivalue_line("markers", "hardware: not for the simulated cards")
+    config.addinivalue_line("markers", "two_cards: of the simulated cards, one of each wave size")
     if hasattr(config, "workerinput"):
         return  # A parallel worker inherits all this, and so shares the cache.
     folder = Path(tempfile.mkdtemp(prefix="ckjit-tests-"))
@@ -56,11 +57,14 @@ def pytest_generate_tests(metafunc):
     if "device" not in metafunc.fixturenames:
         return
     simulated = [] if "hip:0" in REAL_GPUS else SIMULATED
-    names = metafunc.config.getoption("--device") or ["cpu", *REAL_GPUS, *simulated]
+    chosen = metafunc.config.getoption("--device")
+    names = chosen or ["cpu", *REAL_GPUS, *simulated]
     if metafunc.definition.get_closest_marker("gpu"):
         names = [name for name in names if ":" in name]
     elif metafunc.definition.get_closest_marker("hardware"):
         names = [name for name in names if name not in SIMULATED]
+    elif metafunc.definition.get_closest_marker("two_cards") and not chosen:
+        names = [name for name in names if name not in SIMULATED or name in ONE_OF_EACH_WAVE_SIZE]
     no_device = pytest.param(None, id="none", marks=pytest.mark.skip(reason="needs a real GPU"))
     metafunc.parametrize("device", names or [no_device], indirect=True)
 

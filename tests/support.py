@@ -25,7 +25,9 @@ from tests.availability import unavailable
 
 ROOT = Path(__file__).resolve().parent.parent
 SIMULATED = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
+ONE_OF_EACH_WAVE_SIZE = ["gfx942", "gfx1100"]
 FP16, BF16, FP32 = np.dtype("float16"), np.dtype(ml_dtypes.bfloat16), np.dtype("float32")
+FP64 = np.dtype("float64")
 FLOATS = [FP16, BF16, FP32]
 GUARD = 77
 
@@ -141,7 +143,21 @@ def gemm_problem(m, n, k, dtype=FP16, layout="rcr"):
     a, b, c = (
         matrix_layout(*each, order, dtype) for each, order in zip(shapes, layout, strict=True)
     )
-    return GEMM.describe([a, b], c, None)
+    return GEMM.describe({"a": a, "b": b, "out": c}, None)
+
+
+def problem_of(request):
+    """`request` may hold Tensors or Layouts."""
+    layouts = {name: getattr(array, "layout", array) for name, array in request.arrays.items()}
+    return request.operation.problem(layouts, request.options)
+
+
+def instances_of(request, target):
+    return request.operation.instances(problem_of(request), target)
+
+
+def dense(shape, dtype=FP16):
+    return Layout.row_major(shape, own(dtype))
 
 
 def default_launches(operation, problem, arch):

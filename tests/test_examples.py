@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import ROOT
 
+TOO_LARGE_TO_SIMULATE = ("add_layernorm", "batchnorm_nhwc")
 USER_PAGES = [ROOT / "docs" / f"{name}.md" for name in ("operations", "tensors", "own-kernels")]
 
 
@@ -12,6 +13,8 @@ USER_PAGES = [ROOT / "docs" / f"{name}.md" for name in ("operations", "tensors",
     "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
 )
 def test_example(device, example, capsys):
+    if device.is_simulated and example.stem in TOO_LARGE_TO_SIMULATE:
+        pytest.skip("too large for the simulator")
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out.startswith("PASS")
 

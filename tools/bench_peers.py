@@ -13,17 +13,18 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from workloads import WORKLOADS, Gemm, Reduce
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-import ckjit
+from peers import Contender, eager, make_inputs
+from workloads import WORKLOADS, Workload
+
+from ckjit.dispatch.execute import execute
 
 ROTATED_BYTES = 400e6
 MIN_CALLS_PER_GRAPH = 4
@@ -32,11 +33,8 @@ MIN_CALLS_PER_GRAPH = 4
 WARM_UP_SECONDS = 0.5
 TIMED_SECONDS = 1.5
 ROUNDS_PER_WAIT = 8
-TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 # Of the error's norm to the result's: a little over what rounding the result alone gives.
-TOLERANCES = {"fp16": 5e-4, "bf16": 4e-3, "fp32": 1e-5}
-
-Contender = Callable[..., Any]
+TOLERANCES = {torch.float16: 5e-4, torch.bfloat16: 4e-3, torch.float32: 1e-5, torch.int64: 0}
 
 
 @dataclass(frozen=True)
@@ -47,46 +45,39 @@ class Row:
     ratio: float
 
 
-def make_inputs(workload: Gemm | Reduce) -> list[Any]:
-    shapes = zip(workload.input_shapes(), workload.input_orders(), strict=True)
-    made = []
-    for shape, order in shapes:
-        stored = shape if order == "r" else shape[::-1]
-        values = torch.randn(stored, device="cuda", dtype=TYPES[workload.dtype])
-        made.append(values if order == "r" else values.T)
-    return made
+def ours(workload: Workload) -> Contender:
+    return lambda **arrays: execute(workload.request(**arrays), None, None)
 
 
-def ours_and_eager(workload: Gemm | Reduce) -> tuple[Contender, Contender]:
-    if isinstance(workload, Gemm):
-        return ckjit.gemm, lambda a, b: a @ b
-    op, axes = workload.op, workload.axes
-    peer = torch.linalg.vector_norm if op == "norm2" else getattr(torch, op.replace("max", "amax"))
-    return lambda x: ckjit.reduce(x, op, axes), lambda x: peer(x, dim=axes)
+def check(workload: Workload) -> None:
+    inputs = make_inputs(workload)
+    exact = eager(workload)(**{name: each.double() for name, each in inputs.items()})
+    result = ours(workload)(**inputs)
+    exact, result = (each[0] if isinstance(each, tuple) else each for each in (exact, result))
+    norm = torch.linalg.vector_norm
+    error = float(norm(result.double() - exact) / norm(exact.double()))
+    if not error <= TOLERANCES[result.dtype]:
+        sys.exit(f"{workload}: the result is off by {error:.2e} of its norm")
 
 
-def check(name: str, result: Any, exact: Any, tolerance: float) -> None:
-    error = float(
-        torch.linalg.vector_norm(result.double() - exact) / torch.linalg.vector_norm(exact)
-    )
-    if not error <= tolerance:
-        sys.exit(f"{name}: the result is off by {error:.2e} of its norm, over {tolerance:g}")
+def input_sets(workload: Workload) -> list[dict[str, Any]]:
+    """One for each call of a graph."""
+    set_bytes = sum(each.nbytes for each in workload.layouts().values())
+    count = math.ceil(ROTATED_BYTES / set_bytes)
+    return [make_inputs(workload) for _ in range(count)] * math.ceil(MIN_CALLS_PER_GRAPH / count)
 
 
-def time_together(contenders: dict[str, Contender], workload: Gemm | Reduce) -> dict[str, float]:
+def time_together(
+    contenders: dict[str, Contender], calls: list[dict[str, Any]]
+) -> dict[str, float]:
     """Microseconds a call."""
-    sets = [make_inputs(workload)]
-    set_bytes = sum(each.numel() * each.element_size() for each in sets[0])
-    sets += [make_inputs(workload) for _ in range(math.ceil(ROTATED_BYTES / set_bytes) - 1)]
-    calls = sets * math.ceil(MIN_CALLS_PER_GRAPH / len(sets))
-
     graphs = {}
     for name, contender in contenders.items():
-        contender(*sets[0])
+        contender(**calls[0])
         graphs[name] = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graphs[name]):
             for inputs in calls:
-                contender(*inputs)
+                contender(**inputs)
 
     replay_in_turns(graphs, WARM_UP_SECONDS)
     milliseconds = replay_in_turns(graphs, TIMED_SECONDS)
@@ -109,18 +100,13 @@ def replay_in_turns(graphs: dict[str, Any], seconds: float) -> dict[str, list[fl
     return {name: [start.elapsed_time(end) for start, end in each] for name, each in timed.items()}
 
 
-def run(workload: Gemm | Reduce, with_compile: bool) -> Row:
-    ours, eager = ours_and_eager(workload)
-    inputs = make_inputs(workload)
-    exact = eager(*(each.double() for each in inputs))
-    check(str(workload), ours(*inputs), exact, TOLERANCES[workload.dtype])
-    del inputs, exact
-
-    contenders = {"ckjit": ours, "eager": eager}
+def run(workload: Workload, with_compile: bool) -> Row:
+    check(workload)
+    contenders = {"ckjit": ours(workload), "eager": eager(workload)}
     if with_compile:
         torch.compiler.reset()
-        contenders["compile"] = torch.compile(eager, dynamic=False)
-    times = time_together(contenders, workload)
+        contenders["compile"] = torch.compile(eager(workload), dynamic=False)
+    times = time_together(contenders, input_sets(workload))
     best_peer = min(taken for name, taken in times.items() if name != "ckjit")
     return Row(workload.group, str(workload), times, best_peer / times["ckjit"])
 
@@ -141,7 +127,7 @@ def main() -> None:
         if arguments.only.search(f"{workload.group} {workload}"):
             rows.append(row := run(workload, not arguments.no_compile))
             times = "  ".join(f"{name} {taken:8.1f}" for name, taken in row.microseconds.items())
-            print(f"{row.group:12} {row.workload:42} {times}  ratio {row.ratio:.2f}", flush=True)
+            print(f"{row.group:12} {row.workload:48} {times}  ratio {row.ratio:.2f}", flush=True)
     for group in dict.fromkeys(row.group for row in rows):
         ratios = [row.ratio for row in rows if row.group == group]
         print(

@@ -1,11 +1,35 @@
 """The problems by which ckjit's speed is judged. Nothing in the package may know them."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
+
+from ckjit.arrays.dtypes import FP32, DType
+from ckjit.arrays.layout import Layout
+from ckjit.dispatch.execute import Request
+from ckjit.ops.batchnorm import backward_request, batchnorm_request
+from ckjit.ops.gemm import gemm_request
+from ckjit.ops.layernorm import LAYERNORM, RMSNORM, norm_request
+from ckjit.ops.reduce import reduce_request
+
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Gemm:
+class Workload(ABC):
     group: str
+
+    @abstractmethod
+    def layouts(self) -> dict[str, Layout]:
+        """Of the arrays that the call is given."""
+
+    @abstractmethod
+    def request(self, **arrays: Any) -> Request:
+        """ckjit's call."""
+
+
+@dataclass(frozen=True)
+class Gemm(Workload):
     m: int
     n: int
     k: int
@@ -15,33 +39,90 @@ class Gemm:
     def __str__(self) -> str:
         return f"{self.dtype} {self.layout} {self.m}x{self.n}x{self.k}"
 
-    def input_shapes(self) -> list[tuple[int, ...]]:
-        return [(self.m, self.k), (self.k, self.n)]
+    def layouts(self) -> dict[str, Layout]:
+        shapes = {"a": (self.m, self.k), "b": (self.k, self.n)}
+        return {
+            name: Layout(shape, (shape[1], 1) if order == "r" else (1, shape[0]), DType[self.dtype])
+            for (name, shape), order in zip(shapes.items(), self.layout, strict=False)
+        }
 
-    def input_orders(self) -> str:
-        return self.layout[:2]
+    def request(self, **arrays: Any) -> Request:
+        return gemm_request(**arrays)
 
 
 @dataclass(frozen=True)
-class Reduce:
+class OnOneShape(Workload):
     op: str
-    shape: tuple[int, ...]
-    axes: tuple[int, ...]
+    shape: Shape
+    axes: Shape
     dtype: str
-    group: str = "reduce"
+    pitch: int | None = None
+    """Between the rows of a matrix that is a view."""
+
+    @property
+    def data(self) -> Layout:
+        dense = Layout.row_major(self.shape, DType[self.dtype])
+        return dense._replace(strides=(self.pitch, 1)) if self.pitch else dense
+
+    def _name(self, axes: str) -> str:
+        pitch = f" pitch {self.pitch}" if self.pitch else ""
+        return f"{self.dtype} {self.op} ({_listed(self.shape)}){pitch}{axes}"
+
+
+class Reduce(OnOneShape):
+    def __str__(self) -> str:
+        return self._name(f" axes {_listed(self.axes)}")
+
+    def layouts(self) -> dict[str, Layout]:
+        return {"x": self.data}
+
+    def request(self, **arrays: Any) -> Request:
+        return reduce_request(arrays["x"], self.op, self.axes)
+
+
+class AddNorm(OnOneShape):
+    """add+layernorm has a weight and a bias. add+rmsnorm has a weight, and stores the sum too."""
 
     def __str__(self) -> str:
-        shape, axes = (",".join(map(str, values)) for values in (self.shape, self.axes))
-        return f"{self.dtype} {self.op} ({shape}) axes {axes}"
+        return self._name("")
 
-    def input_shapes(self) -> list[tuple[int, ...]]:
-        return [self.shape]
+    def layouts(self) -> dict[str, Layout]:
+        row = Layout.row_major(self.shape[-1:], self.data.dtype)
+        last = {"bias": row} if self.op == "add+layernorm" else {"residual_out": self.data}
+        return {"x": self.data, "residual": self.data, "weight": row, **last}
 
-    def input_orders(self) -> str:
-        return "r"
+    def request(self, **arrays: Any) -> Request:
+        return norm_request(LAYERNORM if self.op == "add+layernorm" else RMSNORM, **arrays)
 
 
-WORKLOADS: list[Gemm | Reduce] = [
+class Batchnorm(OnOneShape):
+    """`axes` holds the channel axis. The parameters are fp32."""
+
+    def __str__(self) -> str:
+        return self._name(" NCHW" if self.axes == (1,) else " NHWC")
+
+    def layouts(self) -> dict[str, Layout]:
+        channels = Layout.row_major([self.shape[self.axes[0]]], FP32)
+        if self.op == "batchnorm backward":
+            parameters = dict.fromkeys(("weight", "mean", "inv_std"), channels)
+            return {"dy": self.data, "x": self.data, **parameters}
+        parameters = dict.fromkeys(("weight", "bias", "running_mean", "running_var"), channels)
+        return {"x": self.data, **parameters}
+
+    def request(self, **arrays: Any) -> Request:
+        if self.op == "batchnorm backward":
+            return backward_request(**arrays, channel_axis=self.axes[0])
+        training = self.op == "batchnorm training"
+        return batchnorm_request(**arrays, channel_axis=self.axes[0], training=training)
+
+
+def _listed(values: Shape) -> str:
+    return ",".join(map(str, values))
+
+
+_PRIME = 2**24 + 43
+
+WORKLOADS: list[Workload] = [
     *(Gemm("gemm-large", side, side, side) for side in (1024, 2048, 4096, 8192)),
     Gemm("gemm-large", 4096, 14336, 4096, "bf16"),
     Gemm("gemm-large", 4096, 4096, 14336, "bf16"),
@@ -53,12 +134,50 @@ WORKLOADS: list[Gemm | Reduce] = [
     Gemm("gemm-ragged", 4096, 50257, 768),
     Gemm("gemm-ragged", 4095, 4097, 4093),
     Gemm("gemm-fp32", 4096, 4096, 4096, "fp32"),
-    Reduce("mean", (16, 64, 32, 960), (0, 1, 2), "fp16"),
-    Reduce("mean", (16, 64, 32, 960), (0, 1, 2), "fp32"),
-    Reduce("norm2", (64, 320, 80, 4, 128), (3, 4), "fp16"),
-    Reduce("sum", (2**28,), (0,), "fp32"),
-    Reduce("sum", (16384, 16384), (1,), "bf16"),
-    Reduce("sum", (16384, 16384), (0,), "bf16"),
-    Reduce("mean", (256, 64, 56, 56), (0, 2, 3), "fp16"),
-    Reduce("max", (2**24, 3), (1,), "fp32"),
+    Reduce("reduce", "mean", (16, 64, 32, 960), (0, 1, 2), "fp16"),
+    Reduce("reduce", "mean", (16, 64, 32, 960), (0, 1, 2), "fp32"),
+    Reduce("reduce", "norm2", (64, 320, 80, 4, 128), (3, 4), "fp16"),
+    Reduce("reduce", "sum", (2**28,), (0,), "fp32"),
+    Reduce("reduce", "sum", (16384, 16384), (1,), "bf16"),
+    Reduce("reduce", "sum", (16384, 16384), (0,), "bf16"),
+    Reduce("reduce", "argmax", (256, 128256), (1,), "bf16"),
+    Reduce("reduce", "mean", (256, 64, 56, 56), (0, 2, 3), "fp16"),
+    Reduce("reduce", "max", (2**24, 3), (1,), "fp32"),
+    Reduce("reduce", "var", (8192, 8192), (1,), "fp32"),
+    Reduce("reduce-more", "sum", (8191, 8191), (1,), "fp16"),
+    Reduce("reduce-more", "sum", (8191, 8191), (0,), "fp16"),
+    Reduce("reduce-more", "var", (10007, 3001), (0,), "fp32"),
+    Reduce("reduce-more", "argmax", (512, 50257), (1,), "fp32"),
+    Reduce("reduce-more", "sum", (_PRIME, 3), (0,), "fp32"),
+    Reduce("reduce-more", "sum", (3, _PRIME), (0,), "fp16"),
+    Reduce("reduce-more", "sum", (3, _PRIME), (1,), "fp16"),
+    Reduce("reduce-more", "sum", (2, 2**25), (0,), "fp16"),
+    Reduce("reduce-more", "max", (2**23, 5), (1,), "fp16"),
+    Reduce("reduce-more", "sum", (2**22, 16), (1,), "bf16"),
+    Reduce("reduce-more", "sum", (2**20, 7, 3), (1,), "fp32"),
+    Reduce("reduce-more", "mean", (512, 2048, 7, 7), (2, 3), "fp16"),
+    Reduce("reduce-more", "mean", (512, 2048, 7, 7), (0, 2, 3), "fp16"),
+    Reduce("reduce-more", "sum", (65536, 1024), (1,), "bf16", pitch=1025),
+    Reduce("reduce-more", "sum", (65536, 1024), (0,), "bf16", pitch=1025),
+    Reduce("reduce-more", "sum", (8192, 16384), (1,), "int8"),
+    AddNorm("norm", "add+layernorm", (12288, 1024), (1,), "fp16"),
+    AddNorm("norm", "add+layernorm", (32768, 4096), (1,), "fp16"),
+    AddNorm("norm", "add+layernorm", (4096, 16384), (1,), "fp16"),
+    Batchnorm("norm", "batchnorm training", (16, 8, 128, 256), (3,), "fp32"),
+    Batchnorm("norm", "batchnorm training", (256, 56, 56, 64), (3,), "fp16"),
+    Batchnorm("norm", "batchnorm training", (256, 14, 14, 1024), (3,), "fp16"),
+    *(AddNorm("norm-more", "add+rmsnorm", (rows, 8192), (1,), "bf16") for rows in (1, 64, 8192)),
+    AddNorm("norm-more", "add+layernorm", (8191, 4099), (1,), "fp16"),
+    AddNorm("norm-more", "add+layernorm", (32749, 769), (1,), "fp16"),
+    AddNorm("norm-more", "add+layernorm", (32768, 1024), (1,), "fp16", pitch=1025),
+    AddNorm("norm-more", "add+layernorm", (2**22 + 1, 3), (1,), "fp32"),
+    AddNorm("norm-more", "add+layernorm", (2**19, 64), (1,), "bf16"),
+    AddNorm("norm-more", "add+layernorm", (512, 65536), (1,), "fp16"),
+    AddNorm("norm-more", "add+layernorm", (3, 2**23), (1,), "fp16"),
+    Batchnorm("norm-more", "batchnorm training", (64, 64, 112, 112), (1,), "fp16"),
+    Batchnorm("norm-more", "batchnorm training", (256, 2048, 7, 7), (1,), "fp16"),
+    Batchnorm("norm-more", "batchnorm training", (127, 223, 223, 3), (3,), "fp32"),
+    Batchnorm("norm-more", "batchnorm training", (251, 43, 43, 67), (3,), "fp16"),
+    Batchnorm("norm-more", "batchnorm inference", (256, 56, 56, 64), (3,), "fp16"),
+    Batchnorm("norm-more", "batchnorm backward", (256, 56, 56, 64), (3,), "fp16"),
 ]

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
 from ckjit.arrays.libraries import Library, library_of
+from ckjit.arrays.overlap import overlap_on_host
 from ckjit.arrays.tensor import Tensor
 from ckjit.errors import ArgumentError
 from ckjit.runtime.device import DEFAULT_STREAM, Device
@@ -62,6 +65,11 @@ class Call:
         start = space.pointer + lead
         self.device.copy(start, tensor.pointer + low, high - low, self.stream, "within")
         return Tensor(space.memory, start - low, tensor.layout)
+
+    def overlap_on_host(self, first: str, second: str) -> bool:
+        """Whether NumPy arrays share memory, which their copies on a device do not show."""
+        pair = self.arrays[first], self.arrays[second]
+        return all(isinstance(each, np.ndarray) for each in pair) and overlap_on_host(*pair)
 
     def finish(self) -> None:
         for action in self.at_finish:

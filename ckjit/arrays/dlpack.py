@@ -9,6 +9,7 @@ import numpy as np
 from ckjit.arrays.dtypes import dtype_of_kind
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.memory import Memory, OrderedMemory
+from ckjit.arrays.transfer import StandIn
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.runtime.device import DEFAULT_STREAM, Device
 from ckjit.runtime.discovery import open_device
@@ -94,25 +95,16 @@ def export(
 
     That gives it a deleter written in C, which is safe from any thread and at exit.
     """
+    if layout.dtype.kind not in _TYPE_CODES:
+        raise BufferError(f"DLPack has no {layout.dtype.name} that takes a byte; use .numpy()")
     is_default = stream is None or stream == _CUDA_DEFAULT_STREAM
     memory.export(None if stream == _NO_ORDERING else DEFAULT_STREAM if is_default else stream)
-    capsule = np.asarray(_StandIn(memory, pointer, layout)).__dlpack__(max_version=max_version)
+    stand_in = StandIn(pointer, layout, memory.read_only, memory)
+    capsule = np.asarray(stand_in).__dlpack__(max_version=max_version)
     tensor, _ = _open(capsule)
     tensor.device_type, tensor.device_index = device_code(memory.device)
     tensor.type_code = _TYPE_CODES[layout.dtype.kind]
     return capsule
-
-
-class _StandIn:
-    def __init__(self, memory: Memory, pointer: int, layout: Layout) -> None:
-        self.memory = memory
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (pointer, memory.read_only),
-            "shape": layout.shape,
-            "strides": tuple(stride * layout.dtype.itemsize for stride in layout.strides),
-            "typestr": f"<u{layout.dtype.itemsize}",
-        }
 
 
 def _open(capsule: Any) -> tuple[_DLTensor, int]:

@@ -1,5 +1,6 @@
 """Element types."""
 
+import builtins
 from enum import Enum
 from functools import cache
 from importlib import import_module
@@ -17,6 +18,7 @@ class DType(Enum):
     bf16 = "bfloat16", "ckjit::bf16", "B", 2
     fp32 = "float32", "float", "f", 4
     fp64 = "float64", "double", "f", 8
+    int4 = "int4", "ckjit::i4", "N", 1
     int8 = "int8", "signed char", "i", 1
     int16 = "int16", "short", "i", 2
     int32 = "int32", "int", "i", 4
@@ -38,18 +40,22 @@ class DType(Enum):
         self.itemsize = itemsize
 
     @property
+    def is_float(self) -> builtins.bool:
+        return self.kind in "fB"
+
+    @property
     def numpy(self) -> np.dtype[Any]:
-        if self is BF16:
+        if self in (BF16, DType.int4):
             import_module("ml_dtypes")  # Teaches NumPy the name.
         return np.dtype(self.full_name)
 
 
-FP16, BF16, FP32 = DType.fp16, DType.bf16, DType.fp32
+FP16, BF16, FP32, FP64 = DType.fp16, DType.bf16, DType.fp32, DType.fp64
 
 _BY_KIND = {(dtype.kind, dtype.itemsize): dtype for dtype in DType}
 _BY_NAME = {
     **{name: dtype for dtype in DType for name in (dtype.name, dtype.full_name)},
-    **{"half": FP16, "f16": FP16, "f32": FP32, "double": DType.fp64, "f64": DType.fp64},
+    **{"half": FP16, "f16": FP16, "f32": FP32, "double": FP64, "f64": FP64},
 }
 
 

@@ -50,6 +50,19 @@ class Layout(NamedTuple):
         strides = tuple(stride if size == wanted else 0 for size, wanted, stride in axes)
         return self._replace(shape=shape, strides=strides)
 
+    def axes_by_stride(self) -> list[int]:
+        """From the axis with the longest step to that with the shortest."""
+        return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
+
+    def dense_like(self, dtype: DType) -> "Layout":
+        """Of a new array whose axes lie in memory in the same order."""
+        if self.is_row_major() or self.may_repeat_elements():
+            return Layout.row_major(self.shape, dtype)
+        order = self.axes_by_stride()
+        dense = Layout.row_major([self.shape[axis] for axis in order], dtype).strides
+        strides = tuple(dense[order.index(axis)] for axis in range(len(order)))
+        return Layout(self.shape, strides, dtype)
+
     def is_row_major(self) -> bool:
         wanted = Layout.row_major(self.shape, self.dtype).strides
         axes = zip(self.shape, self.strides, wanted, strict=True)

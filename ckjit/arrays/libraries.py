@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ckjit.arrays import dlpack, transfer
-from ckjit.arrays.dtypes import to_dtype
+from ckjit.arrays.dtypes import DType, to_dtype
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.memory import Memory, PoolMemory
 from ckjit.arrays.tensor import Tensor
@@ -74,7 +74,9 @@ class NumPy(Library):
         return Tensor(copy.memory, copy.pointer, copied)
 
     def result(self, tensor: Tensor, call: Call) -> Any:
-        return tensor.numpy()
+        """Keeps the result's order in memory, so that fetching it is one plain copy."""
+        order = tensor.layout.axes_by_stride()
+        return tensor.transpose(order).numpy().transpose(np.argsort(order))
 
 
 class PyTorch(Library):
@@ -112,9 +114,11 @@ class PyTorch(Library):
     def allocate(self, layout: Layout, call: Call) -> Tensor:
         torch, device = sys.modules["torch"], call.device
         place = "cpu" if device.name == "cpu" else device.index
+        if layout.dtype is DType.int4:
+            raise ArgumentTypeError("dtype is int4, which PyTorch cannot compute with; use int8")
         dtype = getattr(torch, layout.dtype.full_name)
         try:
-            array = torch.empty(layout.shape, dtype=dtype, device=place)
+            array = torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=place)
         except RuntimeError as error:
             if "memory" in str(error):  # The cpu allocator has no error class of its own.
                 raise device.out_of_memory(layout.nbytes) from error

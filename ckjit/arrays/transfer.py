@@ -13,6 +13,22 @@ from ckjit.runtime.device import Device
 _CHEAP_COPY_BYTES = 2**18
 
 
+class StandIn:
+    """Shows NumPy where a device array's elements lie. What NumPy makes of it is never read."""
+
+    def __init__(
+        self, pointer: int, layout: Layout, read_only: bool = True, owner: object = None
+    ) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (pointer, read_only),
+            "shape": layout.shape,
+            "strides": tuple(stride * layout.dtype.itemsize for stride in layout.strides),
+            "typestr": f"<u{layout.dtype.itemsize}",
+        }
+
+
 def host_layout(array: NDArray[Any], dtype: DType) -> Layout:
     strides = tuple(stride // dtype.itemsize for stride in array.strides)
     return Layout(array.shape, strides, dtype, host_address(array) % VECTOR_BYTES == 0)

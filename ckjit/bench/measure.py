@@ -1,15 +1,24 @@
 """Runs, checks and times one workload on the default device."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ckjit.arrays.call import Call
-from ckjit.arrays.creation import tensor
-from ckjit.bench.workloads import Array, Workload
-from ckjit.dispatch.execute import prepare
+from ckjit.arrays.creation import empty, tensor
+from ckjit.arrays.layout import Layout
+from ckjit.arrays.tensor import Tensor
+from ckjit.bench.workload import Array, Expected, Workload, filled, require_room
+from ckjit.dispatch.execute import execute, prepare
 from ckjit.dispatch.timing import median_seconds
-from ckjit.runtime.discovery import default_device
+from ckjit.targets import Dim3
+
+
+class LaunchShape(NamedTuple):
+    kernel: str
+    grid: Dim3
+    block: Dim3
 
 
 @dataclass(frozen=True)
@@ -17,40 +26,85 @@ class Measurement:
     workload: str
     device: str
     instance: str
-    seconds: float
-    rate: float
+    launches: list[LaunchShape]
+    seconds: float | None
+    rate: float | None
     rate_unit: str
     wrong: int | None
     """How many elements failed the check; None if there was none."""
 
 
-def measure(workload: Workload, *, verify: bool, instance: str | None = None) -> Measurement:
-    device = default_device()
-    on_host = workload.inputs(np.random.default_rng(0))
-    inputs = [tensor(array) for array in on_host]
-    layouts, options = tuple(each.layout for each in inputs), workload.options()
-    result = workload.operation.result(layouts, None, options)
-    # An element that the kernel leaves out stays NaN, and fails the check.
-    out = tensor(np.full(result.shape, np.nan, result.dtype.numpy, workload.out_order()))
+def measure(
+    workload: Workload, *, init: str, verify: bool, timed: bool, instance: str | None
+) -> Measurement:
+    """With `init` none, the inputs are whatever the device's memory held."""
+    layouts = workload.layouts()
+    described = workload.request(layouts)
+    results = described.operation.results(layouts, described.options)
+    layouts.pop("out", None)
+    on_host = {}
+    if init == "none":
+        arrays = {name: _uninitialised(layout) for name, layout in layouts.items()}
+        arrays["out"] = _uninitialised(results["out"])
+    else:
+        require_room([*layouts.values(), *results.values()])
+        random = np.random.default_rng(0)
+        on_host = {name: filled(layout, init, random) for name, layout in layouts.items()}
+        workload.adjust(on_host)
+        arrays = {name: tensor(values) for name, values in on_host.items()}
+        arrays["out"] = _poisoned(results["out"])
 
-    workload.run(inputs, out, instance)
-    wrong = count_wrong(out.numpy(), *workload.reference(on_host)) if verify else None
+    request = workload.request(arrays)
+    returned = execute(request, instance, None)
+    wrong = None
+    if verify:
+        found = returned if isinstance(returned, tuple) else (returned,)
+        pairs = zip(found, workload.reference(on_host), strict=True)
+        wrong = sum(count_wrong(result.numpy(), expected) for result, expected in pairs)
 
     # Only the launches are timed, since checking arguments takes longer than a short kernel.
-    prepared = prepare(workload.operation, device, layouts, out.layout, options, instance)
-    call = Call({"out": out}, None)
-    slots = prepared.bind(call, inputs, out, 1, 0)
-    seconds = median_seconds(lambda: prepared.launch(call.stream, slots), device)
-    rate = workload.work(result.nbytes) / seconds
+    call = Call(request.arrays, None)
+    prepared, tensors = prepare(request, call, instance)
+    slots = prepared.bind(call, tensors, request.scalars)
+    seconds = (
+        median_seconds(lambda: prepared.launch(call.stream, slots), call.device) if timed else None
+    )
+    call.device.synchronize()
+    work = workload.work(sum(layout.nbytes for layout in (layouts | results).values()))
     return Measurement(
-        str(workload), device.name, prepared.instance.id, seconds, rate, workload.rate_unit, wrong
+        workload=str(workload),
+        device=call.device.name,
+        instance=prepared.instance.id,
+        launches=[
+            LaunchShape(launch.kernel.id, launch.grid, (launch.threads, 1, 1))
+            for launch in prepared.plan.launches
+        ],
+        seconds=seconds,
+        rate=work / seconds if seconds else None,
+        rate_unit=workload.rate_unit,
+        wrong=wrong,
     )
 
 
-def count_wrong(result: Array, exact: Array, accumulation_error: Array) -> int:
-    # One step of the result's type, which is twice what rounding can cost.
+def count_wrong(result: Array, expected: Expected) -> int:
+    exact, error = expected
     with np.errstate(over="ignore", invalid="ignore"):
         rounded = np.asarray(exact).astype(result.dtype)
+        if result.dtype.kind in "iub" or result.dtype.name == "int4":
+            return int(np.count_nonzero(result != rounded))
+        # One step of the result's type, which is twice what rounding can cost.
         step = np.abs(np.spacing(rounded)).astype(np.float64)
-        is_close = np.abs(result.astype(np.float64) - exact) <= step + accumulation_error
+        is_close = np.abs(result.astype(np.float64) - exact) <= step + error
     return int(np.count_nonzero(~(is_close | (result == rounded))))
+
+
+def _uninitialised(layout: Layout) -> Tensor:
+    order = layout.axes_by_stride()
+    return empty([layout.shape[axis] for axis in order], layout.dtype).transpose(np.argsort(order))
+
+
+def _poisoned(layout: Layout) -> Tensor:
+    """So that an element which the kernel leaves out fails the check."""
+    values = filled(layout, "one", np.random.default_rng())
+    values[...] = np.nan if layout.dtype.is_float else 7
+    return tensor(values)

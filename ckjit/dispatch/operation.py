@@ -1,7 +1,6 @@
 """What an operation and its instances provide, and how one instance is chosen."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from ckjit.arrays.layout import Layout
@@ -10,6 +9,8 @@ from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.targets import Target
 
 ProblemT = TypeVar("ProblemT")
+Layouts = dict[str, Layout]
+"""Of a call's arrays, by name."""
 
 
 class Instance(ABC, Generic[ProblemT]):
@@ -21,6 +22,11 @@ class Instance(ABC, Generic[ProblemT]):
     @abstractmethod
     def id(self) -> str:
         """Readable, and spells out every parameter."""
+
+    @property
+    def algorithm(self) -> str | None:
+        """A short name, which stands for the best instance that has it."""
+        return None
 
     @abstractmethod
     def obstacle(self, problem: ProblemT, target: Target) -> str | None:
@@ -35,13 +41,23 @@ class Operation(ABC, Generic[ProblemT]):
     """`options` are the call's arguments other than arrays and scalars, in a hashable form."""
 
     name: ClassVar[str]
+    works_in_place: ClassVar[frozenset[tuple[str, str]]] = frozenset()
+    """Pairs of a written array and an input that may be one and the same, with no copy made."""
+
+    def written(self, options: Any) -> tuple[str, ...]:
+        """The arguments that are written, if they are given."""
+        return ("out",)
 
     @abstractmethod
-    def result(self, inputs: Sequence[Layout], out: Layout | None, options: Any) -> Layout:
-        """Checks the arguments, and returns `out` or the layout of a new result."""
+    def results(self, layouts: Layouts, options: Any) -> Layouts:
+        """Checks the arguments. What the call returns, in order, whether given or to be made."""
 
     @abstractmethod
-    def describe(self, inputs: Sequence[Layout], result: Layout, options: Any) -> ProblemT: ...
+    def describe(self, layouts: Layouts, options: Any) -> ProblemT:
+        """`layouts` includes the results."""
+
+    def problem(self, layouts: Layouts, options: Any) -> ProblemT:
+        return self.describe(layouts | self.results(layouts, options), options)
 
     @abstractmethod
     def instances(self, problem: ProblemT, target: Target) -> list[Instance[ProblemT]]:
@@ -60,7 +76,8 @@ def select(
         return listed[0]
     if isinstance(wanted, str):
         id = wanted.strip().lower()
-        wanted = next((each for each in listed if each.id == id), None) or operation.parse_id(id)
+        named = (each for each in listed if id in (each.id, each.algorithm))
+        wanted = next(named, None) or operation.parse_id(id)
         if wanted is None:
             ids = ", ".join(each.id for each in listed)
             raise ArgumentError(f"instance is {id!r}; for this call, use one such as {ids}")

@@ -1,22 +1,24 @@
 """The launches of one call, with the addresses left open. Planning needs no device."""
 
-from dataclasses import dataclass
-from enum import IntEnum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from ckjit.jit.template import Kernel
+from ckjit.runtime.device import Start
 from ckjit.targets import Dim3
 
+_WORKSPACE_ALIGNMENT = 256
 
-class Slot(IntEnum):
-    """A kernel argument that is known only when the call is made."""
 
-    OUT = 0
-    WORKSPACE = 1
-    ALPHA = 2
-    BETA = 3
-    FIRST_INPUT = 4
-    SECOND_INPUT = 5
+@dataclass(frozen=True)
+class Slot:
+    """A kernel argument known only when the call is made: an array, a scalar or some workspace."""
+
+    name: str
+
+
+OUT, ALPHA, BETA, PARTIALS = map(Slot, ("out", "alpha", "beta", "partials"))
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,24 @@ class Launch:
     grid: Dim3
     threads: int
     arguments: tuple[Any, ...]
-    """Numbers, packed structs, Slots and TensorMaps."""
+    """Numbers, packed structs, Slots and TensorMaps. A Slot that the call lacks is null."""
     shared_bytes: int = 0
+    start: Start = Start.IN_TURN
 
 
 @dataclass(frozen=True)
 class Plan:
     launches: tuple[Launch, ...] = ()
-    workspace_bytes: int = 0
+    workspace: Mapping[Slot, int] = field(default_factory=dict)
+    """The bytes that each of these slots needs."""
+
+    def workspace_offsets(self) -> tuple[dict[str, int], int]:
+        """Where each piece lies in one allocation, and that allocation's size."""
+        offsets, end = {}, 0
+        for slot, size in self.workspace.items():
+            offsets[slot.name] = round_up(end, _WORKSPACE_ALIGNMENT)
+            end = offsets[slot.name] + size
+        return offsets, end
 
 
 def ceil_div(total: int, piece: int) -> int:
@@ -51,3 +63,8 @@ def ceil_div(total: int, piece: int) -> int:
 
 def round_up(total: int, piece: int) -> int:
     return ceil_div(total, piece) * piece
+
+
+def power_of_two_from(count: int) -> int:
+    """The lowest that is `count` or more."""
+    return 1 << max(0, count - 1).bit_length()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ckjit.arrays.call import Call
-from ckjit.arrays.dtypes import BF16, dtype_of_kind, to_dtype
+from ckjit.arrays.dtypes import dtype_of_kind, to_dtype
 from ckjit.cache.entry import Entry
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.jit.signature import Parameter
@@ -87,12 +87,13 @@ def _value(name: str, argument: Any, parameter: Parameter) -> Any:
         if isinstance(argument, bytes) and len(argument) == parameter.size:
             return argument
         raise ArgumentTypeError(f"{name} is a struct in the kernel; give {parameter.size} bytes")
-    wanted = to_dtype(dtype_of_kind(parameter.kind, parameter.size), name).name
+    dtype = to_dtype(dtype_of_kind(parameter.kind, parameter.size), name)
+    wanted = dtype.name
     if not isinstance(argument, int | float | np.generic):
         raise ArgumentTypeError(f"{name} is {wanted} in the kernel; give a number")
     try:
-        if parameter.kind == "B":
-            return np.array(argument, BF16.numpy).tobytes()
+        if parameter.kind in "BN":
+            return np.array(argument, dtype.numpy).tobytes()
         struct.pack(f"<{parameter.code}", argument)
     except (struct.error, OverflowError, ValueError):
         raise ArgumentError(f"{name} is {argument!r}, which does not fit {wanted}") from None

@@ -20,12 +20,23 @@ _DYNAMIC_SHARED = re.compile(
     r"\bextern\s+__shared__\s+(?:(?:__align__|alignas)\s*\(\w+\)\s*)?"
     r"([\w:<>, ]{1,200}?)\s+(\w+)\s*\[\s*\]"
 )
-_ATTRIBUTES = {"__launch_bounds__", "__cluster_dims__", "__attribute__", "CKJIT_BLOCK_OF"}
+_ATTRIBUTES = {
+    "__launch_bounds__",
+    "__cluster_dims__",
+    "__attribute__",
+    "CKJIT_BLOCK_OF",
+    "CKJIT_BLOCK_OF_LOADS",
+}
 _LOOK_BACK = 4096
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def words_in(text: str) -> set[str]:
+    """The names in its code, outside comments and literals."""
+    return set(_WORD.findall(_code_only(text)))
 
 
 class TemplateText:
@@ -43,7 +54,7 @@ class TemplateText:
         self.defaults: dict[str, str | None] = {}
         """The parameters in the kernel's `template <...>` head, if it has one."""
         self._before, self._from_kernel = self._split_at_kernel(text, start)
-        self.words = set(_WORD.findall(_code_only(text)))
+        self.words = words_in(text)
 
     def specialize(self, parameters: dict[str, str], platform: str) -> str:
         # Above the kernel, a name in its template head belongs to some other template.

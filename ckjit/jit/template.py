@@ -21,7 +21,7 @@ from ckjit.jit.includes import KERNEL_SOURCES, MAX_SOURCE_BYTES, read_source
 from ckjit.jit.signature import argument_layout, read_parameters
 from ckjit.jit.source import TemplateText, digest
 from ckjit.notices import log
-from ckjit.runtime.device import Device, Launcher
+from ckjit.runtime.device import Device, Launcher, Start
 from ckjit.runtime.discovery import default_device
 from ckjit.targets import Target, find_target
 
@@ -169,11 +169,11 @@ class Kernel:
         )
 
 
-def load(entry: Entry, device: Device) -> Launcher:
+def load(entry: Entry, device: Device, start: Start = Start.IN_TURN) -> Launcher:
     """A code object is loaded once on each device, and stays."""
     if entry.hash not in device.launchers:
         layout = argument_layout(entry.arguments)
-        device.launchers[entry.hash] = device.load(entry.code, entry.symbol, layout)
+        device.launchers[entry.hash] = device.load_to_start(entry.code, entry.symbol, layout, start)
     return device.launchers[entry.hash]
 
 

@@ -1,71 +1,121 @@
 """Checks of the arguments that the operations share."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ckjit.arrays.dtypes import BF16, FP16, FP32, DType, to_dtype
+from ckjit.arrays.dtypes import BF16, FP16, FP32, FP64, DType, to_dtype
 from ckjit.arrays.layout import Layout
 from ckjit.errors import ArgumentError, ArgumentTypeError
 
-FLOAT_TYPES = (FP16, BF16, FP32)
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+FLOAT_TYPES = (FP16, BF16, FP32, FP64)
 
 
-def scaling(alpha: Any, beta: Any, out: Any) -> tuple[float, float]:
-    alpha, beta = _scalar(alpha, "alpha"), _scalar(beta, "beta")
+def given(**arrays: Any) -> dict[str, Any]:
+    return {name: array for name, array in arrays.items() if array is not None}
+
+
+def scaling(alpha: Any, beta: Any, out: Any) -> dict[str, float]:
+    alpha, beta = real_number(alpha, "alpha"), real_number(beta, "beta")
     if beta != 0 and out is None:
         raise ArgumentError(f"beta is {beta:g}, but there is no out to scale; pass out=")
-    return alpha, beta
+    return {"alpha": alpha, "beta": beta}
+
+
+def real_number(value: Any, argument: str) -> float:
+    if type(value) is float or (type(value) is int and abs(value) <= 1):  # Most calls' values.
+        return value
+    try:
+        if isinstance(value, str | bytes | np.complexfloating):
+            raise TypeError
+        return float(value)
+    except OverflowError:
+        raise ArgumentError(f"{argument} is too large for fp64") from None
+    except (TypeError, ValueError, RuntimeError):
+        raise ArgumentTypeError(f"{argument} is {value!r}; give one real number") from None
+
+
+def not_negative(value: Any, argument: str) -> float:
+    number = real_number(value, argument)
+    if not 0 <= number < math.inf:
+        raise ArgumentError(f"{argument} is {number:g}; give a finite number, 0 or more")
+    return number
+
+
+def switch(value: Any, argument: str) -> bool:
+    """Text is refused, since "False" would count as true."""
+    if not isinstance(value, int | np.bool_ | np.integer):
+        raise ArgumentTypeError(f"{argument} is {value!r}; give True or False")
+    return bool(value)
 
 
 def optional_dtype(dtype: Any) -> DType | None:
     return None if dtype is None else to_dtype(dtype, "dtype")
 
 
-def require_float(dtype: DType, argument: str) -> None:
-    if dtype not in FLOAT_TYPES:
+def real_type(*dtypes: DType) -> DType:
+    """The type in which data of these types is computed with."""
+    return FP64 if FP64 in dtypes else FP32
+
+
+def require_type(dtype: DType, argument: str, allowed: Sequence[DType] = FLOAT_TYPES) -> None:
+    if dtype not in allowed:
+        *names, last = (each.name for each in allowed)
         raise ArgumentTypeError(
-            f"{argument} is {dtype.name}, but this operation takes fp16, bf16 or fp32; "
+            f"{argument} is {dtype.name}, but this operation takes {', '.join(names)} or {last}; "
             "convert it to one of them"
         )
 
 
+def require_shape(layout: Layout, argument: str, shape: tuple[int, ...], whose: str) -> None:
+    if layout.shape != shape:
+        raise ArgumentError(f"{argument} has the shape {layout.shape}; give it {whose}, {shape}")
+
+
+def require_broadcast(layout: Layout, argument: str, shape: tuple[int, ...], whose: str) -> None:
+    pairs = zip(reversed(layout.shape), reversed(shape), strict=False)
+    if len(layout.shape) > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ArgumentError(
+            f"{argument} has the shape {layout.shape}, which does not broadcast to {whose}, {shape}"
+        )
+
+
+def require_own_elements(layout: Layout, argument: str) -> None:
+    if layout.may_repeat_elements():
+        raise ArgumentError(
+            f"{argument} has the strides {layout.strides}, under which elements may share memory; "
+            "give an array of its own"
+        )
+
+
+def distinct_axes(axes: Sequence[int], shape: tuple[int, ...], argument: str = "axis") -> set[int]:
+    """Counted from the front."""
+    rank = len(shape)
+    for axis in axes:
+        if not -rank <= axis < rank:
+            valid = f"use {-rank} to {rank - 1}" if rank else "it has no axes"
+            raise ArgumentError(f"{argument} {axis} is out of range for the shape {shape}; {valid}")
+    distinct = {axis % rank for axis in axes}
+    if len(distinct) < len(axes):
+        raise ArgumentError(f"{argument} is {tuple(axes)}, which repeats an axis; name each once")
+    return distinct
+
+
 def result_layout(
-    shape: tuple[int, ...], natural: DType, dtype: DType | None, out: Layout | None
+    natural: Layout, dtype: DType | None, out: Layout | None, allowed: Sequence[DType] = FLOAT_TYPES
 ) -> Layout:
     """The result's type is `dtype`, else that of `out`, else the natural one."""
     if dtype is not None:
-        require_float(dtype, "dtype")
+        require_type(dtype, "dtype", allowed)
     if out is None:
-        return Layout.row_major(shape, natural if dtype is None else dtype)
-    require_float(out.dtype, "out")
+        return natural if dtype is None else natural._replace(dtype=dtype)
+    require_type(out.dtype, "out", allowed)
     if dtype is not None and out.dtype != dtype:
         raise ArgumentTypeError(
             f"out is {out.dtype.name}, but dtype is {dtype.name}; leave dtype out"
         )
-    if out.shape != shape:
-        raise ArgumentError(f"out has the shape {out.shape}; give it the result's, {shape}")
-    if out.may_repeat_elements():
-        raise ArgumentError(
-            f"out has the strides {out.strides}, under which elements may share memory; "
-            "give an array of its own"
-        )
+    require_shape(out, "out", natural.shape, "the result's")
+    require_own_elements(out, "out")
     return out
-
-
-def _scalar(value: Any, argument: str) -> float:
-    if type(value) is int and abs(value) <= 1:  # The defaults, which most calls have.
-        return value
-    try:
-        if isinstance(value, str | bytes | np.complexfloating):
-            raise TypeError
-        number = float(value)
-    except OverflowError:
-        number = _LARGEST_FLOAT * 2
-    except (TypeError, ValueError, RuntimeError):
-        raise ArgumentTypeError(f"{argument} is {value!r}; give one real number") from None
-    if _LARGEST_FLOAT < abs(number) < math.inf:
-        raise ArgumentError(f"{argument} is too large for fp32, in which it is applied")
-    return number

@@ -2,12 +2,12 @@
 
 import ctypes
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from ckjit.errors import DeviceError
 from ckjit.runtime import gpu
-from ckjit.runtime.device import ArgumentBuffers, ArgumentLayout, Launcher
+from ckjit.runtime.device import ArgumentBuffers, ArgumentLayout, Launcher, Start
 from ckjit.runtime.gpu import GpuDevice, RuntimeFailure, checked
 from ckjit.targets import Dim3, find_target
 
@@ -54,6 +54,7 @@ class CudaDevice(GpuDevice):
         product = checked(cuda.cuDeviceGetName, 256, card).partition(b"\0")[0].decode()
         units = attribute("MULTIPROCESSOR_COUNT")
         super().__init__(f"cuda:{index}", index, product, find_target(arch), units)
+        self._starts_kernels_early = attribute("COMPUTE_CAPABILITY_MAJOR") >= 9
         # The primary context is the one that PyTorch, CuPy and JAX use.
         self._context = int(checked(cuda.cuDevicePrimaryCtxRetain, card))
 
@@ -124,11 +125,7 @@ class CudaDevice(GpuDevice):
 
     def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
         cuda = self._cuda
-        module = self.call(cuda.cuModuleLoadData, code)
-        function = self.call(cuda.cuModuleGetFunction, module, symbol.encode())
-        self._allow_all_shared_memory(function)
-        # One pointer per argument, so that the driver places over-aligned ones itself.
-        buffers = ArgumentBuffers(layout, lambda at: [at + offset for offset in layout.offsets])
+        function, buffers = self._load_function(code, symbol), _buffers(layout)
 
         def launch(
             grid: Dim3, block: Dim3, shared: int, stream: int, values: Sequence[Any]
@@ -139,13 +136,38 @@ class CudaDevice(GpuDevice):
 
         return launch
 
-    def _allow_all_shared_memory(self, function: Any) -> None:
+    def load_to_start(
+        self, code: bytes, symbol: str, layout: ArgumentLayout, start: Start
+    ) -> Launcher:
+        """NVIDIA calls these programmatic dependent and cooperative launches."""
+        if not self._starts_kernels_early:
+            start &= ~Start.EARLY
+        if not start:
+            return self.load(code, symbol, layout)
+        cuda = self._cuda
+        function, buffers = self._load_function(code, symbol), _buffers(layout)
+
+        def launch(
+            grid: Dim3, block: Dim3, shared: int, stream: int, values: Sequence[Any]
+        ) -> None:
+            packed = buffers.pack(values)
+            config = _launch_config(grid, block, shared, stream, start)
+            self.call(cuda.cuLaunchKernelEx, config, function, packed[0], 0)
+            buffers.give_back(packed)
+
+        return launch
+
+    def _load_function(self, code: bytes, symbol: str) -> Any:
+        """Allows it all the shared memory there is."""
         cuda, attributes = self._cuda, self._cuda.CUfunction_attribute
+        module = self.call(cuda.cuModuleLoadData, code)
+        function = self.call(cuda.cuModuleGetFunction, module, symbol.encode())
         static = self.call(
             cuda.cuFuncGetAttribute, attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function
         )
         limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         self.call(cuda.cuFuncSetAttribute, function, limit, self.target.shared_bytes - static)
+        return function
 
     def encode_tensor_map(
         self, pointer: int, sizes: tuple[int, int], pitch_bytes: int, box: tuple[int, int]
@@ -167,3 +189,26 @@ class CudaDevice(GpuDevice):
             cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
         return ctypes.string_at(tensor_map.getPtr(), _TENSOR_MAP_BYTES)
+
+
+def _buffers(layout: ArgumentLayout) -> ArgumentBuffers:
+    """One pointer per argument, so that the driver places over-aligned ones itself."""
+    return ArgumentBuffers(layout, lambda at: [at + offset for offset in layout.offsets])
+
+
+@lru_cache(maxsize=4096)
+def _launch_config(grid: Dim3, block: Dim3, shared: int, stream: int, start: Start) -> Any:
+    cuda = _driver()
+    early, together = cuda.CUlaunchAttribute(), cuda.CUlaunchAttribute()
+    early.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = 1
+    together.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+    together.value.cooperative = 1
+    attributes = [early] * (Start.EARLY in start) + [together] * (Start.TOGETHER in start)
+
+    config = cuda.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = block
+    config.sharedMemBytes, config.hStream = shared, stream
+    config.attrs, config.numAttrs = attributes, len(attributes)
+    return config

@@ -4,6 +4,7 @@ import ctypes
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from enum import Flag, auto
 from typing import Any, NamedTuple
 
 from ckjit.errors import DeviceError
@@ -13,6 +14,16 @@ DEFAULT_STREAM = 0
 
 Launcher = Callable[[Dim3, Dim3, int, int, Sequence[Any]], None]
 """Takes grid, block, bytes of dynamic shared memory, stream, and the values to pack."""
+
+
+class Start(Flag):
+    """What a kernel allows or needs of its launch."""
+
+    IN_TURN = 0
+    EARLY = auto()
+    """It calls `await_earlier_kernels`, so where the chip can, it may start before they end."""
+    TOGETHER = auto()
+    """Its blocks wait for each other, so all must run at once. For NVIDIA's kernels only."""
 
 
 class ArgumentLayout(NamedTuple):
@@ -73,6 +84,12 @@ class Device(ABC):
 
     @abstractmethod
     def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher: ...
+
+    def load_to_start(
+        self, code: bytes, symbol: str, layout: ArgumentLayout, start: Start
+    ) -> Launcher:
+        """A platform with one kind of launch starts every kernel in turn."""
+        return self.load(code, symbol, layout)
 
     def order(self, first: int, then: int) -> None:
         """What stream `then` gets from now on runs after what stream `first` holds now."""

@@ -6,6 +6,7 @@
 #endif
 
 #define CKJIT_BLOCK_OF(threads, waves) __launch_bounds__(threads, waves)
+#define CKJIT_BLOCK_OF_LOADS(threads) __launch_bounds__(threads)
 
 namespace ckjit {
 
@@ -42,6 +43,23 @@ CKJIT_INLINE u16 float_to_half(float value) { return bit_cast<u16>(static_cast<_
 template <class Word> CKJIT_INLINE Word load_once(const Word* pointer) {
   return __builtin_nontemporal_load(pointer);
 }
+
+template <class Word> CKJIT_INLINE void store_once(Word* pointer, Word word) {
+  __builtin_nontemporal_store(word, pointer);
+}
+
+CKJIT_INLINE float reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
+CKJIT_INLINE float inverse_root(float value) { return __builtin_amdgcn_rsqf(value); }
+CKJIT_INLINE float power_of_two(float exponent) { return __builtin_amdgcn_exp2f(exponent); }
+CKJIT_INLINE float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+CKJIT_INLINE u64 multiply_high(u64 a, u64 b) { return static_cast<unsigned __int128>(a) * b >> 64; }
+
+template <class Number> CKJIT_INLINE void atomic_add(Number* total, Number step) {
+  __hip_atomic_fetch_add(total, step, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+CKJIT_INLINE void await_earlier_kernels() {}
+CKJIT_INLINE void admit_next_kernel(bool = false) {}
 
 template <class Value> CKJIT_INLINE Value shuffle_xor(Value value, int mask) {
   const int lane = __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0));

@@ -11,6 +11,7 @@
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
 #define CKJIT_BLOCK_OF(threads, waves)
+#define CKJIT_BLOCK_OF_LOADS(threads)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // A system thread runs one block at a time.
 #define __shared__ thread_local
@@ -76,6 +77,20 @@ CKJIT_INLINE u16 float_to_half(float value) {
 }
 
 template <class Word> CKJIT_INLINE Word load_once(const Word* pointer) { return *pointer; }
+template <class Word> CKJIT_INLINE void store_once(Word* pointer, Word word) { *pointer = word; }
+
+CKJIT_INLINE float reciprocal(float value) { return 1 / value; }
+CKJIT_INLINE float inverse_root(float value) { return rsqrtf(value); }
+CKJIT_INLINE float power_of_two(float exponent) { return exp2f(exponent); }
+CKJIT_INLINE float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+CKJIT_INLINE u64 multiply_high(u64 a, u64 b) { return static_cast<unsigned __int128>(a) * b >> 64; }
+
+template <class Number> CKJIT_INLINE void atomic_add(Number* total, Number step) {
+  atomicAdd(total, step);
+}
+
+CKJIT_INLINE void await_earlier_kernels() {}
+CKJIT_INLINE void admit_next_kernel(bool = false) {}
 
 template <class Value> CKJIT_INLINE Value shuffle_xor(Value value, int mask) {
   return bit_cast<Value>(cpu::block->exchange(bit_cast<u32>(value), mask));

@@ -2,6 +2,9 @@
 #pragma once
 
 #define CKJIT_BLOCK_OF(threads, waves) __launch_bounds__(threads)
+// Told only the threads, ptxas saves registers by using each load before it issues the next.
+#define CKJIT_BLOCK_OF_LOADS(threads) \
+  __launch_bounds__(threads, (threads) > 512 ? 1 : (threads) > 128 ? 2 : 4)
 
 namespace ckjit {
 
@@ -37,14 +40,52 @@ CKJIT_INLINE u16 float_to_bfloat(float value) {
   return bits;
 }
 
-template <class Word> CKJIT_INLINE Word load_once(const Word* pointer) { return __ldg(pointer); }
+template <class Word> CKJIT_INLINE Word load_once(const Word* pointer) { return __ldcs(pointer); }
 
-CKJIT_INLINE Bits128 load_once(const Bits128* pointer) {
-  Bits128 bits;
-  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-               : "l"(pointer));
-  return bits;
+template <class Word> CKJIT_INLINE void store_once(Word* pointer, Word word) {
+  __stcs(pointer, word);
+}
+
+CKJIT_INLINE float reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+CKJIT_INLINE float inverse_root(float value) { return rsqrtf(value); }
+
+CKJIT_INLINE float power_of_two(float exponent) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
+}
+
+CKJIT_INLINE float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+CKJIT_INLINE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
+
+template <class Number> CKJIT_INLINE void atomic_add(Number* total, Number step) {
+  atomicAdd(total, step);
+}
+
+CKJIT_INLINE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The next kernel's blocks go wherever there is room, however unevenly. That slows a kernel with
+// only a few blocks to a multiprocessor, and the next may well be like this one. `always` says not.
+CKJIT_INLINE void admit_next_kernel(bool always = false) {
+#if __CUDA_ARCH__ >= 900
+  u32 multiprocessors;
+  asm("mov.u32 %0, %%nsmid;" : "=r"(multiprocessors));
+  const u32 blocks = gridDim.x * gridDim.y;
+  if (always || blocks <= multiprocessors || blocks > 16 * multiprocessors) {
+    asm volatile("griddepcontrol.launch_dependents;");
+  }
+#endif
 }
 
 template <class Value> CKJIT_INLINE Value shuffle_xor(Value value, int mask) {

@@ -1,10 +1,15 @@
 // Picks the platform. Each header defines the same names:
 //
 //   CKJIT_BLOCK_OF(threads, waves)         launch bounds; on AMD, with registers for `waves` a SIMD
+//   CKJIT_BLOCK_OF_LOADS(threads)          the same, with registers for many loads in flight
 //   kWaveSize, kSharedBanks, kChiplets     facts about the chip
 //   Bits64, Bits128                        what one wide load moves
 //   bit_cast, half_to_float, float_to_half, float_to_bfloat
-//   load_once(pointer)                     a global load of data that is not read again
+//   load_once, store_once                  for global data that the caches need not keep
+//   reciprocal, inverse_root, power_of_two of a float, to within an ulp or two
+//   max_or_nan, multiply_high, atomic_add  the last on global memory
+//   await_earlier_kernels()                for a launch that may start before those before it end
+//   admit_next_kernel()                    lets such a launch start
 //   shuffle_xor(value, mask)               the 32-bit value of lane (this ^ mask)
 //   wave_index()                           this wave's place in a one-dimensional block
 //   sync_wave(), sync_shared()             barriers that order shared memory only

@@ -1,40 +1,121 @@
-// The reductions: finish(combine(prepare(x0), prepare(x1), ...), count).
+// The reductions that add or multiply. Every operation has
+//
+//   State, identity(), merge(a, b)
+//   absorb(state, items, index_of)   takes in a group of elements; index_of(i) is the place of
+//                                    element i among all those of its output
+//   finish(state, count, ddof)
 #pragma once
 
-#include "common/numeric.h"
+#include "common/moments.h"
 
 namespace ckjit::reduce {
 
-struct Sum {
-  static CKJIT_INLINE float identity() { return 0; }
-  static CKJIT_INLINE float prepare(float x) { return x; }
-  static CKJIT_INLINE float combine(float a, float b) { return a + b; }
-  static CKJIT_INLINE float finish(float total, float) { return total; }
+// NumPy's integers wrap, which C++ allows only to unsigned ones.
+template <class Total> using Wrapping = Choose<kIsFloat<Total>, Total, u64>;
+
+template <class Total> struct Sum {
+  using State = Total;
+  static CKJIT_INLINE State identity() { return 0; }
+  static CKJIT_INLINE State merge(State a, State b) { return Wrapping<Total>(a) + b; }
+
+  template <class Item, int kCount, class IndexOf>
+  static CKJIT_INLINE void absorb(State& state, const Array<Item, kCount>& items, IndexOf) {
+    // A group of short integers cannot overflow 32 bits, which add twice as fast as 64.
+    using Part = Choose<kIsFloat<Item> || sizeof(Item) >= 4, Wrapping<Total>, int>;
+    const auto term = [&](int i) { return Part(Widened<Item>(items[i])); };
+    state = merge(state, fold<kCount>(term, [](Part a, Part b) { return a + b; }));
+  }
+
+  template <class Real> static CKJIT_INLINE Total finish(State state, Real, Real) { return state; }
 };
 
-struct Mean : Sum {
-  static CKJIT_INLINE float finish(float total, float count) { return total / count; }
+template <class Total> struct Mean : Sum<Total> {
+  template <class Real> static CKJIT_INLINE Real finish(Total state, Real count, Real) {
+    return Real(state) / count;
+  }
 };
 
-struct Norm2 : Sum {
-  static CKJIT_INLINE float prepare(float x) { return x * x; }
-  static CKJIT_INLINE float finish(float total, float) { return sqrtf(total); }
+template <class Total> struct Norm1 : Sum<Total> {
+  template <class Item, int kCount, class IndexOf>
+  static CKJIT_INLINE void absorb(Total& state, const Array<Item, kCount>& items,
+                                  IndexOf index_of) {
+    const auto term = [&](int i) { return magnitude(convert<Total>(items[i])); };
+    Sum<Total>::absorb(state, array_of<kCount>(term), index_of);
+  }
 };
 
-// fmaxf and fminf would drop a NaN.
-struct Max : Sum {
-  static CKJIT_INLINE float identity() { return -infinity(); }
-  static CKJIT_INLINE float combine(float a, float b) { return a > b || a != a ? a : b; }
+template <class Total> struct Norm2 : Sum<Total> {
+  template <class Item, int kCount, class IndexOf>
+  static CKJIT_INLINE void absorb(Total& state, const Array<Item, kCount>& items, IndexOf) {
+    Total squares = 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) squares += convert<Total>(items[i]) * convert<Total>(items[i]);
+    state += squares;
+  }
+
+  template <class Real> static CKJIT_INLINE Total finish(Total state, Real, Real) {
+    return square_root(state);
+  }
 };
 
-struct Min : Sum {
-  static CKJIT_INLINE float identity() { return infinity(); }
-  static CKJIT_INLINE float combine(float a, float b) { return a < b || a != a ? a : b; }
+template <class Total> struct Product : Sum<Total> {
+  static CKJIT_INLINE Total identity() { return 1; }
+  static CKJIT_INLINE Total merge(Total a, Total b) { return Wrapping<Total>(a) * b; }
+
+  template <class Item, int kCount, class IndexOf>
+  static CKJIT_INLINE void absorb(Total& state, const Array<Item, kCount>& items, IndexOf) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) state = merge(state, Total(Widened<Item>(items[i])));
+  }
 };
 
-// The second call of a split reduction, whose inputs are already prepared.
-template <class Operation> struct OfPartials : Operation {
-  static CKJIT_INLINE float prepare(float x) { return x; }
+template <class Total> struct Variance {
+  using State = Moments<Total>;
+  static CKJIT_INLINE State identity() { return {}; }
+  static CKJIT_INLINE State merge(State a, State b) { return State::merge(a, b); }
+
+  template <class Item, int kCount, class IndexOf>
+  static CKJIT_INLINE void absorb(State& state, const Array<Item, kCount>& items, IndexOf) {
+    state.template add_each<kCount>([&](int i) { return convert<Total>(items[i]); });
+  }
+
+  template <class Real> static CKJIT_INLINE Total finish(State state, Real, Real ddof) {
+    return state.variance(ddof);
+  }
+};
+
+template <class Total> struct Deviation : Variance<Total> {
+  template <class Real> static CKJIT_INLINE Total finish(Moments<Total> state, Real, Real ddof) {
+    return square_root(state.variance(ddof));
+  }
+};
+
+// Treats a NaN as a missing element, and so counts the others.
+template <class Operation, class Count> struct SkippingNan {
+  struct State {
+    typename Operation::State inner;
+    Count count;
+  };
+  static CKJIT_INLINE State identity() { return {Operation::identity(), 0}; }
+  static CKJIT_INLINE State merge(State a, State b) {
+    return {Operation::merge(a.inner, b.inner), a.count + b.count};
+  }
+
+  template <class Item, int kCount, class IndexOf>
+  static CKJIT_INLINE void absorb(State& state, const Array<Item, kCount>& items,
+                                  IndexOf index_of) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const Widened<Item> value = items[i];
+      if (value != value) continue;
+      Operation::absorb(state.inner, Array<Widened<Item>, 1>{{value}}, index_of);
+      ++state.count;
+    }
+  }
+
+  template <class Real> static CKJIT_INLINE auto finish(State state, Real, Real ddof) {
+    return Operation::finish(state.inner, Real(state.count), ddof);
+  }
 };
 
 }  // namespace ckjit::reduce

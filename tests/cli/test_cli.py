@@ -7,7 +7,8 @@ import pytest
 
 import ckjit
 from ckjit import cli
-from ckjit.bench import workloads
+from ckjit.bench import gemm, norms
+from ckjit.ops.reduce.reducers import OPS
 from tests.support import run_python, unseen_source
 
 
@@ -32,20 +33,56 @@ def test_bench_gemm_prints_one_line(device, run):
     )
 
 
-@pytest.mark.parametrize("op", ["sum", "mean", "min", "max", "norm2"])
-@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
-def test_bench_reduce(run, op, dtype):
-    code, out = run(f"bench reduce -D 7,10,136 -R 0,1 --op {op} --dtype {dtype} --json")
+@pytest.mark.parametrize("op", OPS)
+def test_bench_reduce(run, op):
+    code, out = run(f"bench reduce -D 7,10,136 -R 0,1 --op {op} --dtype bf16 --json")
     found = json.loads(out)
     assert (code, found["verdict"], found["rate_unit"]) == (0, "PASS", "GB/s")
-    assert found["rate"] == pytest.approx(71 * 136 * 2 / 1e9 / found["seconds"])
+    result_bytes = 8 if op.startswith("arg") else 2
+    assert found["rate"] == pytest.approx((70 * 2 + result_bytes) * 136 / 1e9 / found["seconds"])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "reduce -D 9,70 -R 1 --dtype int4 --op absmax --indices",
+        "reduce -D 9,70 -R 0 --dtype bool --op var",
+        "reduce -D 9,70 --dtype fp64 --init one --instance atomic",
+        "layernorm -D 9,72 --residual",
+        "layernorm -D 9,72 --residual --init one",
+        "rmsnorm -D 5,9,72 -R 0,2 --dtype fp32 --init integer",
+        "batchnorm -D 5,9,72",
+        "batchnorm -D 5,9,72 -R 0,2 --inference --dtype bf16",
+        "batchnorm_backward -D 5,9,72 --dtype fp32",
+    ],
+)
+def test_bench_checks_every_operation(run, command):
+    code, out = run(f"bench {command} --no-time")
+    assert code == 0
+    assert out.endswith(", PASS\n")
+    assert " ms" not in out
+
+
+def test_bench_verbose_prints_each_launch(run):
+    *launches, summary = run("bench reduce -D 9,70 --instance twocall --init none -v")[
+        1
+    ].splitlines()
+    assert len(launches) == 2
+    assert all(
+        re.fullmatch(r"reduce_\S+: grid \(.*\), block \(256, 1, 1\)", each) for each in launches
+    )
+    assert summary.endswith("unchecked")
+
+
+def test_a_slightly_wrong_norm_fails(run, monkeypatch):
+    request = norms.norm_request
+    monkeypatch.setattr(norms, "norm_request", lambda *a, **k: request(*a, **k | {"eps": 1e-2}))
+    assert run("bench layernorm -D 9,72 --residual --no-time")[0] == 1
 
 
 def test_a_wrong_result_fails(run, monkeypatch):
-    def drops_terms(a, b, **options):
-        ckjit.gemm(a[:, 8:], b[8:], **options)
-
-    monkeypatch.setattr(workloads, "gemm", drops_terms)
+    request = gemm.gemm_request
+    monkeypatch.setattr(gemm, "gemm_request", lambda **arrays: request(**arrays, alpha=1.01))
     code, out = run("bench gemm -M 64 -N 64 -K 512")
     assert code == 1
     assert "FAIL" in out
@@ -58,6 +95,11 @@ def test_a_wrong_result_fails(run, monkeypatch):
         ("bench gemm --layout rc", "layout is 'rc'"),
         ("bench gemm --dtype int8", "--dtype is int8"),
         ("bench gemm -M 99999999 -N 99999999", "do not fit"),
+        ("bench reduce --init zero", "--init is 'zero'"),
+        ("bench reduce --init none --verify 1", "nothing to verify"),
+        ("bench reduce -D 4 --indices", "for min, max and absmax"),
+        ("bench layernorm --dtype int8", "--dtype is int8"),
+        ("bench batchnorm -D 4,5,6 -R 0", "every one but the channels"),
         ("bench reduce -D 4,x", "-D is '4,x'"),
         ("bench reduce -D 4,0", "1 or more"),
         ("bench reduce -D 4,5 -R 2", "axis 2 is out of range"),

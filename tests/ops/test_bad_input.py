@@ -69,7 +69,18 @@ def test_gemm(arguments, kind, message):
         ({"axis": range(10**12)}, ValueError, "limit"),
         ({"op": "median"}, ValueError, "op is 'median'; use one of sum"),
         ({"op": "amax"}, ValueError, "max.*absmax"),
-        ({"x": A.astype("i4")}, TypeError, "x is int32"),
+        ({"x": A.astype("c8")}, TypeError, "x has the dtype 'complex64'"),
+        ({"indices": True}, ValueError, "for min, max and absmax, not sum"),
+        ({"ddof": 1}, ValueError, "for var and std, not sum"),
+        ({"op": "var", "ddof": -1}, ValueError, "ddof is -1"),
+        ({"op": "argmax", "alpha": 2}, ValueError, "cannot be scaled"),
+        ({"op": "argmax"}, TypeError, "fp32, which is no type for indices"),
+        ({"op": "argmin", "x": np.ones((4, 200)), "out": np.ones(4, "i1")}, TypeError, "up to 199"),
+        ({"propagate_nan": "False"}, TypeError, "give True or False"),
+        ({"alpha": 1e300}, ValueError, "alpha is too large for fp32"),
+        ({"op": "max", "instance": "atomic"}, ValueError, "such as reduce_max"),
+        ({"out": read_only(np.ones(4, FP32))}, ValueError, "out is read-only"),
+        ({"x": np.empty((4, 0), FP16), "op": "argmin"}, ValueError, "empty axis has no argmin"),
         ({"x": np.empty((4, 0), FP16), "op": "max"}, ValueError, "empty axis has no max"),
         ({"keepdims": True}, ValueError, r"give it the result's, \(4, 1\)"),
     ],
@@ -80,6 +91,94 @@ def test_reduce(arguments, kind, message):
         ckjit.reduce(**{"x": A, "axis": 1, "out": out} | arguments)
     assert isinstance(raised.value, ckjit.Error)
     assert (out == 7).all()
+
+
+ROW = np.ones(6, FP32)
+
+
+@pytest.mark.parametrize("norm", [ckjit.layernorm, ckjit.rmsnorm])
+@pytest.mark.parametrize(
+    ("arguments", "kind", "message"),
+    [
+        ({"x": A.astype("i4")}, TypeError, "x is int32"),
+        ({"x": None}, TypeError, "x is a NoneType"),
+        ({"weight": ROW[:4]}, ValueError, r"weight has the shape \(4,\).*\(6,\)"),
+        ({"bias": ROW.astype("i8")}, TypeError, "bias is int64"),
+        ({"residual": A.T}, ValueError, "residual has the shape.*does not broadcast"),
+        ({"residual_out": ROW.copy()}, ValueError, "residual_out has the shape"),
+        ({"residual_out": read_only(A.copy())}, ValueError, "residual_out is read-only"),
+        ({"out": A.T.copy()}, ValueError, "out has the shape"),
+        ({"dtype": "int8", "out": None}, TypeError, "dtype is int8"),
+        ({"axis": 2}, ValueError, "out of range"),
+        ({"axis": ()}, ValueError, "axis is empty"),
+        ({"eps": -1}, ValueError, "eps is -1"),
+        ({"eps": float("nan")}, ValueError, "eps is nan"),
+        ({"activation": "swish"}, ValueError, "use one of relu"),
+        ({"epilogue": abs}, TypeError, "give C.. text"),
+        ({"epilogue": " "}, ValueError, "epilogue is blank"),
+        ({"prologue": "x" * 10**6}, ValueError, "characters long"),
+        ({"inputs": [1]}, TypeError, "give a dict"),
+        ({"inputs": {"s": 1}}, ValueError, "'s', which no expression uses"),
+        ({"epilogue": "y /* s */", "inputs": {"s": 1}}, ValueError, "no expression uses"),
+        ({"epilogue": "y", "inputs": {"y": 1}}, ValueError, "own variable"),
+        ({"epilogue": "y", "inputs": {"a b": 1}}, ValueError, "a name that C.. allows"),
+        ({"epilogue": "y", "inputs": dict.fromkeys(range(99))}, ValueError, "the limit is"),
+        ({"epilogue": "y * s", "inputs": {"s": "2"}}, TypeError, r"inputs\['s'\] is '2'"),
+        ({"epilogue": "y * d", "inputs": {"d": ROW[:4]}}, ValueError, "does not broadcast"),
+        ({"instance": "atomic"}, ValueError, "use one such as"),
+    ],
+)
+def test_layernorm(norm, arguments, kind, message):
+    out = np.full((4, 6), 7, FP32)
+    with pytest.raises(kind, match=message) as raised:
+        norm(**{"x": A, "out": out} | arguments)
+    assert isinstance(raised.value, ckjit.Error)
+    assert (out == 7).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "message"),
+    [
+        ({"x": A[None], "out": None}, ValueError, "channel_axis is required"),
+        ({"x": ROW}, ValueError, "a batch and a channel axis"),
+        ({"channel_axis": 2}, ValueError, "channel_axis 2 is out of range"),
+        ({"channel_axis": (1,)}, TypeError, "give one integer"),
+        ({"channel_axis": 0}, ValueError, "one value for each channel"),
+        ({"training": None}, ValueError, "training=True updates them"),
+        ({"running_var": None}, ValueError, "only running_mean is given"),
+        ({"running_mean": None, "running_var": None, "training": False}, ValueError, "needs"),
+        ({"training": False, "return_stats": True}, ValueError, "return_stats is for training"),
+        ({"momentum": None}, TypeError, "momentum is None"),
+        ({"momentum": 90}, ValueError, "from 0 to 1"),
+        ({"running_var": read_only(ROW.copy())}, ValueError, "running_var is read-only"),
+        ({"weight": ROW.astype("i4")}, TypeError, "weight is int32"),
+        ({"out": A.astype("f2"), "dtype": "fp32"}, TypeError, "out is fp16"),
+    ],
+)
+def test_batchnorm(arguments, kind, message):
+    out, mean, var = np.full((4, 6), 7, FP32), 7 * ROW, 7 * ROW
+    usual = {"x": A, "running_mean": mean, "running_var": var, "training": True, "out": out}
+    with pytest.raises(kind, match=message) as raised:
+        ckjit.batchnorm(**usual | arguments)
+    assert isinstance(raised.value, ckjit.Error)
+    assert all((each == 7).all() for each in (out, mean, var))
+
+
+def test_batchnorm_backward():
+    with pytest.raises(ValueError, match="dy has the shape"):
+        ckjit.batchnorm_backward(A.T, A)
+    with pytest.raises(ValueError, match="only mean is given"):
+        ckjit.batchnorm_backward(A, A, mean=ROW)
+
+
+@pytest.mark.two_cards
+@pytest.mark.parametrize("kind", [np.array, ckjit.tensor])
+def test_two_written_arrays_may_not_share_memory(device, kind):
+    both, running = kind(A), kind(ROW)
+    with pytest.raises(ValueError, match="out and residual_out share memory"):
+        ckjit.layernorm(A, out=both, residual_out=both[::-1])
+    with pytest.raises(ValueError, match="running_mean and running_var share memory"):
+        ckjit.batchnorm(A, running_mean=running, running_var=running, training=True)
 
 
 def test_mixed_devices(device):

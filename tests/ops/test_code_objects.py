@@ -6,7 +6,9 @@ import amdsim
 import pytest
 
 from ckjit.jit.signature import Parameter, argument_layout
+from ckjit.ops.batchnorm import BATCHNORM, BATCHNORM_BACKWARD, backward_request, batchnorm_request
 from ckjit.ops.gemm import GEMM
+from ckjit.ops.layernorm import LAYERNORM, RMSNORM, norm_request
 from ckjit.ops.reduce import REDUCE
 from tests.availability import unavailable
 from tests.ops.test_planning import reduce_problem
@@ -15,10 +17,14 @@ from tests.support import (
     FP16,
     FP32,
     default_launches,
+    dense,
     gemm_problem,
+    problem_of,
     require_compiler,
 )
 
+X, ROW, LONG = dense((4096, 1024)), dense((1024,)), dense((2, 2**32))
+FUSED = {"epilogue": "y * s + d", "inputs": {"s": 2, "d": ROW}}
 CALLS = {
     "gemm-fp16": (GEMM, gemm_problem(4096, 4096, 4096, FP16)),
     "gemm-bf16": (GEMM, gemm_problem(4096, 4096, 4096, BF16, "rrr")),
@@ -28,6 +34,13 @@ CALLS = {
     "mean": (REDUCE, reduce_problem((16, 64, 32, 960), (0, 1, 2), op="mean")),
     "norm2": (REDUCE, reduce_problem((64, 320, 80, 4, 128), (3, 4), op="norm2")),
     "wide": (REDUCE, reduce_problem((2**16, 3, 2**16), (0, 2))),
+    "staged": (REDUCE, reduce_problem((2**20, 3), (1,), FP32, "argmax")),
+    "folded": (REDUCE, reduce_problem((2**20 + 1, 3), (0,), "fp64", "var")),
+    "layernorm": (LAYERNORM, problem_of(norm_request(LAYERNORM, X, ROW, ROW, X, X, **FUSED))),
+    "rmsnorm-wide": (RMSNORM, problem_of(norm_request(RMSNORM, LONG))),
+    "training": (BATCHNORM, problem_of(batchnorm_request(X, ROW, ROW, ROW, ROW, True))),
+    "inference": (BATCHNORM, problem_of(batchnorm_request(X, ROW, ROW, ROW, ROW, False))),
+    "backward": (BATCHNORM_BACKWARD, problem_of(backward_request(X, X, ROW))),
 }
 
 

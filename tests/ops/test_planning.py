@@ -5,20 +5,29 @@ import random
 
 import pytest
 
-from ckjit.arrays.layout import Layout
+from ckjit.ops.batchnorm import backward_request, batchnorm_request
 from ckjit.ops.gemm import GEMM
-from ckjit.ops.reduce import REDUCE, Options
+from ckjit.ops.layernorm import LAYERNORM, norm_request
+from ckjit.ops.reduce import reduce_request
 from ckjit.targets import find_target
 from tests.ops.test_gemm import LAYOUTS
-from tests.support import FLOATS, FP16, SIMULATED, default_launches, gemm_problem, own
+from tests.support import (
+    FLOATS,
+    FP16,
+    SIMULATED,
+    default_launches,
+    dense,
+    gemm_problem,
+    instances_of,
+    problem_of,
+)
 
 ARCHS = [*SIMULATED, "gfx1030", "sm_80", "sm_86", "sm_90", "cpu"]
 SWEEPS = [range(1, 201), range(8, 8 * 201, 8), random.Random(0).sample(range(1, 20000), 200)]
 
 
 def reduce_problem(shape, axes, dtype=FP16, op="sum"):
-    x, options = Layout.row_major(shape, own(dtype)), Options(op, axes)
-    return REDUCE.describe([x], REDUCE.result([x], None, options), options)
+    return problem_of(reduce_request(dense(shape, dtype), op, axes))
 
 
 def kernel_ids(operation, problems, arch):
@@ -35,10 +44,45 @@ def test_200_values_of_m_need_at_most_10_kernels(arch):
                 assert len(kernel_ids(GEMM, problems, arch)) <= 10, (layout, n, k)
 
 
-@pytest.mark.parametrize("axis", [0, 1])
-def test_200_lengths_need_few_reduce_kernels(axis):
-    problems = [reduce_problem((4096, length), (axis,)) for length in SWEEPS[2]]
-    assert len(kernel_ids(REDUCE, problems, "gfx942")) <= 4
+def plans_of(request, arch):
+    """Of every instance, the default first."""
+    problem, target = problem_of(request), find_target(arch)
+    return [
+        each.plan(problem, target, target.compute_units) for each in instances_of(request, target)
+    ]
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "sm_90"])
+@pytest.mark.parametrize(
+    "request_for",
+    [
+        lambda size: reduce_request(dense((4096, size)), "sum", 1),
+        lambda size: reduce_request(dense((size, 4096)), "sum", 0),
+        lambda size: reduce_request(dense((size, 4096)), "argmax", 1),
+        lambda size: norm_request(LAYERNORM, dense((size, 4096))),
+        lambda size: batchnorm_request(dense((size, 14, 14, 256)), channel_axis=3),
+    ],
+)
+def test_200_sizes_need_at_most_12_kernels(arch, request_for):
+    for sweep in SWEEPS:
+        requests = [request_for(size) for size in sweep]
+        assert len(kernel_ids(requests[0].operation, map(problem_of, requests), arch)) <= 12
+
+
+HUGE = [
+    reduce_request(dense((2**35, 2)), "sum", 1),
+    reduce_request(dense((2, 2**35)), "sum", 0),
+    reduce_request(dense((2**36,)), "argmax"),
+    reduce_request(dense((2**33 + 1, 3), "fp32"), "mean", 0),
+    reduce_request(dense((70_000, 2**17)), "var", 1),
+    norm_request(LAYERNORM, dense((2**24 + 1, 3))),
+    norm_request(LAYERNORM, dense((2**33, 3))),
+    norm_request(LAYERNORM, dense((3, 2**33))),
+    batchnorm_request(dense((4, 70_000))),
+    batchnorm_request(dense((4, 70_000, 49)), channel_axis=1),
+    batchnorm_request(dense((2**34, 8))),
+    backward_request(dense((2**16, 70_000)), dense((2**16, 70_000))),
+]
 
 
 @pytest.mark.parametrize("arch", ARCHS)
@@ -47,11 +91,32 @@ def test_huge_launches_keep_to_both_vendors_grid_limits(arch):
     launches = [
         each for shape in shapes for each in default_launches(GEMM, gemm_problem(*shape), arch)
     ]
-    for shape, axes in [((2**35, 2), (1,)), ((2, 2**35), (0,)), ((2**36,), (0,))]:
-        launches += default_launches(REDUCE, reduce_problem(shape, axes), arch)
+    launches += [
+        each for request in HUGE for plan in plans_of(request, arch) for each in plan.launches
+    ]
     for launch in launches:
         assert 0 < launch.grid[0] * launch.threads < 2**32
         assert all(0 < size <= 65535 for size in launch.grid[1:])
+
+
+@pytest.mark.parametrize("request_", HUGE)
+def test_offsets_are_wide_past_two_billion_elements(request_):
+    for instance in instances_of(request_, find_target("gfx942")):
+        assert ("_wide" in instance.id) == (request_.arrays["x"].size >= 2**31)
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "sm_90"])
+def test_a_default_reduction_is_not_atomic_and_needs_little_workspace(arch):
+    draw = random.Random(2)
+    for _ in range(300):
+        shape = [math.ceil(2 ** draw.uniform(0, 9)) for _ in range(draw.randint(1, 4))]
+        axes = draw.sample(range(len(shape)), draw.randint(1, len(shape)))
+        x = dense(shape, draw.choice(["fp16", "fp32"]))
+        request = reduce_request(x, draw.choice(["sum", "var", "argmax"]), axes)
+        instances = instances_of(request, find_target(arch))
+        assert instances[0].algorithm != "atomic"
+        assert len({each.id for each in instances}) == len(instances)
+        assert plans_of(request, arch)[0].workspace_offsets()[1] <= x.nbytes / 4
 
 
 @pytest.mark.parametrize("arch", ARCHS)
@@ -78,4 +143,4 @@ def test_workspace_is_smaller_than_the_operands(arch):
         m, n, k = (math.ceil(2 ** draw.uniform(0, 16)) for _ in range(3))
         problem = gemm_problem(m, n, k)
         plan = GEMM.instances(problem, target)[0].plan(problem, target, target.compute_units)
-        assert plan.workspace_bytes <= (m + n) * k * FP16.itemsize
+        assert plan.workspace_offsets()[1] <= (m + n) * k * FP16.itemsize

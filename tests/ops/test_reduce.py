@@ -1,3 +1,5 @@
+"""Shapes, strides and algorithms. test_reduce_ops.py has the ops and their types."""
+
 import itertools
 
 import numpy as np
@@ -6,81 +8,103 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckjit
-from ckjit.ops.reduce import REDUCE, Options
+from ckjit.ops import axes
+from ckjit.ops.reduce import reduce_request
+from ckjit.ops.reduce.reducers import OPS
+from ckjit.ops.reduce.strategies import ALGORITHMS
+from tests.ops.references import reduced
 from tests.support import (
-    BF16,
     FLOATS,
     FP16,
     FP32,
+    FP64,
     Placed,
     assert_close,
     assert_rounded,
     f64,
+    instances_of,
     integers,
     normal,
 )
 
-REFERENCES = {
-    "sum": np.sum,
-    "mean": np.mean,
-    "min": np.min,
-    "max": np.max,
-    "norm2": lambda x, **where: np.sqrt(np.sum(x * x, **where)),
+
+def ids_for(x, op, axis, device):
+    return [each.id for each in instances_of(reduce_request(x, op, axis), device.target)]
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((3, 5003), 1), ((700, 72), 0)], ids=["rows", "columns"]
+)
+def test_every_algorithm(device, algorithm, shape, axis):
+    x, previous = integers(shape, FP32), integers((shape[1 - axis],), FP32)
+    out = previous.copy()
+    assert ckjit.reduce(x, "sum", axis, alpha=2, beta=0.5, out=out, instance=algorithm) is out
+    assert_rounded(out, 2 * f64(x).sum(axis) + 0.5 * previous)
+    out[...] = np.nan
+    ckjit.reduce(x, "sum", axis, out=out, instance=algorithm)
+    assert_rounded(out, f64(x).sum(axis))
+
+
+def test_an_atomic_mean_in_fp64(device):
+    x = normal((3, 5003), FP64)
+    np.testing.assert_allclose(ckjit.reduce(x, "mean", 1, instance="atomic"), x.mean(1), atol=1e-15)
+
+
+AWKWARD = {
+    "tiny-rows": ((1501, 3), (1,), "staged"),
+    "short-rows": ((333, 49), (1,), "staged"),
+    "tiny-middle": ((400, 7, 3), (1,), "staged"),
+    "two-tiny-axes": ((300, 3, 5, 3), (1, 3), "staged"),
+    "tiny-outer": ((3, 2503), (0,), "gather"),
+    "narrow-columns": ((9001, 3), (0,), "regrouped"),
+    "odd-columns": ((1003, 515), (0,), "regrouped"),
+    "batched-narrow-columns": ((3, 2001, 5), (1,), "regrouped"),
+    "small-planes": ((301, 5, 7), (0, 2), "regrouped"),
+    "odd-planes": ((3, 5, 1001), (0, 2), "regrouped"),
 }
 
 
-def check_reduction(on_device, values, op, axis, keepdims=False, **options):
-    result = ckjit.reduce(on_device, op, axis, keepdims=keepdims, **options)
-    assert result.dtype == values.dtype
-    assert_close(result, REFERENCES[op](f64(values), axis=axis, keepdims=keepdims))
+@pytest.mark.two_cards
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_shapes_have_instances_of_their_own(device, name):
+    shape, axis, word = AWKWARD[name]
+    x = ckjit.tensor(values := normal(shape, FP16))
+    for op in ("argmax", "var") if device.is_fast else ("argmax",):
+        ids = [id for id in ids_for(x, op, axis, device) if word in id]
+        assert ids
+        for id in ids if device.is_fast else ids[:1]:
+            result = ckjit.reduce(x, op, axis, instance=id).numpy()
+            (assert_close if op == "var" else assert_rounded)(result, reduced(values, op, axis))
 
 
-@pytest.mark.parametrize("op", REFERENCES)
-def test_every_op_along_rows_and_columns(device, op):
-    x = normal((70, 136), FP16)
-    for axis in (0, 1):
-        check_reduction(x, x, op, axis)
+@pytest.mark.two_cards
+@pytest.mark.parametrize("axis", [0, 1])
+def test_every_listed_instance(device, axis):
+    x = ckjit.tensor(values := integers((150, 136), FP16))
+    for id in ids_for(x, "sum", axis, device):
+        assert_rounded(ckjit.reduce(x, "sum", axis, instance=id), f64(values).sum(axis))
 
 
-@pytest.mark.parametrize("dtype", [BF16, FP32], ids=str)
-def test_other_types(device, dtype):
-    x = normal((70, 136), dtype)
-    for axis in (0, 1):
-        check_reduction(x, x, "sum", axis)
-
-
+@pytest.mark.two_cards
 def test_every_set_of_axes(device):
     x = integers((3, 5, 4, 16), FP16)
     for count in range(5):
-        for axes in itertools.combinations(range(4), count):
-            assert_rounded(ckjit.reduce(x, "sum", axes), f64(x).sum(axes))
+        for axis in itertools.combinations(range(4), count):
+            assert_rounded(ckjit.reduce(x, "sum", axis), f64(x).sum(axis))
 
 
-@pytest.mark.parametrize("op", ["mean", "norm2"])
-@pytest.mark.parametrize(("shape", "axis"), [((2, 50003), 1), ((3000, 24), 0)])
-def test_split_between_blocks(device, op, shape, axis):
-    x = ckjit.tensor(values := normal(shape, FP16))
-    options = Options(op, (axis,))
-    problem = REDUCE.describe([x.layout], REDUCE.result([x.layout], None, options), options)
-    instance = REDUCE.instances(problem, device.target)[0]
-    assert len(instance.plan(problem, device.target, 1).launches) == 2
-    check_reduction(x, values, op, axis)
-    assert ckjit.reduce(values, op, axis).tobytes() == ckjit.reduce(values, op, axis).tobytes()
+@pytest.mark.two_cards
+def test_twelve_axes_that_do_not_merge(device):
+    x = normal((2,) * 11 + (3,), FP32)
+    assert_rounded(
+        ckjit.reduce(x, "argmin", range(0, 12, 2)), reduced(x, "argmin", range(0, 12, 2))
+    )
 
 
-@pytest.mark.parametrize("axis", [0, 1])
-def test_every_listed_instance(device, axis):
-    x = ckjit.tensor(values := normal((70, 136), FP16))
-    options = Options("sum", (axis,))
-    problem = REDUCE.describe([x.layout], REDUCE.result([x.layout], None, options), options)
-    instances = REDUCE.instances(problem, device.target)
-    assert [each.width for each in instances] == [8, 1, 1]
-    for instance in instances:
-        check_reduction(x, values, "sum", axis, instance=instance.id)
-
-
+@pytest.mark.two_cards
 def test_every_number_of_threads_to_an_output(device):
-    for length in (1, 2, 7, 9, 33, 70, 130, 300, 600, 1100, 2100, 4200, 8300):
+    for length in (1, 2, 9, 33, 64, 130, 304, 600, 1100, 2100, 4200, 8300, 50003):
         x = integers((5, length), FP16)
         assert_rounded(ckjit.reduce(x, "sum", 1), f64(x).sum(1))
     for rows, columns in itertools.product((2, 9, 40, 300, 1100), (8, 16, 40, 264)):
@@ -88,69 +112,86 @@ def test_every_number_of_threads_to_an_output(device):
         assert_rounded(ckjit.reduce(x, "sum", 0), f64(x).sum(0))
 
 
-def test_any_views_axes_and_types(device):
-    @settings(max_examples=5 if device.is_simulated else 80 if device.is_fast else 30)
-    @given(st.data(), st.sampled_from(list(REFERENCES)), st.sampled_from(FLOATS), st.booleans())
+@pytest.mark.two_cards
+def test_any_views_axes_ops_and_instances(device):
+    @settings(max_examples=8 if device.is_simulated else 60 if device.is_fast else 30)
+    @given(st.data(), st.sampled_from(OPS), st.sampled_from(FLOATS), st.booleans())
     def agrees(data, op, dtype, keepdims):
         shape = data.draw(st.lists(st.sampled_from([1, 2, 3, 8, 13, 16]), min_size=1, max_size=4))
         steps = st.sampled_from([1, 1, 1, 2, -1])
         index = tuple(slice(None, None, data.draw(steps)) for _ in shape)
         order = data.draw(st.permutations(range(len(shape))))
-        axes = tuple(data.draw(st.sets(st.sampled_from(range(len(shape))))))
-        values = normal(shape, dtype)
+        axis = tuple(data.draw(st.sets(st.sampled_from(range(len(shape))))))
+        values = np.sign(normal(shape, dtype)) if op == "prod" else integers(shape, dtype)
         view = ckjit.tensor(values)[index].transpose(order)
-        check_reduction(view, values[index].transpose(order), op, axes, keepdims)
+        instance = data.draw(st.sampled_from(ids_for(view, op, axis, device)))
+        result = ckjit.reduce(view, op, axis, keepdims=keepdims, instance=instance)
+        expected = reduced(values[index].transpose(order), op, axis, keepdims)
+        (assert_rounded if op.startswith("arg") else assert_close)(result, expected)
 
     agrees()
 
 
-@pytest.mark.parametrize("axis", [0, 1])
-def test_misaligned_after_aligned(device, axis):
-    values = integers((24, 72), FP16)
+@pytest.mark.two_cards
+def test_broadcast_axes(device):
+    x = np.broadcast_to(integers((1, 40), FP32), (30, 40))
+    assert_rounded(ckjit.reduce(x, "sum", 0), x.sum(0))
+    assert_rounded(ckjit.reduce(x, "argmax"), x.argmax())
+
+
+@pytest.mark.two_cards
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((24, 72), 0), ((24, 72), 1), ((4, 72), 0), ((900, 5), 1)]
+)
+def test_misaligned_after_aligned(device, shape, axis):
+    values = integers(shape, FP16)
+    expected = f64(values).sum(axis, keepdims=True)
     for placement in [{}, *({"offset": offset} for offset in range(1, 8)), {"pitch": 1025}]:
-        shape = (1, 72) if axis == 0 else (24, 1)
-        out = Placed(np.full(shape, np.nan, FP16), **placement)
-        ckjit.reduce(Placed(values, **placement).tensor, "sum", axis, keepdims=True, out=out.tensor)
-        assert_rounded(out.tensor, f64(values).sum(axis, keepdims=True))
-        out.assert_guards_intact()
+        for of_x, of_out in ((placement, {}), ({}, placement)):
+            out = Placed(np.full(expected.shape, np.nan, FP16), **of_out)
+            ckjit.reduce(Placed(values, **of_x).tensor, "sum", axis, keepdims=True, out=out.tensor)
+            assert_rounded(out.tensor, expected)
+            out.assert_guards_intact()
 
 
-@pytest.mark.parametrize("op", ["min", "max"])
-def test_nan_propagates_and_infinity_is_a_value(device, op):
-    x = np.ones((6, 4200), FP16)
-    x[0, 1] = x[1, 2077] = x[2, -1] = np.nan
-    x[3], x[4] = -np.inf, np.inf
-    assert_rounded(ckjit.reduce(x, op, 1), REFERENCES[op](f64(x), axis=1))
+@pytest.mark.two_cards
+def test_64_bit_offsets_and_indices(device, monkeypatch):
+    monkeypatch.setattr(axes, "_NARROW_LIMIT", 0)
+    for shape, axis in [((7, 11, 13, 48), (1, 3)), ((1103, 11), (0,)), ((1109, 5), (1,))]:
+        x = ckjit.tensor(values := normal(shape, FP32))
+        id = ids_for(x, "argmax", axis, device)[-1 if axis == (0,) else 0]
+        assert "_wide" in id
+        assert_rounded(
+            ckjit.reduce(x, "argmax", axis, instance=id), reduced(values, "argmax", axis)
+        )
 
 
-def test_accumulates_in_fp32(device):
-    x = np.full((2, 4000), 300, FP16)
-    assert_rounded(ckjit.reduce(x, "mean", 1), [300, 300])
-    assert_close(ckjit.reduce(x, "norm2", 1), np.full(2, 300 * 4000**0.5))
-    assert_rounded(ckjit.reduce(x, "sum", 1, dtype="fp32"), [1.2e6, 1.2e6])
+@pytest.mark.hardware
+def test_the_same_bits_on_every_run(device):
+    x = ckjit.tensor(normal((3000, 1001), FP32))
+    for axis in (0, None):
+        assert len({ckjit.reduce(x, "sum", axis).numpy().tobytes() for _ in range(5)}) == 1
 
 
-@pytest.mark.parametrize("rows", [70, 3000])
-def test_alpha_and_beta(device, rows):
-    x, previous = normal((rows, 24), FP16), normal((24,), FP16)
-    out = previous.copy()
-    assert ckjit.reduce(x, "mean", 0, alpha=2, beta=0.5, out=out) is out
-    assert_close(out, 2 * f64(x).mean(0) + 0.5 * f64(previous))
-
-
+@pytest.mark.two_cards
 def test_empty_axes(device):
     empty = np.empty((3, 0), FP16)
     assert_rounded(ckjit.reduce(empty, "sum", 1), np.zeros(3))
+    assert_rounded(ckjit.reduce(empty, "prod", 1), np.ones(3))
     assert np.isnan(ckjit.reduce(empty, "mean", 1)).all()
+    assert np.isnan(ckjit.reduce(empty, "var", 1)).all()
+    assert_rounded(ckjit.reduce(empty, "sum", 1, beta=2, out=np.ones(3, FP16)), [2, 2, 2])
     assert ckjit.reduce(empty, "max", 0).shape == (0,)
 
 
+@pytest.mark.two_cards
 def test_all_axes_by_default(device):
     x = integers((5, 16), FP16)
     assert_rounded(ckjit.reduce(x), f64(x).sum())
     assert_rounded(ckjit.reduce(np.float16(3)), 3.0)
 
 
+@pytest.mark.two_cards
 def test_out_may_lie_inside_the_input(device):
     x = ckjit.tensor(values := integers((600, 600), FP16))
     ckjit.reduce(x, "sum", 1, out=x[-1])
@@ -161,15 +202,4 @@ def test_aliases_letter_case_and_negative_axes():
     x = integers((4, 16), FP16)
     assert_rounded(ckjit.reduce(x, "ADD", [-1]), f64(x).sum(1))
     assert_rounded(ckjit.reduce(x, "avg", np.int64(-1)), f64(x).mean(1))
-
-
-@pytest.mark.gpu
-def test_past_four_billion_elements(large_place, torch):
-    x = torch.zeros((2**22 + 3, 1024), device=large_place, dtype=torch.float16)
-    x[-1, -1], x[2**21 + 1, 5] = 5, 3
-    assert ckjit.reduce(x, "sum").item() == 8
-    assert torch.equal(ckjit.reduce(x, "max", 0), x.amax(0))
-    assert torch.equal(ckjit.reduce(x, "max", 1), x.amax(1))
-    assert torch.equal(
-        ckjit.reduce(x.view(-1, 2), "max", 1)[-2:].cpu(), torch.tensor([0.0, 5.0]).half()
-    )
+    assert_rounded(ckjit.reduce(x[:, :4], " Mul ", 1), f64(x[:, :4]).prod(1))

@@ -3,19 +3,18 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from workloads import Gemm, Reduce
+from workloads import Gemm, OnOneShape, Workload
 
-from ckjit.arrays.dtypes import to_dtype
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.dispatch.operation import Instance, Operation, select
+from ckjit.dispatch.execute import Request
+from ckjit.dispatch.operation import Instance, Layouts, select
 from ckjit.errors import ArgumentError
-from ckjit.ops.gemm import GEMM
+from ckjit.ops.gemm import GEMM, gemm_request
 from ckjit.ops.gemm.problem import Signature
 from ckjit.ops.gemm.tiled import TiledGemm
-from ckjit.ops.reduce import REDUCE, Options
 from ckjit.targets import Target
 
 # Enough for the deepest pipeline's steady loop to run more often than its drain.
@@ -25,27 +24,36 @@ _MINIATURE_ELEMENTS = 2**19
 
 @dataclass(frozen=True)
 class Call:
-    operation: Operation[Any]
-    inputs: list[Layout]
-    options: Any
+    request: Request
+    """With layouts in place of its arrays."""
 
     @property
-    def result(self) -> Layout:
-        return self.operation.result(self.inputs, None, self.options)
+    def layouts(self) -> Layouts:
+        """With those of the results."""
+        operation, given, _, options = self.request
+        return given | operation.results(given, options)
 
     @property
     def problem(self) -> Any:
-        return self.operation.describe(self.inputs, self.result, self.options)
+        return self.request.operation.describe(self.layouts, self.request.options)
+
+    def default(self, target: Target) -> Instance[Any]:
+        return select(self.request.operation, self.problem, target)
 
     @property
     def allows_vectors(self) -> bool:
-        """Whether each input's contiguous axis is a whole number of 16-byte vectors."""
+        """Whether every line of each matrix or larger input is whole, aligned 16-byte vectors."""
+
+        def allows(layout: Layout) -> bool:
+            axes = zip(layout.shape, layout.strides, strict=True)
+            steps = [size if stride == 1 else stride for size, stride in axes]
+            return all(step * layout.dtype.itemsize % VECTOR_BYTES == 0 for step in steps)
+
+        first = next(iter(self.request.arrays.values()))
         return all(
-            any(
-                stride == 1 and size * layout.dtype.itemsize % VECTOR_BYTES == 0
-                for size, stride in zip(layout.shape, layout.strides, strict=True)
-            )
-            for layout in self.inputs
+            allows(each)
+            for each in self.request.arrays.values()
+            if len(each.shape) == len(first.shape)
         )
 
 
@@ -58,17 +66,17 @@ class Case:
     """None for an instance that is looked at on its own."""
 
 
-def case_of_workload(workload: Gemm | Reduce, target: Target) -> Case:
-    dtype = to_dtype(workload.dtype, "dtype")
+def case_of_workload(workload: Workload, target: Target) -> Case:
+    call = _call(workload)
+    instance = call.default(target)
     if isinstance(workload, Gemm):
-        signature = Signature.parse(workload.dtype, workload.layout)
-        call = _gemm_call(workload.m, workload.n, workload.k, signature)
-        instance = select(GEMM, call.problem, target)
         return Case(str(workload), instance, _gemm_miniature(instance), call)
-    options = Options(workload.op, workload.axes)
-    call = Call(REDUCE, [Layout.row_major(workload.shape, dtype)], options)
-    miniature = Call(REDUCE, [Layout.row_major(_shrunk(workload), dtype)], options)
-    return Case(str(workload), select(REDUCE, call.problem, target), miniature, call)
+    assert isinstance(workload, OnOneShape)
+    return Case(str(workload), instance, _call(_shrunk(workload)), call)
+
+
+def _call(workload: Workload) -> Call:
+    return Call(workload.request(**workload.layouts()))
 
 
 def case_of_id(id: str, target: Target) -> Case:
@@ -107,16 +115,14 @@ def _gemm_miniature(instance: Instance[Any]) -> Call:
 def _gemm_call(m: int, n: int, k: int, signature: Signature) -> Call:
     a = Layout((m, k), (k, 1) if signature.a_along_k else (1, m), signature.a)
     b = Layout((k, n), (1, k) if signature.b_along_k else (n, 1), signature.b)
-    return Call(GEMM, [a, b], signature.c)
+    return Call(gemm_request(a, b, dtype=signature.c))
 
 
-def _shrunk(workload: Reduce) -> tuple[int, ...]:
-    """Cuts the kept axes first, and leaves the innermost axis in whole vectors if it was."""
+def _shrunk(workload: OnOneShape) -> OnOneShape:
+    """Cuts the outermost axes first, and keeps what the innermost has over whole vectors."""
     sizes = list(workload.shape)
-    for axis in sorted(range(len(sizes)), key=lambda axis: axis in workload.axes):
-        is_last = axis == len(sizes) - 1
-        while math.prod(sizes) > _MINIATURE_ELEMENTS and sizes[axis] >= 4:
-            if is_last and sizes[axis] % (2 * VECTOR_BYTES):
-                break
-            sizes[axis] //= 2
-    return tuple(sizes)
+    for axis in range(len(sizes)):
+        unit = 2 * VECTOR_BYTES if axis == len(sizes) - 1 else 1
+        while math.prod(sizes) > _MINIATURE_ELEMENTS and sizes[axis] >= 4 * unit:
+            sizes[axis] = sizes[axis] // (2 * unit) * unit + sizes[axis] % unit
+    return replace(workload, shape=tuple(sizes))

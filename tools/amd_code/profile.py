@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import amdsim
 
 from amd_code.cases import Case
-from ckjit.dispatch.plan import Slot
+from ckjit.dispatch.plan import Launch, Slot
 from ckjit.jit.signature import argument_layout
 from ckjit.targets import Target
 
@@ -37,11 +37,32 @@ def kind_of(instruction: amdsim.Instruction) -> str:
     return next(kind for kind, pattern in _KINDS.items() if pattern.match(instruction.opcode))
 
 
-def profile(case: Case, target: Target) -> MainLoop:
-    run = _run_miniature(case, target)
+def profile(case: Case, target: Target) -> list[MainLoop]:
+    """Of each launch that reads the call's first input, planned for a chip of one compute unit."""
+    call = case.miniature
+    plan = case.instance.plan(call.problem, replace(target, compute_units=1), 1)
+    memory = amdsim.Memory()
+    sizes = {name: layout.byte_range()[1] for name, layout in call.layouts.items()}
+    sizes |= {slot.name: size for slot, size in plan.workspace.items()}
+    slots = call.request.scalars | {
+        name: memory.allocate(size).address for name, size in sizes.items()
+    }
+    reading = [launch for launch in plan.launches if reads_input(launch)]
+    return [_main_loop(_run(launch, target, memory, slots)) for launch in reading]
+
+
+def reads_input(launch: Launch) -> bool:
+    """The others merge a few partial results."""
+    return launch.kernel.parameters.get("STAGE") != "kSecond" and "splitsum" not in launch.kernel.id
+
+
+def _main_loop(run: amdsim.Launch) -> MainLoop:
     instructions = [each for each in run.kernel.instructions if each.address in run.executed]
-    loads = [each.address for each in instructions if kind_of(each).startswith("load")]
-    hottest = max(loads, key=run.executed.__getitem__)
+    loads = [each for each in instructions if kind_of(each).startswith("load")]
+    weights = {"load16": 4, "load-narrow": 1}
+    hottest = max(
+        loads, key=lambda each: run.executed[each.address] * weights[kind_of(each)]
+    ).address
     loops = [
         range(each.branch_target, each.next_address)
         for each in instructions
@@ -58,18 +79,13 @@ def profile(case: Case, target: Target) -> MainLoop:
     return MainLoop({kind: totals[kind] / turns for kind in _KINDS}, conflicts / turns)
 
 
-def _run_miniature(case: Case, target: Target) -> amdsim.Launch:
-    """Plans for a chip of one compute unit, which gives each block a long walk."""
-    call = case.miniature
-    plan = case.instance.plan(call.problem, replace(target, compute_units=1), 1)
-    launch = plan.launches[0]
+def _run(
+    launch: Launch, target: Target, memory: amdsim.Memory, slots: dict[str, float]
+) -> amdsim.Launch:
     entry = launch.kernel.compile(target.name)
-
-    memory = amdsim.Memory()
-    sizes = [call.result.nbytes, plan.workspace_bytes, *(each.nbytes for each in call.inputs)]
-    out, workspace, *inputs = (memory.allocate(size).address for size in sizes)
-    slots = [out, workspace, 1.0, 0.0, *inputs]
-    values = [slots[each] if isinstance(each, Slot) else each for each in launch.arguments]
+    values = [
+        slots.get(each.name, 0) if isinstance(each, Slot) else each for each in launch.arguments
+    ]
     packed = argument_layout(entry.arguments).packing.pack(*values)
     module = amdsim.Module(amdsim.CodeObject(entry.code), memory)
     return module.launch(entry.symbol, launch.grid, (launch.threads, 1, 1), packed)

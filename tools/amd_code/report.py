@@ -7,11 +7,12 @@ from typing import NamedTuple
 import amdsim
 
 from amd_code.cases import Case
-from amd_code.profile import MainLoop, profile
+from amd_code.profile import MainLoop, profile, reads_input
 from ckjit.dispatch.plan import Launch, ceil_div, round_up
 from ckjit.targets import KIB, Target
 
 _SIMDS = 4
+_BYTES_TO_FILL_A_CARD = 5 * 10**6
 
 
 class _Capacity(NamedTuple):
@@ -47,6 +48,7 @@ class Report:
     """Waves that each SIMD can hold."""
     blocks: int | None
     loop: MainLoop
+    """Of the first kernel."""
     failures: list[str]
 
 
@@ -54,17 +56,19 @@ def examine(case: Case, target: Target) -> Report:
     call = case.workload or case.miniature
     launches = case.instance.plan(call.problem, target, target.compute_units).launches
     kernels = [_read(launch, target) for launch in launches]
-    main, loop = kernels[0], profile(case, target)
+    main, loops = kernels[0], profile(case, target)
     spills = sum(each.vgpr_spills + each.sgpr_spills for each in kernels)
     scratch_bytes = sum(each.scratch_bytes for each in kernels)
-    blocks = math.prod(launches[0].grid) if case.workload else None
+    reading = list(filter(reads_input, launches))
+    blocks = min(math.prod(launch.grid) for launch in reading) if case.workload else None
+    is_large = sum(layout.nbytes for layout in call.layouts.values()) >= _BYTES_TO_FILL_A_CARD
 
     failures = []
     if spills or scratch_bytes:
         failures.append("it spills or uses scratch")
-    if case.workload and case.workload.allows_vectors and loop.mix["load-narrow"]:
+    if case.workload and case.workload.allows_vectors and any(map(_loads_narrowly, reading, loops)):
         failures.append("its main loop has loads under 16 bytes")
-    if blocks is not None and blocks < target.compute_units:
+    if blocks is not None and is_large and blocks < target.compute_units:
         failures.append(f"it has too few blocks for {target.compute_units} compute units")
     return Report(
         workload=case.name,
@@ -76,9 +80,14 @@ def examine(case: Case, target: Target) -> Report:
         scratch_bytes=scratch_bytes,
         occupancy=_occupancy(main, launches[0].threads),
         blocks=blocks,
-        loop=loop,
+        loop=loops[0],
         failures=failures,
     )
+
+
+def _loads_narrowly(launch: Launch, loop: MainLoop) -> bool:
+    """A batchnorm's sweep reads its channels' parameters one by one, from the cache."""
+    return not loop.mix["load16"] if "sweep" in launch.kernel.id else loop.mix["load-narrow"] > 0
 
 
 def _read(launch: Launch, target: Target) -> amdsim.Kernel:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ckjit.arrays.dtypes import FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.dispatch.plan import Slot, ceil_div
+from ckjit.dispatch.plan import OUT, Slot, ceil_div
 from ckjit.targets import Dim3
 
 _TYPE = "(?:fp16|bf16|fp32)"
@@ -99,11 +99,11 @@ class GemmProblem:
 
     @classmethod
     def of(cls, a: Layout, b: Layout, c: Layout) -> "GemmProblem":
-        first, second = Matrix.of(Slot.FIRST_INPUT, a, 0), Matrix.of(Slot.SECOND_INPUT, b, 1)
-        result = Matrix.of(Slot.OUT, c, 0)
+        first, second = Matrix.of(Slot("a"), a, 0), Matrix.of(Slot("b"), b, 1)
+        result = Matrix.of(OUT, c, 0)
         if result.along_rows:
             return cls(first, second, result)
-        return cls(second, first, Matrix.of(Slot.OUT, c, 1))
+        return cls(second, first, Matrix.of(OUT, c, 1))
 
     @property
     def m(self) -> int:

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.operation import Instance
-from ckjit.dispatch.plan import Launch, Plan, Slot, TensorMap, round_up
+from ckjit.dispatch.plan import ALPHA, BETA, PARTIALS, Launch, Plan, TensorMap, round_up
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
 from ckjit.ops.gemm.split import Split
@@ -116,7 +116,7 @@ class Sm90Gemm(Instance[GemmProblem]):
             _tensor_map(a, self.tile_m),
             _tensor_map(b, self.tile_n // self.cluster),
             _UNUSED_TENSOR_MAP if self.direct else _tensor_map(c, _WARP_ROWS),
-            *(c.slot, Slot.WORKSPACE, Slot.ALPHA, Slot.BETA, problem.m, problem.n),
+            *(c.slot, PARTIALS, ALPHA, BETA, problem.m, problem.n),
             *(c.row_stride, c.step, split.pitch),
             _JOBS.pack(problem.k, split.depth, *tiles, split.count),
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from ckjit.arrays.dtypes import FP32, DType
-from ckjit.dispatch.plan import Launch, Plan, Slot, ceil_div, round_up
+from ckjit.dispatch.plan import ALPHA, BETA, OUT, PARTIALS, Launch, Plan, ceil_div, round_up
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm.problem import GemmProblem
 
@@ -42,11 +42,11 @@ class Split:
             return Plan((product,))
         m, n, c = problem.m, problem.n, problem.c
         blocks = ceil_div(m * self.pitch, _THREADS * _FLOATS_PER_THREAD)
-        arguments = (Slot.WORKSPACE, Slot.OUT, Slot.ALPHA, Slot.BETA, m, n, self.pitch, self.count)
+        arguments = (PARTIALS, OUT, ALPHA, BETA, m, n, self.pitch, self.count)
         total = Launch(
             _sum_kernel(c.dtype), (blocks, 1, 1), _THREADS, (*arguments, c.row_stride, c.step)
         )
-        return Plan((product, total), self.count * m * self.pitch * FP32.itemsize)
+        return Plan((product, total), {PARTIALS: self.count * m * self.pitch * FP32.itemsize})
 
 
 @cache

@@ -8,7 +8,7 @@ from functools import lru_cache
 from ckjit.arrays.dtypes import FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.operation import Instance
-from ckjit.dispatch.plan import Launch, Plan, Slot, ceil_div
+from ckjit.dispatch.plan import ALPHA, BETA, PARTIALS, Launch, Plan, ceil_div
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
 from ckjit.ops.gemm.split import Split
@@ -149,7 +149,7 @@ class TiledGemm(Instance[GemmProblem]):
         layers = ceil_div(math.prod(tiles), max_grid_x(threads))
         grid = (ceil_div(math.prod(tiles), layers), split.count, layers)
         arguments = (
-            *(a.slot, b.slot, c.slot, Slot.WORKSPACE, Slot.ALPHA, Slot.BETA),
+            *(a.slot, b.slot, c.slot, PARTIALS, ALPHA, BETA),
             *(problem.m, problem.n, problem.k),
             *(a.row_stride, a.step, b.row_stride, b.step, c.row_stride, c.step),
             *(split.depth, split.pitch, *tiles, c.has_whole_vectors),

@@ -1,22 +1,29 @@
 """Reductions over any set of axes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.views import integers
-from ckjit.dispatch.execute import execute
-from ckjit.dispatch.operation import Instance, Operation
-from ckjit.errors import ArgumentError, unknown_choice
+from ckjit.dispatch.execute import Request, execute
+from ckjit.dispatch.operation import Instance, Layouts, Operation
+from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.ops import checks
-from ckjit.ops.reduce.instances import ranked_instances
-from ckjit.ops.reduce.problem import ReduceProblem
+from ckjit.ops.reduce.instances import ReduceProblem, ranked_instances
+from ckjit.ops.reduce.reducers import (
+    EXTREMES,
+    INDEX_OPS,
+    SPREADS,
+    Reducer,
+    canonical_op,
+    natural_dtype,
+)
+from ckjit.ops.reduce.walk import Walk
 from ckjit.targets import Target
-
-OPS = ("sum", "mean", "min", "max", "norm2")
-_ALIASES = {"add": "sum", "avg": "mean"}
-_NEED_AN_ELEMENT = ("min", "max")
 
 
 def reduce(
@@ -27,35 +34,61 @@ def reduce(
     keepdims: bool = False,
     alpha: float = 1,
     beta: float = 0,
+    indices: bool = False,
+    propagate_nan: bool = True,
+    ddof: float = 0,
     out: Any = None,
     dtype: Any = None,
     instance: Any = None,
     stream: Any = None,
 ) -> Any:
-    """alpha * op(x over axis) + beta * out, for op sum, mean, min, max or norm2.
+    """alpha * op(x over axis) + beta * out, where `axis` is one axis, several, or None for all.
 
-    `axis` is one axis, several, or None for all. x is fp16, bf16 or fp32, with any strides; it is
-    accumulated in fp32, in the same order on every run, and a NaN propagates. The result is an
-    array of x's kind, or `out`. Its type is `dtype`, else that of `out`, else that of x.
+    op is sum, prod, mean, min, max, absmax, norm1, norm2, var, std, argmin or argmax. With
+    `indices`, min, max and absmax return (values, int64 indices); an index is flat over the reduced
+    axes, and the lowest of equals. Without `propagate_nan`, a NaN counts as a missing element.
+
+    The result's type is `dtype`, else that of `out`, else NumPy's. `instance` may name an
+    algorithm: threadwise, blockwise, twocall or atomic. All but the last give the same bits on
+    every run.
     """
-    alpha, beta = checks.scaling(alpha, beta, out)
-    axes = None if axis is None else integers(axis, "axis")
-    options = Options(canonical_op(op), axes, bool(keepdims), checks.optional_dtype(dtype))
-    return execute(
-        REDUCE, {"x": x}, options, alpha=alpha, beta=beta, out=out, instance=instance, stream=stream
+    request = reduce_request(
+        x, op, axis, keepdims, alpha, beta, indices, propagate_nan, ddof, out, dtype
     )
+    return execute(request, instance, stream)
 
 
-def canonical_op(op: str) -> str:
-    name = op.strip().lower() if isinstance(op, str) else ""
-    if name == "amax":
-        raise ArgumentError(
-            "op 'amax' is ambiguous: NumPy means max by it, and Composable Kernel absmax; "
-            "say 'max' for the largest value"
-        )
-    if name not in OPS and name not in _ALIASES:
-        raise unknown_choice("op", op, OPS)
-    return _ALIASES.get(name, name)
+def reduce_request(
+    x: Any,
+    op: str = "sum",
+    axis: Any = None,
+    keepdims: Any = False,
+    alpha: Any = 1,
+    beta: Any = 0,
+    indices: Any = False,
+    propagate_nan: Any = True,
+    ddof: Any = 0,
+    out: Any = None,
+    dtype: Any = None,
+) -> Request:
+    op = canonical_op(op)
+    scalars = checks.scaling(alpha, beta, out)
+    scalars["ddof"] = checks.not_negative(ddof, "ddof")
+    if scalars["ddof"] and op not in SPREADS:
+        raise ArgumentError(f"ddof is for var and std, not {op}; leave it out")
+    if op in INDEX_OPS and (scalars["alpha"], scalars["beta"]) != (1, 0):
+        raise ArgumentError(f"{op} gives indices, which cannot be scaled; leave alpha and beta out")
+    if checks.switch(indices, "indices") and op not in EXTREMES:
+        raise ArgumentError(f"indices=True is for min, max and absmax, not {op}; leave it out")
+    options = Options(
+        op,
+        None if axis is None else integers(axis, "axis"),
+        checks.switch(keepdims, "keepdims"),
+        checks.optional_dtype(dtype),
+        bool(indices),
+        checks.switch(propagate_nan, "propagate_nan"),
+    )
+    return Request(REDUCE, {"x": x} if out is None else {"x": x, "out": out}, scalars, options)
 
 
 class Options(NamedTuple):
@@ -63,31 +96,23 @@ class Options(NamedTuple):
     axes: tuple[int, ...] | None = None
     keepdims: bool = False
     dtype: DType | None = None
+    indices: bool = False
+    propagate_nan: bool = True
 
     def reduced_axes(self, shape: tuple[int, ...]) -> set[int]:
-        rank = len(shape)
-        if self.axes is None:
-            return set(range(rank))
-        for axis in self.axes:
-            if not -rank <= axis < rank:
-                valid = f"use {-rank} to {rank - 1}" if rank else "leave axis out"
-                raise ArgumentError(f"axis {axis} is out of range for the shape {shape}; {valid}")
-        distinct = {axis % rank for axis in self.axes}
-        if len(distinct) < len(self.axes):
-            raise ArgumentError(f"axis is {self.axes}, which repeats an axis; name each once")
-        return distinct
+        return checks.distinct_axes(range(len(shape)) if self.axes is None else self.axes, shape)
 
 
 class Reduce(Operation[ReduceProblem]):
     name = "reduce"
 
-    def result(self, inputs: Sequence[Layout], out: Layout | None, options: Options) -> Layout:
-        (x,) = inputs
-        checks.require_float(x.dtype, "x")
+    def results(self, layouts: Layouts, options: Options) -> Layouts:
+        x, op = layouts["x"], options.op
         reduced = options.reduced_axes(x.shape)
-        if options.op in _NEED_AN_ELEMENT and any(x.shape[axis] == 0 for axis in reduced):
+        length = math.prod(x.shape[axis] for axis in reduced)
+        if length == 0 and op in EXTREMES + INDEX_OPS:
             raise ArgumentError(
-                f"x has the shape {x.shape}, and an empty axis has no {options.op}; "
+                f"x has the shape {x.shape}, and an empty axis has no {op}; "
                 "reduce only axes that have elements"
             )
         shape = tuple(
@@ -95,14 +120,41 @@ class Reduce(Operation[ReduceProblem]):
             for axis, size in enumerate(x.shape)
             if options.keepdims or axis not in reduced
         )
-        return checks.result_layout(shape, x.dtype, options.dtype, out)
+        natural = Layout.row_major(shape, natural_dtype(op, x.dtype))
+        out = checks.result_layout(natural, options.dtype, layouts.get("out"), list(DType))
+        if op in INDEX_OPS:
+            _require_room_for_indices(out.dtype, length)
+        if options.indices:
+            return {"out": out, "indices": natural._replace(dtype=DType.int64)}
+        return {"out": out}
 
-    def describe(self, inputs: Sequence[Layout], result: Layout, options: Options) -> ReduceProblem:
-        (x,) = inputs
-        return ReduceProblem.of(options.op, x, options.reduced_axes(x.shape), result)
+    def describe(self, layouts: Layouts, options: Options) -> ReduceProblem:
+        x, out = layouts["x"], layouts["out"]
+        skips_nan = x.dtype.is_float and not options.propagate_nan
+        reducer = Reducer(options.op, x.dtype, out.dtype, options.indices, skips_nan)
+        reduced = options.reduced_axes(x.shape)
+        kept = [axis for axis in range(len(x.shape)) if axis not in reduced]
+
+        out_strides, index_strides = [0] * len(x.shape), [0] * len(x.shape)
+        for at, axis in enumerate(kept):
+            out_strides[axis] = out.strides[axis if options.keepdims else at]
+        # Along kept axes the places are those in `indices`, and along the others what it holds.
+        for group in [kept] * options.indices + [sorted(reduced)] * reducer.tracks_index:
+            places = Layout.row_major([x.shape[axis] for axis in group], DType.int64).strides
+            for axis, stride in zip(group, places, strict=True):
+                index_strides[axis] = stride
+        return ReduceProblem(reducer, Walk.of([x], reduced, out_strides, index_strides))
 
     def instances(self, problem: ReduceProblem, target: Target) -> list[Instance[ReduceProblem]]:
-        return list(ranked_instances(problem))
+        return list(ranked_instances(problem, target))
+
+
+def _require_room_for_indices(dtype: DType, length: int) -> None:
+    if dtype.kind not in "iu" or np.iinfo(dtype.numpy).max < length - 1:
+        raise ArgumentTypeError(
+            f"the result is {dtype.name}, which is no type for indices up to {length - 1}; "
+            "use int64"
+        )
 
 
 REDUCE = Reduce()

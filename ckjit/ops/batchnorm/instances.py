@@ -1,0 +1,170 @@
+"""Instances of the templates in kernel_src/batchnorm, and their launches."""
+
+from dataclasses import dataclass
+
+from ckjit.dispatch.operation import Instance
+from ckjit.dispatch.plan import OUT, PARTIALS, Launch, Plan, Slot
+from ckjit.jit.template import built_in_kernel
+from ckjit.ops.batchnorm import fused
+from ckjit.ops.batchnorm.fused import Fused
+from ckjit.ops.batchnorm.problem import BACKWARD, INFERENCE, BatchnormProblem
+from ckjit.ops.batchnorm.sweep import Sweep
+from ckjit.ops.naming import element_type, types_in_id
+from ckjit.ops.reduce.strategies import Stage, Strategy, ranked_strategies
+from ckjit.runtime.device import Start
+from ckjit.targets import Target
+
+_X, _DY, _EPS = Slot("x"), Slot("dy"), Slot("eps")
+_STATISTICS = (Slot("batch_mean"), Slot("batch_inv_std"))
+_GRADIENTS = (Slot("dweight"), Slot("dbias"))
+_RUNNING, _SAVED = ("running_mean", "running_var"), ("mean", "inv_std")
+
+
+@dataclass(frozen=True)
+class BatchnormInstance(Instance[BatchnormProblem]):
+    op = "batchnorm"
+
+    strategy: Strategy | Fused | None
+    """Of the reduction, which inference lacks."""
+    name: str
+
+    @property
+    def id(self) -> str:
+        return self.name
+
+    @property
+    def algorithm(self) -> str | None:
+        return self.strategy.algorithm if self.strategy else None
+
+    def obstacle(self, problem: BatchnormProblem, target: Target) -> str | None:
+        serving = ranked_instances(problem, target)
+        if self in serving:
+            return None
+        return f"the call's mode, types, axes or alignment need one such as {serving[0].id}"
+
+    def plan(self, problem: BatchnormProblem, target: Target, compute_units: int) -> Plan:
+        if self.strategy is None:
+            return Plan((_normalise(problem, target),))
+        workspace = {}
+        if _STATISTICS[0].name not in problem.layouts:
+            workspace = dict.fromkeys(_STATISTICS, problem.channels * problem.real.itemsize)
+        if isinstance(self.strategy, Fused):
+            launch = _fused(self.strategy, self.id, problem, target, compute_units)
+            partial_bytes = launch.grid[1] * problem.channels * problem.state_bytes
+            return Plan((launch,), workspace | {PARTIALS: partial_bytes})
+        is_backward = problem.mode == BACKWARD
+        measure, sweep = (_gradients, _input_gradient) if is_backward else (_statistics, _normalise)
+        stages = self.strategy.stages(problem.walk, problem.state_bytes, target)
+        launches = [measure(stage, problem, target) for stage in stages]
+        if problem.layouts["x"].size:
+            launches.append(sweep(problem, target))
+        return Plan(tuple(launches), workspace | {PARTIALS: stages[0].partial_bytes})
+
+
+class BackwardInstance(BatchnormInstance):
+    op = "batchnorm_backward"
+
+
+def ranked_instances(problem: BatchnormProblem, target: Target) -> list[BatchnormInstance]:
+    types = types_in_id(problem.layouts, ("dy", "out", "weight", "bias", *_RUNNING, *_SAVED))
+    front, sweep = f"batchnorm_{problem.mode}_{types}", Sweep.of(problem, target).name
+    if problem.mode == INFERENCE:
+        return [BatchnormInstance(None, f"{front}_{sweep}")]
+    kind = BackwardInstance if problem.mode == BACKWARD else BatchnormInstance
+    walk, state_bytes = problem.walk, problem.state_bytes
+    found = [
+        kind(strategy, f"{front}_{strategy.name(walk, state_bytes)}_{sweep}")
+        for strategy in ranked_strategies(walk, state_bytes, target)
+    ]
+    if one_kernel := Fused.of(problem, target):
+        found.insert(
+            0 if one_kernel.pays(problem, target) else len(found),
+            BatchnormInstance(one_kernel, f"{front}_{one_kernel.name}"),
+        )
+    return found
+
+
+def _with_steps(problem: BatchnormProblem, *names: str) -> list[Slot | int]:
+    return [each for name in names for each in (Slot(name), problem.step(name))]
+
+
+def _types(problem: BatchnormProblem, *names: str) -> dict[str, object]:
+    given = {f"{name.upper()}_TYPE": element_type(problem.layouts, name) for name in names}
+    return {"IN_TYPE": problem.layouts["x"].dtype, "REAL_TYPE": problem.real, **given}
+
+
+def _recording(problem: BatchnormProblem) -> tuple[Slot | int, ...]:
+    """The members of Statistics, in kernel_src/batchnorm/channel.h."""
+    # One value has no unbiased variance, and counts as 0.
+    ddof = Slot("running_ddof") if problem.walk.length > 1 else 0
+    return (*_STATISTICS, *_with_steps(problem, *_RUNNING), _EPS, Slot("momentum"), ddof)
+
+
+def _statistics(stage: Stage, problem: BatchnormProblem, target: Target) -> Launch:
+    return stage.launch(
+        target,
+        "batchnorm/statistics.hip",
+        f"batchnorm_statistics_{types_in_id(problem.layouts, _RUNNING)}_in-{problem.real.name}",
+        (_X, *_recording(problem)),
+        **_types(problem, *_RUNNING),
+    )
+
+
+def _fused(config: Fused, id: str, problem: BatchnormProblem, target: Target, units: int) -> Launch:
+    strips, splits = config.grid(problem, target, units)
+    kernel = built_in_kernel(
+        "batchnorm/nvidia_fused.hip",
+        id,
+        **_types(problem, "weight", "bias", *_RUNNING),
+        THREADS=fused.THREADS,
+        LOADS=fused.LOADS,
+        SLOTS=config.slots,
+        HELD_BATCHES=config.held_batches,
+    )
+    spares_cache = not target.can_cache(problem.layouts["out"].nbytes)
+    arguments = (
+        *(_X, OUT, problem.walk.length, problem.channels, config.pitch(problem)),
+        *(config.cached_batches(target, strips * splits), spares_cache, PARTIALS),
+        *(*_with_steps(problem, "weight", "bias"), *_recording(problem)),
+    )
+    start = Start.EARLY | Start.TOGETHER
+    return Launch(kernel, (strips, splits, 1), fused.THREADS, arguments, config.shared_bytes, start)
+
+
+def _normalise(problem: BatchnormProblem, target: Target) -> Launch:
+    is_inference = problem.mode == INFERENCE
+    statistics = _RUNNING if is_inference else [slot.name for slot in _STATISTICS]
+    mean, spread = (
+        problem.layouts[name].dtype if is_inference else problem.real for name in statistics
+    )
+    types = types_in_id(problem.layouts, ("out", "weight", "bias", *_RUNNING * is_inference))
+    return Sweep.of(problem, target).launch(
+        "batchnorm/normalise.hip",
+        f"batchnorm_{problem.mode}_{types}",
+        (_X, OUT, *_with_steps(problem, "weight", "bias", *statistics), _EPS),
+        **_types(problem, "out", "weight", "bias"),
+        MEAN_TYPE=mean,
+        SPREAD_TYPE=spread,
+        SPREAD_IS_VARIANCE=is_inference,
+    )
+
+
+def _gradients(stage: Stage, problem: BatchnormProblem, target: Target) -> Launch:
+    types = types_in_id(problem.layouts, ("dy", *_SAVED))
+    return stage.launch(
+        target,
+        "batchnorm/gradients.hip",
+        f"batchnorm_gradients_{types}_in-{problem.real.name}",
+        (_X, _DY, *_with_steps(problem, *_SAVED), _EPS, *_STATISTICS, *_GRADIENTS),
+        **_types(problem, "dy", *_SAVED),
+    )
+
+
+def _input_gradient(problem: BatchnormProblem, target: Target) -> Launch:
+    weight, inverse_count = _with_steps(problem, "weight"), 1 / problem.walk.length
+    return Sweep.of(problem, target).launch(
+        "batchnorm/input_gradient.hip",
+        f"batchnorm_backward_{types_in_id(problem.layouts, ('dy', 'out', 'weight'))}",
+        (_X, _DY, OUT, *weight, *_STATISTICS, *_GRADIENTS, inverse_count),
+        **_types(problem, "dy", "out", "weight"),
+    )

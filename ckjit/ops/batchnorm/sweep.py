@@ -1,0 +1,104 @@
+"""The pass over every element, kernel_src/batchnorm/sweep.h."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ckjit.arrays.layout import VECTOR_BYTES
+from ckjit.dispatch.plan import Launch, ceil_div, round_up
+from ckjit.jit.template import built_in_kernel
+from ckjit.ops import axes
+from ckjit.ops.axes import Axes, Axis, Divisor
+from ckjit.ops.batchnorm.problem import INFERENCE, BatchnormProblem
+from ckjit.runtime.device import Start
+from ckjit.targets import Target, max_grid_x
+
+_THREADS = 128
+_X = 1
+
+
+@dataclass(frozen=True)
+class Sweep:
+    axes: Axes
+    width: int
+    elements_per_channel: int
+    """In one run of memory."""
+    channels: int
+    follows_reduction: bool
+    result_fits_cache: bool
+
+    @classmethod
+    def of(cls, problem: BatchnormProblem, target: Target) -> "Sweep":
+        layouts = [problem.layouts["out"], *problem.inputs]
+        strides = zip(*(each.strides for each in layouts), strict=True)
+        every = [Axis(*axis) for axis in zip(layouts[0].shape, strides, strict=True)]
+        order = sorted(range(len(every)), key=lambda at: every[at].rank_in(_X))
+        run = axes.count(every[at] for at in order[: order.index(problem.channel_axis)])
+        inner, *outer = walked = axes.merged(every, _X, len(layouts))
+
+        width = VECTOR_BYTES // max(each.dtype.itemsize for each in layouts)
+        # With one axis, the kernel takes the elements after the last whole vector one by one.
+        whole = inner if outer else inner._replace(size=width)
+        width = axes.vector_width(width, whole, outer, range(len(layouts)))
+        return cls(
+            walked,
+            width if all(each.aligned for each in layouts) else 1,
+            max(1, run),
+            max(1, problem.channels),
+            problem.mode != INFERENCE,
+            target.can_cache(layouts[0].nbytes),
+        )
+
+    @property
+    def inputs(self) -> int:
+        return len(self.axes[0].strides) - 1
+
+    @property
+    def one_channel(self) -> bool:
+        return self.elements_per_channel % self.width == 0
+
+    @property
+    def periodic(self) -> bool:
+        """If a wave sees one channel or two, asking again for each vector costs little."""
+        return not self.one_channel or self.elements_per_channel < 32 * self.width
+
+    @property
+    def period(self) -> int:
+        repeat = math.lcm(self.elements_per_channel * self.channels, self.width)
+        return round_up(_THREADS * self.width, repeat if self.periodic else 1)
+
+    @property
+    def lines(self) -> int:
+        """To a thread: enough to repay preparing a formula for each element of a vector."""
+        return 4 if self.one_channel else 8
+
+    @property
+    def wide(self) -> bool:
+        return axes.needs_wide_offsets(self.axes, axes.count(self.axes) + self.lines * self.period)
+
+    @property
+    def name(self) -> str:
+        channels = "one-channel" if self.one_channel else "many-channels"
+        return (
+            f"sweep-{channels}{'-periodic' * self.periodic}_vector{self.width}_axes{len(self.axes)}"
+            f"{'_wide' * self.wide}{'_large' * (not self.result_fits_cache)}"
+        )
+
+    def launch(
+        self, path: str, id: str, arguments: tuple[Any, ...], **parameters: object
+    ) -> Launch:
+        """For a template whose arguments follow the mapping."""
+        elements, vectors_per_line = axes.count(self.axes), self.period // self.width
+        shares = round_up(ceil_div(elements, self.lines * self.period) * vectors_per_line, _THREADS)
+        divisors = map(Divisor, (vectors_per_line, self.elements_per_channel, self.channels))
+        counts = (elements, self.period, self.lines, shares)
+        packed = axes.pack(self.wide, *counts, *divisors, *self.axes)
+
+        sizes = (len(self.axes), self.inputs, _THREADS, self.lines // self.inputs, self.width)
+        switches = (self.one_channel, self.periodic, self.follows_reduction, self.result_fits_cache)
+        listed = ", ".join(map(str, (axes.offset_type(self.wide), *sizes, *switches))).lower()
+        kernel = built_in_kernel(
+            path, f"{id}_{self.name}", MAPPING=f"Sweep<{listed}>", THREADS=_THREADS, **parameters
+        )
+        grid = (min(shares // _THREADS, max_grid_x(_THREADS)), 1, 1)
+        return Launch(kernel, grid, _THREADS, (packed, *arguments), start=Start.EARLY)

@@ -1,0 +1,89 @@
+"""How many threads hold a row, and how much of it each."""
+
+from dataclasses import dataclass
+
+from ckjit.dispatch.plan import ceil_div, power_of_two_from
+from ckjit.ops.layernorm.problem import LayernormProblem
+from ckjit.targets import MAX_BLOCK_THREADS, Target
+
+# Two steps to a doubling keep both the idle registers and the number of kernels low.
+_ITEM_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+# What a thread can hold of a row, with registers to spare in the largest block.
+_MAX_HELD_BYTES = 128
+_MIN_THREADS = 128
+# Two such blocks share a compute unit, and one loads while the other computes.
+_BEST_PARTS = 512
+_LANES = 32
+
+
+@dataclass(frozen=True)
+class Tiling:
+    kind: str
+    """resident: a row is held whole. chunked: it is walked by one block. split: by several."""
+    parts: int
+    """Threads to a row."""
+    items: int
+    """Vectors to a thread."""
+    width: int
+    side_by_side: int = 1
+    """Neighbouring threads that take neighbouring rows."""
+
+    @property
+    def name(self) -> str:
+        across = f"_across{self.side_by_side}" if self.side_by_side > 1 else ""
+        return f"{self.kind}_{self.parts}x{self.items}_vector{self.width}{across}"
+
+    @property
+    def threads(self) -> int:
+        return max(_MIN_THREADS, self.parts * self.side_by_side)
+
+    @property
+    def chunk(self) -> int:
+        return self.parts * self.items * self.width
+
+    def blocks(self, problem: LayernormProblem) -> int:
+        return ceil_div(problem.row_count, self.threads // self.parts)
+
+    def split_length(self, problem: LayernormProblem, target: Target) -> int:
+        """The whole chunks of a row that one block takes."""
+        chunks = max(1, ceil_div(problem.length, self.chunk))
+        filling = 4 * target.compute_units // max(1, self.blocks(problem))
+        return ceil_div(chunks, max(2, filling) if self.kind == "split" else 1) * self.chunk
+
+
+def ranked_tilings(problem: LayernormProblem, target: Target) -> list[Tiling]:
+    width, most = problem.width, _MAX_HELD_BYTES // problem.real.itemsize
+    across = _side_by_side(problem, most) if problem.rows_are_adjacent else 1
+    max_parts, max_items = MAX_BLOCK_THREADS // across, most // width
+
+    resident = []
+    vectors = ceil_div(problem.length, width)
+    for parts in (2**bits for bits in range(max_parts.bit_length())):
+        needed = ceil_div(vectors, parts)
+        if needed <= max_items and parts < 2 * max(1, vectors):
+            items = next(count for count in _ITEM_COUNTS if count >= needed)
+            resident.append(Tiling("resident", parts, items, width, across))
+    wanted = _best_parts(problem, width, target)
+    resident.sort(key=lambda tiling: abs(tiling.parts.bit_length() - wanted.bit_length()))
+
+    chunked = Tiling("chunked", max_parts, max_items // 2, width, across)
+    split = Tiling("split", _BEST_PARTS // across, max_items // 2, width, across)
+    fills_chip = chunked.blocks(problem) >= target.compute_units * 3 // 4
+    return resident + ([chunked, split] if fills_chip else [split, chunked])
+
+
+def _best_parts(problem: LayernormProblem, width: int, target: Target) -> int:
+    """A few loads to a thread keep memory busy. With few rows, more threads answer sooner."""
+    vectors = ceil_div(problem.length, width)
+    room = target.compute_units * _BEST_PARTS // max(1, problem.row_count)
+    if width <= 2:
+        wanted = ceil_div(vectors, 24 // width)
+    else:  # Threads side by side take a whole cache line.
+        wanted = max(ceil_div(vectors, 3), min(vectors, 8))
+    return min(_BEST_PARTS, power_of_two_from(max(wanted, min(vectors, room))))
+
+
+def _side_by_side(problem: LayernormProblem, most: int) -> int:
+    """A wave's worth, or down to a quarter if that lets a block hold its rows whole."""
+    fitting = MAX_BLOCK_THREADS // power_of_two_from(ceil_div(problem.length, most))
+    return min(_LANES, max(_LANES // 4, fitting), power_of_two_from(problem.rows[0].size))

@@ -1,0 +1,181 @@
+// Training with the channels last, in one cooperative launch. NVIDIA's L2 is too small to keep x
+// between two kernels, so here shared memory keeps as much of it as fits.
+//
+// A block takes a strip of kSlots vectors, and shares its rows with the blocks along the grid's y.
+// It measures them, meets the others at a barrier, and normalises them from the last to the first.
+// Strips beyond the grid's x are further rounds: the fewer at a time, the more of them fits.
+#include "arch/nvidia_grid.h"
+#include "batchnorm/channel.h"
+#include "common/block_reduce.h"
+
+using namespace ckjit;
+using namespace ckjit::batchnorm;
+using namespace ckjit::nvidia;
+
+using In = IN_TYPE;
+using Weight = WEIGHT_TYPE;
+using Bias = BIAS_TYPE;
+using RunningMean = RUNNING_MEAN_TYPE;
+using RunningVariance = RUNNING_VAR_TYPE;
+using Real = REAL_TYPE;
+using State = Moments<Real>;
+constexpr int kThreads = THREADS;
+constexpr int kSlots = SLOTS;
+constexpr int kLoads = LOADS;
+constexpr int kHeldBatches = HELD_BATCHES;
+constexpr int kBatchesAhead = kMin<3, kHeldBatches>;
+
+constexpr int kWidth = kVectorWidth<In>;
+constexpr int kParts = kThreads / kSlots;
+using States = Array<State, kWidth>;
+
+// A thread's vector of each of its rows. They pass in batches through a ring in shared memory,
+// which no other thread touches.
+struct Column {
+  const In* x;
+  In* out;
+  int pitch, first_row, end_row, batches;
+
+  CKJIT_INLINE int row(int batch, int load) const {
+    return first_row + (batch * gridDim.y * kLoads + load) * kParts;
+  }
+
+  static CKJIT_INLINE Bits128* place(int batch, int load) {
+    auto* ring = reinterpret_cast<Bits128*>(block_storage<kHeldBatches * kLoads * kThreads * 16>());
+    return ring + (u32(batch) % kHeldBatches * kLoads + load) * kThreads + threadIdx.x;
+  }
+
+  static CKJIT_INLINE Array<In, kWidth> held(int batch, int load) {
+    return Vector<In, kWidth>::load(place(batch, load)).unpack();
+  }
+
+  // Waits count batches, so one that does not exist is ended too.
+  CKJIT_INLINE void fetch(int batch, bool keep_in_cache) const {
+    const u64 policy = cache_policy(keep_in_cache);
+    const u32 first = copy_target(place(batch, 0));
+#pragma unroll
+    for (int load = 0; load < kLoads; ++load) {
+      if (batch < 0 || row(batch, load) >= end_row) break;
+      start_copy(first + load * kThreads * 16, x + row(batch, load) * pitch, policy);
+    }
+    end_batch_of_copies();
+  }
+
+  // L2 is asked to keep the last `cached_batches` of those that the ring cannot.
+  CKJIT_INLINE States measure(int cached_batches) const {
+    const int first_held = batches - kHeldBatches;
+    const auto fetch_first_time = [&](int batch) {
+      fetch(batch, first_held - cached_batches <= batch && batch < first_held);
+    };
+    for (int batch = 0; batch < kBatchesAhead; ++batch) fetch_first_time(batch);
+    States states{};
+    for (int batch = 0; batch < batches; ++batch) {
+      wait_until_batches_pending<kBatchesAhead - 1>();
+      if (row(batch, kLoads - 1) < end_row) absorb<kLoads>(states, batch, 0);
+      else {
+        for (int load = 0; row(batch, load) < end_row; ++load) absorb<1>(states, batch, load);
+      }
+      fetch_first_time(batch + kBatchesAhead);
+    }
+    return states;
+  }
+
+  template <int kCount> static CKJIT_INLINE void absorb(States& states, int batch, int first) {
+    const auto rows = array_of<kCount>([&](int load) { return held(batch, first + load); });
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      states[i].add_each<kCount>([&](int load) { return convert<Real>(rows[load][i]); });
+    }
+  }
+
+  // With `spares_cache`, the result is too large to stay in L2, and should not push x out.
+  CKJIT_INLINE void normalise(const Array<Normalise<Real>, kWidth>& formulas,
+                              bool spares_cache) const {
+    for (int batch = batches - 1; batch >= 0; --batch) {
+      wait_until_batches_pending<kHeldBatches - 1>();
+      const auto rows = array_of<kLoads>([&](int load) { return held(batch, load); });
+#pragma unroll
+      for (int load = 0; load < kLoads; ++load) {
+        if (row(batch, load) >= end_row) break;
+        const auto result = [&](int i) { return convert<In>(formulas[i](rows[load][i])); };
+        const auto packed = Vector<In, kWidth>::pack(array_of<kWidth>(result));
+        if (spares_cache) packed.stream_to(out + row(batch, load) * pitch);
+        else packed.store(out + row(batch, load) * pitch);
+      }
+      fetch(batch - kHeldBatches, false);
+    }
+  }
+};
+
+// Those of this thread's channels, from its share of the blocks.
+CKJIT_INLINE States gather(const State* partials, int channels, int part) {
+  constexpr int kAtOnce = 5;
+  States states{};
+  for (int first = part; first < gridDim.y; first += kAtOnce * kParts) {
+    Array<Vector<State, kWidth>, kAtOnce> loaded{};
+#pragma unroll
+    for (int turn = 0; turn < kAtOnce; ++turn) {
+      const int split = first + turn * kParts;
+      if (split < gridDim.y)
+        loaded[turn] = Vector<State, kWidth>::load(partials + split * channels);
+    }
+#pragma unroll
+    for (int turn = 0; turn < kAtOnce; ++turn) {
+      if (first + turn * kParts >= gridDim.y) break;
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i)
+        states[i] = State::merge(states[i], loaded[turn].unpack()[i]);
+    }
+  }
+  return states;
+}
+
+__global__ void __launch_bounds__(kThreads, 1)
+    batchnorm_fused(const In* x, In* out, int rows, int channels, int pitch, int cached_batches,
+                    bool spares_cache, State* partials, const Weight* weight, i64 weight_step,
+                    const Bias* bias, i64 bias_step, Real* mean, Real* inv_std,
+                    RunningMean* running_mean, i64 mean_step, RunningVariance* running_var,
+                    i64 var_step, Real eps, Real momentum, Real running_ddof) {
+  constexpr int kStrip = kSlots * kWidth;
+  __shared__ Normalise<Real> formulas[kSlots][kWidth];
+  const Statistics<Real, RunningMean, RunningVariance> statistics{
+      mean,     inv_std,     {running_mean, mean_step}, {running_var, var_step}, eps,
+      momentum, running_ddof};
+  const int slot = threadIdx.x % kSlots, part = threadIdx.x / kSlots;
+  const int first_row = blockIdx.y * kLoads * kParts + part;
+  const int batches = (rows - 1) / (gridDim.y * kLoads * kParts) + 1;
+  await_earlier_kernels();
+  admit_next_kernel();
+
+  for (int round = 0; round < channels; round += gridDim.x * kStrip) {
+    const int strip = round + blockIdx.x * kStrip, mine = strip + slot * kWidth;
+    const Column column{x + mine, out + mine, pitch, first_row, mine < channels ? rows : 0,
+                        batches};
+    // The thread that will finish a channel asks for its parameters now.
+    const int finished = lesser<int>(strip + threadIdx.x % kStrip, channels - 1);
+    const Real scale = read_or(weight, finished * weight_step, Real(1));
+    const Real shift = read_or(bias, finished * bias_step, Real(0));
+
+    States states = column.measure(cached_batches);
+    if (gridDim.y > 1) {
+      const auto publish = [&](int slot, int i, const State& state) {
+        const int channel = strip + slot * kWidth + i;
+        if (channel < channels) partials[blockIdx.y * channels + channel] = state;
+      };
+      merge_columns<State, kThreads, kSlots>(states, kSlots, publish);
+      sync_grid();
+      if (mine < channels) states = gather(partials + mine, channels, part);
+    }
+
+    State total;
+    const auto finish = [&](int slot, int i, const State& state) {
+      formulas[slot][i] = {state.mean, statistics.inverse_deviation(state) * scale, shift};
+      total = state;
+    };
+    merge_columns<State, kThreads, kSlots>(states, kSlots, finish);
+    column.normalise(array_of<kWidth>([&](int i) { return formulas[slot][i]; }), spares_cache);
+    if (blockIdx.y == 0 && threadIdx.x < kStrip && strip + threadIdx.x < channels) {
+      statistics.record(strip + threadIdx.x, total);
+    }
+  }
+}
