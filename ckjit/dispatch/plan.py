@@ -68,3 +68,8 @@ def round_up(total: int, piece: int) -> int:
 def power_of_two_from(count: int) -> int:
     """The lowest that is `count` or more."""
     return 1 << max(0, count - 1).bit_length()
+
+
+def power_of_two_up_to(count: int) -> int:
+    """The highest that is `count` or less, and at least 1."""
+    return 1 << max(0, count.bit_length() - 1)

@@ -170,11 +170,12 @@ class Kernel:
 
 
 def load(entry: Entry, device: Device, start: Start = Start.IN_TURN) -> Launcher:
-    """A code object is loaded once on each device, and stays."""
-    if entry.hash not in device.launchers:
+    """A code object is loaded once on each device for each kind of start, and stays."""
+    key = (entry.hash, start)
+    if key not in device.launchers:
         layout = argument_layout(entry.arguments)
-        device.launchers[entry.hash] = device.load_to_start(entry.code, entry.symbol, layout, start)
-    return device.launchers[entry.hash]
+        device.launchers[key] = device.load_to_start(entry.code, entry.symbol, layout, start)
+    return device.launchers[key]
 
 
 def built_in_kernel(path: str, id: str, /, **parameters: object) -> Kernel:

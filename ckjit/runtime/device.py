@@ -40,7 +40,7 @@ class Device(ABC):
         self.product = product
         self.target = target
         self.compute_units = units
-        self.launchers: dict[str, Launcher] = {}
+        self.launchers: dict[tuple[str, Start], Launcher] = {}
         self.spare_streams: list[int] = []
 
     def __repr__(self) -> str:

@@ -58,7 +58,8 @@ template <class Number> CKJIT_INLINE void atomic_add(Number* total, Number step)
   __hip_atomic_fetch_add(total, step, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
-CKJIT_INLINE void await_earlier_kernels() {}
+// Kernels start in turn. This only keeps the loads above it from sinking to their uses.
+CKJIT_INLINE void await_earlier_kernels() { asm volatile("" ::: "memory"); }
 CKJIT_INLINE void admit_next_kernel(bool = false) {}
 
 template <class Value> CKJIT_INLINE Value shuffle_xor(Value value, int mask) {

@@ -144,8 +144,6 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int slot = threadIdx.x % kSlots, part = threadIdx.x / kSlots;
   const int first_row = blockIdx.y * kLoads * kParts + part;
   const int batches = (rows - 1) / (gridDim.y * kLoads * kParts) + 1;
-  await_earlier_kernels();
-  admit_next_kernel();
 
   for (int round = 0; round < channels; round += gridDim.x * kStrip) {
     const int strip = round + blockIdx.x * kStrip, mine = strip + slot * kWidth;
@@ -153,6 +151,8 @@ __global__ void __launch_bounds__(kThreads, 1)
                         batches};
     // The thread that will finish a channel asks for its parameters now.
     const int finished = lesser<int>(strip + threadIdx.x % kStrip, channels - 1);
+    await_earlier_kernels();
+    admit_next_kernel();
     const Real scale = read_or(weight, finished * weight_step, Real(1));
     const Real shift = read_or(bias, finished * bias_step, Real(0));
 

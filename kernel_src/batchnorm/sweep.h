@@ -1,37 +1,35 @@
 // out = formula(channel)(x) or (x, dy), over every element. Packed by ckjit/ops/batchnorm/sweep.py.
 //
 // Elements are counted in the order of memory, and seen as lines of `period`. A thread takes the
-// same vector of several lines. With kPeriodic, the channels repeat from line to line, so it
+// same vector of kLines lines. With kPeriodic, the channels repeat from line to line, so it
 // prepares their formulas once; with kOneChannel, a vector's elements share theirs.
 #pragma once
 
 #include "common/axes.h"
+#include "common/grid.h"
 
 namespace ckjit {
 
-template <class Offset, int kRank, int kInputs, int kThreads, int kLoads, int kWidth,
+template <class Offset, int kRank, int kInputs, int kThreads, int kLines, int kWidth,
           bool kOneChannel, bool kPeriodic, bool kFollowsReduction, bool kResultFitsCache>
 struct Sweep {
   using Count = CountOf<Offset>;
-  Count elements, period, lines_per_thread, shares;
+  Count elements, period, shares;
   Divisor<Count> vectors_per_line, elements_per_channel, channels;
   Axes<Offset, kRank, 1 + kInputs> axes;  // The output's strides, then the inputs'.
 
   template <class Formula, class Out, class... In>
   CKJIT_INLINE void run(Formula formula, Out* out, const In*... inputs) const {
-    if (!kFollowsReduction) await_earlier_kernels();
-    admit_next_kernel();
-    for (Count turn = Count(blockIdx.x) * kThreads + threadIdx.x; turn < shares;
-         turn += Count(gridDim.x) * kThreads) {
+    for_each_piece<sizeof(Count) == 8>(shares, Count(kThreads), [&](Count turn) {
       // From the end, if a reduction has just left that in the cache.
-      const Count share = kFollowsReduction ? shares - kThreads - turn + 2 * threadIdx.x : turn;
+      const Count share = (kFollowsReduction ? shares - kThreads - turn : turn) + threadIdx.x;
       const Count band = vectors_per_line.quotient(share);
       const Count along = (share - band * vectors_per_line.value) * kWidth;
-      const u64 first = u64(band) * lines_per_thread * period + along;
-      if (first >= elements) continue;
-      run_share(first, lesser<u64>(elements, first + u64(lines_per_thread) * period), formula, out,
-                inputs...);
-    }
+      const u64 first = u64(band) * kLines * period + along;
+      const Count whole = elements - elements % kWidth;
+      if (first < whole) run_share(first, whole, formula, out, inputs...);
+      if (!kOneChannel && first == 0) run_end(whole, formula, out, inputs...);
+    });
   }
 
  private:
@@ -74,48 +72,38 @@ struct Sweep {
   template <class Formula, class Out, class... In>
   CKJIT_INLINE void run_share(Count first, Count end, Formula formula, Out* out,
                               const In*... inputs) const {
-    using Vectors = Loaded<kWidth, In...>;
-    const auto formulas_at = [&](Count at) {
-      return array_of<kFormulas>([&](int i) { return formula(channel_of(at + i)); });
-    };
-    const Count whole_end = lesser(end, elements - elements % kWidth);
-    const auto load = [&](Count batch) {
-      Array<Vectors, kLoads> loaded{};
-#pragma unroll
-      for (int line = 0; line < kLoads; ++line) {
-        const Count at = batch + line * period;
-        if (at < whole_end) loaded[line] = Vectors::from(axes.offsets(at), inputs...);
-      }
-      return loaded;
-    };
-    // The reduction has waited for the inputs, so these loads need not wait for its end.
-    auto loaded = load(first);
-    if (kFollowsReduction) await_earlier_kernels();
-    const auto repeating = formulas_at(first);
-#pragma unroll 1
-    for (Count batch = first;;) {
-      const auto formulas = array_of<kLoads>(
-          [&](int line) { return kPeriodic ? repeating : formulas_at(batch + line * period); });
-#pragma unroll
-      for (int line = 0; line < kLoads; ++line) {
-        const Count at = batch + line * period;
-        const auto results = array_of<kWidth>([&](int i) {
-          return convert<Out>(loaded[line].through(formulas[line][i % kFormulas], i));
-        });
-        if (at >= whole_end) continue;
-        const auto packed = Vector<Out, kWidth>::pack(results);
-        if constexpr (kStoresOnce && kWidth > 1) packed.stream_to(out + axes.offsets(at)[0]);
-        else packed.store(out + axes.offsets(at)[0]);
-      }
-      batch += kLoads * period;
-      if (batch >= whole_end) break;
-      loaded = load(batch);
-    }
+    const auto start_of = [&](int line) { return first + line * period; };
+    // A reduction has waited for the inputs, so these loads need not wait for its end.
+    if (!kFollowsReduction) await_earlier_kernels();
+    admit_next_kernel();
+    // A line past the end repeats the first, since AMD's compiler orders loads in branches badly.
+    const auto loaded = array_of<kLines>([&](int line) {
+      const Count at = start_of(line) < end ? start_of(line) : first;
+      return Loaded<kWidth, In...>::from(axes.offsets(at), inputs...);
+    });
+    await_earlier_kernels();
 
-    // The elements after the last whole vector.
-    const Count left = kOneChannel || first > 0 ? 0 : elements % kWidth;
+    const auto formulas = array_of<kPeriodic ? 1 : kLines>([&](int line) {
+      return array_of<kFormulas>([&](int i) { return formula(channel_of(start_of(line) + i)); });
+    });
+#pragma unroll
+    for (int line = 0; line < kLines; ++line) {
+      if (start_of(line) >= end) break;
+      const auto results = Vector<Out, kWidth>::pack(array_of<kWidth>([&](int i) {
+        return convert<Out>(loaded[line].through(formulas[kPeriodic ? 0 : line][i % kFormulas], i));
+      }));
+      Out* to = out + axes.offsets(start_of(line))[0];
+      if constexpr (kStoresOnce && kWidth > 1) results.stream_to(to);
+      else results.store(to);
+    }
+  }
+
+  // The elements after the last whole vector.
+  template <class Formula, class Out, class... In>
+  CKJIT_INLINE void run_end(Count first, Formula formula, Out* out, const In*... inputs) const {
+    await_earlier_kernels();
 #pragma unroll 1
-    for (Count at = elements - left; at < elements; ++at) {
+    for (Count at = first; at < elements; ++at) {
       const auto offsets = axes.offsets(at);
       const auto loaded = Loaded<1, In...>::from(offsets, inputs...);
       out[offsets[0]] = convert<Out>(loaded.through(formula(channel_of(at)), 0));

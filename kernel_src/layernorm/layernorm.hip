@@ -5,6 +5,7 @@
 // With too few such rows to fill the chip, the blocks along the grid's y split each, in two calls.
 #include "common/activations.h"
 #include "common/block_reduce.h"
+#include "common/grid.h"
 #include "layernorm/row.h"
 #include "layernorm/statistics.h"
 
@@ -29,7 +30,7 @@ constexpr int kParts = PARTS;
 constexpr int kRowsPerBlock = kThreads / kParts;
 // How far apart a row's threads lie: not 1 if neighbours in memory belong to different rows.
 constexpr int kStride = ROWS_SIDE_BY_SIDE;
-using Mine = Share<Real, Offset, Columns, kParts, ITEMS, WIDTH>;
+using Mine = Share<Real, Offset, Columns, kParts, ITEMS, SURE_ITEMS, WIDTH>;
 // The result fits in the cache, if the inputs do not push it out.
 constexpr bool kSparesCache = SPARES_CACHE;
 // If registers allow, the weights are on their way while the row is measured.
@@ -53,19 +54,18 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
                    const RESIDUAL_TYPE* residual, const WEIGHT_TYPE* weight, const BIAS_TYPE* bias,
                    OUT_TYPE* out, RESIDUAL_OUT_TYPE* residual_out, Real* mean_out,
                    Real* inverse_out INPUT_PARAMETERS) {
-  await_earlier_kernels();
-  admit_next_kernel(kStage == kResident);
   const int part = threadIdx.x / kStride % kParts;
   const int slot = threadIdx.x / (kStride * kParts) * kStride + threadIdx.x % kStride;
   const Count start = kStage == kResident ? 0 : blockIdx.y * split_length;
   const Count end = kStage == kResident ? length : lesser(length, start + split_length);
 
-  for (Count base = Count(blockIdx.x) * kRowsPerBlock; base < row_count;
-       base += Count(gridDim.x) * kRowsPerBlock) {
-    const Count row = base + slot;
+  for_each_piece<GRID_IS_TOO_SMALL>(row_count, Count(kRowsPerBlock), [&](Count base) {
+    // Threads past the last row measure it again, and store nothing.
+    const bool stores = base + slot < row_count;
+    const Count row = lesser(base + slot, row_count - 1);
     const auto offsets = rows.offsets(row);
     const auto share_from = [&](Count chunk) {
-      const int inside = row < row_count ? lesser<Count>(end - chunk, Mine::kChunk) : 0;
+      const int inside = lesser<Count>(end - chunk, Mine::kChunk);
       return Mine{columns, offsets, chunk + part * WIDTH, inside - part * WIDTH};
     };
     const auto read = [&](const Mine& mine) {
@@ -86,12 +86,14 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
     if (kStage == kWriteSplit) chunk += (end - start - 1) / Mine::kChunk * Mine::kChunk;
     decltype(read_weights(share_from(0))) weights;
     decltype(read_biases(share_from(0))) biases;
+    await_earlier_kernels();
+    admit_next_kernel(kStage == kResident);
     if (kEarlyWeights) weights = read_weights(share_from(0)), biases = read_biases(share_from(0));
     Mine::Values values = read(share_from(chunk));
 
     State state{};
     if constexpr (kStage == kWriteSplit) {
-      for (Count split = part; split < gridDim.y && row < row_count; split += kParts) {
+      for (Count split = part; split < gridDim.y; split += kParts) {
         state = Measure::merge(state, partials[row * gridDim.y + split]);
       }
     } else {
@@ -102,19 +104,19 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
         Measure::absorb(state, share_from(chunk), values);
       }
     }
-    if (kStage == kResident) {
+    if (kStage == kResident && stores) {
       share_from(0).store<kResidualOut, kSteps[kResidualOut]>(residual_out, values);
     }
     state = merge_across_row(state);
 
-    const bool leads = part == 0 && row < row_count;
+    if (!stores) return;
     if constexpr (kStage == kMeasureSplit) {
-      if (leads) partials[row * gridDim.y + blockIdx.y] = state;
-      continue;
+      if (part == 0) partials[row * gridDim.y + blockIdx.y] = state;
+      return;
     }
     const Real mean = Measure::mean(state);
     const Real inverse = inverse_root(Measure::squares(state) * inverse_length + eps);
-    if (leads && start == 0) {
+    if (part == 0 && start == 0) {
       if (mean_out) mean_out[offsets[kStatistics]] = length > 0 ? mean : not_a_number();
       if (inverse_out) inverse_out[offsets[kStatistics]] = inverse;
     }
@@ -133,7 +135,7 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
       chunk -= Mine::kChunk;
       values = read(share_from(chunk));
     }
-  }
+  });
 }
 
 // Last, since each expression renames the file, so that an error points into the user's text.

@@ -10,7 +10,9 @@ namespace ckjit::layernorm {
 // How an array's offset changes along a row. What is known at compile time costs no instructions.
 enum Step { kConstant, kUnit, kAny };
 
-template <class Real, class Offset, class Columns, int kParts, int kItems, int kWidth>
+// Every row that the kernel is chosen for reaches past the first kSureItems.
+template <class Real, class Offset, class Columns, int kParts, int kItems, int kSureItems,
+          int kWidth>
 struct Share {
   using Count = CountOf<Offset>;
   using Values = Array<Array<Real, kWidth>, kItems>;
@@ -21,7 +23,7 @@ struct Share {
   Count first;  // This thread's first column.
   int left;     // The columns from there on, as far as the chunk goes. It may be 0 or less.
 
-  CKJIT_INLINE bool has(int item) const { return item * kGap < left; }
+  CKJIT_INLINE bool has(int item) const { return item < kSureItems || item * kGap < left; }
 
   // What was loaded, and is widened only when used: a use would wait for the load.
   template <class Element, int kCount> struct Loaded {
@@ -47,9 +49,12 @@ struct Share {
       Loaded<Element, kWidth> loaded{};
 #pragma unroll
       for (int item = 0; item < kItems; ++item) {
-        if (!has(item)) continue;
-        const Element* from = address<kArray, kStep>(array, item);
-        if constexpr (kOnce && kWidth > 1) loaded.items[item] = Piece::stream(from);
+        // AMD's compiler waits for a short load at the end of its branch, so that reads anyway.
+        constexpr bool kReadsAnyway = sizeof(Piece) < 4 && kItems > 1;
+        if (!has(item) && !kReadsAnyway) continue;
+        const Element* from = has(item) ? address<kArray, kStep>(array, item) : array + row[kArray];
+        if constexpr (kOnce && kWidth > 1 && sizeof(Piece) <= 16)
+          loaded.items[item] = Piece::stream(from);
         else loaded.items[item] = Piece::load(from);
       }
       return loaded;
@@ -63,8 +68,8 @@ struct Share {
       for (int item = 0; item < kItems; ++item) {
         const auto narrow =
             array_of<kWidth>([&](int i) { return convert<Element>(values[item][i]); });
-        if (has(item))
-          Vector<Element, kWidth>::pack(narrow).store(address<kArray, kStep>(array, item));
+        const auto packed = Vector<Element, kWidth>::pack(narrow);
+        if (has(item)) packed.store(address<kArray, kStep>(array, item));
       }
     }
   }

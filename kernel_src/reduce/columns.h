@@ -24,8 +24,7 @@ struct Columns {
   CKJIT_INLINE void run(Source source, Sink sink, Await await_inputs) const {
     const int bits = slot_bits, slots = kThreadwise ? kThreads : 1 << bits;
     const int slot = threadIdx.x & (slots - 1), part = kThreadwise ? 0 : threadIdx.x >> bits;
-    for (Count base = Count(blockIdx.x) * slots * kWidth; base < walk.outputs;
-         base += Count(gridDim.x) * slots * kWidth) {
+    for_each_piece<Walk::kRepeats>(walk.outputs, Count(slots * kWidth), [&](Count base) {
       const auto output_of = [&](int slot, int i) {
         return base + (kVectors ? slot * kWidth + i : i * slots + slot);
       };
@@ -48,7 +47,7 @@ struct Columns {
       } else if (mine[0] < walk.outputs) {
         store_adjacent(sink, walk.kept.offsets(mine[0]), walk.kept.axes[0].strides, states);
       }
-    }
+    });
   }
 
  private:

@@ -15,8 +15,7 @@ template <class Walk, int kThreads, int kLoads, int kWidth, bool kThreadwise> st
   CKJIT_INLINE void run(Source source, Sink sink, Await await_inputs) const {
     const int bits = kThreadwise ? 0 : part_bits;
     const int parts = 1 << bits, slots = kThreads >> bits, part = threadIdx.x & (parts - 1);
-    for (Count base = Count(blockIdx.x) * slots; base < walk.outputs;
-         base += Count(gridDim.x) * slots) {
+    for_each_piece<Walk::kRepeats>(walk.outputs, Count(slots), [&](Count base) {
       const Count output = base + (threadIdx.x >> bits);
       const auto at = walk.kept.offsets(output);
       auto state = Operation::identity();
@@ -24,7 +23,7 @@ template <class Walk, int kThreads, int kLoads, int kWidth, bool kThreadwise> st
       if (output < walk.outputs) absorb_row<Operation>(state, source.moved(at), part, parts);
       if constexpr (!kThreadwise) state = merge_in_block<Operation, kThreads>(state, parts);
       if (part == 0 && output < walk.outputs) sink.store(at, state);
-    }
+    });
   }
 
  private:

@@ -12,7 +12,7 @@ struct Staged {
   using Count = typename Walk::Count;
   Walk walk;
   Count part_bits;
-  Count tile_outputs, tile_elements;
+  Count tiles, tile_outputs, tile_elements;
   Count span;  // The elements from the input's first to its last.
 
   template <class Operation, class Element, bool kOnce, class Sink, class Await>
@@ -20,7 +20,7 @@ struct Staged {
     __shared__ Bits128 staged[kLoads * kThreads];
     const int bits = kThreadwise ? 0 : part_bits;
     const int parts = 1 << bits, part = threadIdx.x & (parts - 1);
-    for (Count tile = blockIdx.x; tile * tile_outputs < walk.outputs; tile += gridDim.x) {
+    for_each_piece<Walk::kRepeats>(tiles, Count(1), [&](Count tile) {
       const Count start = tile * tile_elements;
       await_inputs();
       const int skipped = stage(source, start, staged);
@@ -37,8 +37,8 @@ struct Staged {
         if constexpr (!kThreadwise) state = merge_in_wave<Operation>(state, 1, parts);
         if (part == 0 && output < end) sink.store(at, state);
       }
-      sync_shared();
-    }
+      if (Walk::kRepeats) sync_shared();
+    });
   }
 
  private:

@@ -48,16 +48,11 @@ template <Stage kStage, class Operation, class Mapping, class Source, class Sink
 CKJIT_INLINE void run(const Mapping& mapping, Source source, typename Operation::State* partials,
                       Sink sink) {
   using State = typename Operation::State;
-#ifdef X_SOON
-  await_earlier_kernels();
-  admit_next_kernel(kStage != Stage::kWhole);
-  const auto await_inputs = [] {};
-#else
+  // Called as late as can be, so that a block which starts early has its addresses ready.
   const auto await_inputs = [] {
     await_earlier_kernels();
     admit_next_kernel(kStage != Stage::kWhole);
   };
-#endif
   if constexpr (kStage == Stage::kWhole) {
     mapping.template run<Operation>(source, sink, await_inputs);
   } else if constexpr (kStage == Stage::kFirst) {

@@ -1,5 +1,6 @@
 // What the mappings of a reduction to threads share. A mapping is a kernel argument, packed by
-// ckjit/ops/reduce/mappings.py, whose run<Operation>(source, sink) reduces every output.
+// ckjit/ops/reduce/mappings.py, whose run<Operation>(source, sink, await_inputs) reduces every
+// output.
 //
 // A source has load<width>(), of adjacent elements, and moved(offsets). A sink has
 // store(offsets, state).
@@ -7,15 +8,18 @@
 
 #include "common/axes.h"
 #include "common/block_reduce.h"
+#include "common/grid.h"
 
 namespace ckjit::reduce {
 
 // The arrays that each axis has a stride in. kIndex counts places, as `indices=True` does.
 enum { kOut, kIndex, kFirstInput };
 
-template <class Offset, int kKeptRank, int kReducedRank, int kInputs> struct Walk {
+template <class Offset, int kKeptRank, int kReducedRank, int kInputs, bool kGridIsTooSmall>
+struct Walk {
   using Count = CountOf<Offset>;
   using Offsets = Array<Offset, kFirstInput + kInputs>;
+  static constexpr bool kRepeats = kGridIsTooSmall;
   static constexpr bool kOneReducedAxis = kReducedRank == 1;
 
   Count outputs, length;

@@ -13,3 +13,7 @@ def test_results_are_of_the_arguments_kind(device, module, monkeypatch):
     result = ckjit.gemm(library.asarray(a), library.asarray(b))
     assert isinstance(result, library.ndarray)
     assert_rounded(ckjit.tensor(result), f64(a) @ f64(b))
+
+    results = ckjit.reduce(library.asarray(a), "max", 1, indices=True)
+    assert all(isinstance(each, library.ndarray) for each in results)
+    assert [each.tolist() for each in results] == [a.max(1).tolist(), a.argmax(1).tolist()]

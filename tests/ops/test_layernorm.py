@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import ckjit
 from ckjit.arrays.call import Call
 from ckjit.ops import axes
-from ckjit.ops.layernorm import LAYERNORM, norm_request
+from ckjit.ops.layernorm import LAYERNORM, instances, norm_request
 from tests.ops.references import standardised
 from tests.support import (
     BF16,
@@ -213,6 +213,19 @@ def test_64_bit_offsets(device, monkeypatch):
     monkeypatch.setattr(axes, "_NARROW_LIMIT", 0)
     x = normal((5, 7, 11, 16), FP32)
     assert_close(ckjit.layernorm(x, axis=(1, 3)), standardised(x, (1, 3))[0])
+
+
+@pytest.mark.two_cards
+def test_more_blocks_than_a_grid_can_have(device, monkeypatch):
+    monkeypatch.setattr(instances, "max_grid_x", lambda threads: 2)
+    x = normal((13, 1032), FP32)
+    assert_close(ckjit.layernorm(x), standardised(x, 1)[0])
+
+
+@pytest.mark.two_cards
+def test_a_single_row_with_a_wider_residual(device):
+    x, residual = normal((16,), FP16), normal((16,), FP32)
+    assert_close(ckjit.layernorm(x, residual=residual), standardised(f64(x) + residual, 0)[0])
 
 
 @pytest.mark.two_cards

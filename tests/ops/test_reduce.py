@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ckjit
 from ckjit.ops import axes
-from ckjit.ops.reduce import reduce_request
+from ckjit.ops.reduce import reduce_request, strategies
 from ckjit.ops.reduce.reducers import OPS
 from ckjit.ops.reduce.strategies import ALGORITHMS
 from tests.ops.references import reduced
@@ -164,6 +164,14 @@ def test_64_bit_offsets_and_indices(device, monkeypatch):
         assert_rounded(
             ckjit.reduce(x, "argmax", axis, instance=id), reduced(values, "argmax", axis)
         )
+
+
+@pytest.mark.two_cards
+def test_more_blocks_than_a_grid_can_have(device, monkeypatch):
+    monkeypatch.setattr(strategies, "max_grid_x", lambda threads: 2)
+    for shape, axis in [((37, 1032), 1), ((41, 1032), 0), ((9001, 5), 1)]:
+        x = integers(shape, FP16)
+        assert_rounded(ckjit.reduce(x, "sum", axis), f64(x).sum(axis))
 
 
 @pytest.mark.hardware

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workloads import Gemm, OnOneShape, Workload
+from workloads import AddNorm, Gemm, OnOneShape, Workload
 
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
 from ckjit.dispatch.execute import Request
@@ -119,10 +119,11 @@ def _gemm_call(m: int, n: int, k: int, signature: Signature) -> Call:
 
 
 def _shrunk(workload: OnOneShape) -> OnOneShape:
-    """Cuts the outermost axes first, and keeps what the innermost has over whole vectors."""
-    sizes = list(workload.shape)
-    for axis in range(len(sizes)):
-        unit = 2 * VECTOR_BYTES if axis == len(sizes) - 1 else 1
-        while math.prod(sizes) > _MINIATURE_ELEMENTS and sizes[axis] >= 4 * unit:
-            sizes[axis] = sizes[axis] // (2 * unit) * unit + sizes[axis] % unit
+    """Halves the longest axis, again and again, and keeps what it has over whole vectors."""
+    sizes, unit = list(workload.shape), VECTOR_BYTES
+    while math.prod(sizes) > _MINIATURE_ELEMENTS:
+        # A normalisation's kernel depends on the length of its rows.
+        axis = 0 if isinstance(workload, AddNorm) and sizes[0] > 3 else sizes.index(max(sizes))
+        size = sizes[axis]
+        sizes[axis] = size // (2 * unit) * unit + size % unit if size >= 2 * unit else size // 2
     return replace(workload, shape=tuple(sizes))

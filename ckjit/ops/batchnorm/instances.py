@@ -127,7 +127,7 @@ def _fused(config: Fused, id: str, problem: BatchnormProblem, target: Target, un
         *(config.cached_batches(target, strips * splits), spares_cache, PARTIALS),
         *(*_with_steps(problem, "weight", "bias"), *_recording(problem)),
     )
-    start = Start.EARLY | Start.TOGETHER
+    start = Start.EARLY | Start.TOGETHER if splits > 1 else Start.EARLY
     return Launch(kernel, (strips, splits, 1), fused.THREADS, arguments, config.shared_bytes, start)
 
 

@@ -70,7 +70,7 @@ class Sweep:
     @property
     def lines(self) -> int:
         """To a thread: enough to repay preparing a formula for each element of a vector."""
-        return 4 if self.one_channel else 8
+        return 4 if self.one_channel else 8 // self.inputs
 
     @property
     def wide(self) -> bool:
@@ -91,10 +91,10 @@ class Sweep:
         elements, vectors_per_line = axes.count(self.axes), self.period // self.width
         shares = round_up(ceil_div(elements, self.lines * self.period) * vectors_per_line, _THREADS)
         divisors = map(Divisor, (vectors_per_line, self.elements_per_channel, self.channels))
-        counts = (elements, self.period, self.lines, shares)
+        counts = (elements, self.period, shares)
         packed = axes.pack(self.wide, *counts, *divisors, *self.axes)
 
-        sizes = (len(self.axes), self.inputs, _THREADS, self.lines // self.inputs, self.width)
+        sizes = (len(self.axes), self.inputs, _THREADS, self.lines, self.width)
         switches = (self.one_channel, self.periodic, self.follows_reduction, self.result_fits_cache)
         listed = ", ".join(map(str, (axes.offset_type(self.wide), *sizes, *switches))).lower()
         kernel = built_in_kernel(

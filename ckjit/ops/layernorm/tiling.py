@@ -11,6 +11,7 @@ _ITEM_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 # What a thread can hold of a row, with registers to spare in the largest block.
 _MAX_HELD_BYTES = 128
 _MIN_THREADS = 128
+_MIN_BLOCK_ELEMENTS = 1024
 # Two such blocks share a compute unit, and one loads while the other computes.
 _BEST_PARTS = 512
 _LANES = 32
@@ -35,7 +36,15 @@ class Tiling:
 
     @property
     def threads(self) -> int:
-        return max(_MIN_THREADS, self.parts * self.side_by_side)
+        """Blocks start at a limited rate, so each must have enough to do."""
+        enough = power_of_two_from(ceil_div(_MIN_BLOCK_ELEMENTS, self.items * self.width))
+        return max(_MIN_THREADS, min(enough, _BEST_PARTS), self.parts * self.side_by_side)
+
+    @property
+    def sure_items(self) -> int:
+        """A resident row needs more than the count below its own, or it would have that one."""
+        fewer = [count for count in _ITEM_COUNTS if count < self.items]
+        return max(fewer, default=0) if self.kind == "resident" else 0
 
     @property
     def chunk(self) -> int:
@@ -66,6 +75,8 @@ def ranked_tilings(problem: LayernormProblem, target: Target) -> list[Tiling]:
     wanted = _best_parts(problem, width, target)
     resident.sort(key=lambda tiling: abs(tiling.parts.bit_length() - wanted.bit_length()))
 
+    if problem.length == 0:
+        return resident
     chunked = Tiling("chunked", max_parts, max_items // 2, width, across)
     split = Tiling("split", _BEST_PARTS // across, max_items // 2, width, across)
     fills_chip = chunked.blocks(problem) >= target.compute_units * 3 // 4
@@ -76,9 +87,10 @@ def _best_parts(problem: LayernormProblem, width: int, target: Target) -> int:
     """A few loads to a thread keep memory busy. With few rows, more threads answer sooner."""
     vectors = ceil_div(problem.length, width)
     room = target.compute_units * _BEST_PARTS // max(1, problem.row_count)
+    # The threads of a short row lie side by side, so that each load takes whole pieces of memory.
     if width <= 2:
-        wanted = ceil_div(vectors, 24 // width)
-    else:  # Threads side by side take a whole cache line.
+        wanted = max(ceil_div(vectors, 24 // width), min(ceil_div(vectors, 4), _LANES // 2))
+    else:
         wanted = max(ceil_div(vectors, 3), min(vectors, 8))
     return min(_BEST_PARTS, power_of_two_from(max(wanted, min(vectors, room))))
 

@@ -5,19 +5,16 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
-from ckjit.arrays.layout import VECTOR_BYTES
-from ckjit.dispatch.plan import ceil_div, power_of_two_from
+from ckjit.dispatch.plan import ceil_div, power_of_two_from, power_of_two_up_to
 from ckjit.ops.reduce.walk import FIRST_INPUT, Walk
 from ckjit.targets import Target
 
-LINE_BYTES = 128
-# A thread of a column reduction keeps a state for each of its outputs, in registers.
-_MAX_STATE_BYTES = 160
-_GATHERED_WIDTH = 4
+LANES = 32
+"""Of the narrowest wave there is."""
 _MAX_EXACT_LENGTH = 8
 _STAGED_GROUP = 4
-# The narrowest wave there is.
-_LANES = 32
+# The vectors of one cache line.
+_LEAST_SLOTS = 8
 
 
 class Geometry(NamedTuple):
@@ -32,7 +29,9 @@ class Geometry(NamedTuple):
 @dataclass(frozen=True)
 class Mapping(ABC):
     can_split: ClassVar[bool] = True
+    gains_from_exact_length: ClassVar[bool] = True
     least_batches: ClassVar[int] = 1
+    """That a thread keeps when the reduced axes are split."""
     least_block_bytes: ClassVar[int] = 2**15
     """Beside which the cost of merging a block's states is small."""
 
@@ -65,7 +64,7 @@ class Mapping(ABC):
     def in_one_block(self, walk: Walk, threadwise: bool) -> "Mapping":
         """For a call that does not split the reduced axes between blocks."""
         is_short = (
-            threadwise and 1 < walk.length <= _MAX_EXACT_LENGTH and not isinstance(self, Rows)
+            threadwise and self.gains_from_exact_length and 1 < walk.length <= _MAX_EXACT_LENGTH
         )
         return replace(self, threadwise=threadwise, exact_length=walk.length * is_short)
 
@@ -80,6 +79,8 @@ class Mapping(ABC):
 
 
 class Rows(Mapping):
+    gains_from_exact_length = False
+
     @property
     def name(self) -> str:
         return f"rows_vector{self.width}_{self._size_name}"
@@ -110,7 +111,7 @@ class Columns(Mapping):
 
     vectors: bool = True
     """If not, a thread's elements are gathered one by one."""
-    slots: int = _LANES
+    slots: int = LANES
     """Threads side by side, at most, where others share their outputs."""
 
     @property
@@ -127,14 +128,16 @@ class Columns(Mapping):
     def geometry(self, walk: Walk, target: Target) -> Geometry:
         needed = ceil_div(walk.outputs, self.width)
         slots = self.threads if self.threadwise else min(self.slots, power_of_two_from(needed))
-        while not self.threadwise and slots > 8 and -needed % slots > needed // 8:
+        while not self.threadwise and slots > _LEAST_SLOTS and -needed % slots > needed // 8:
             slots //= 2  # Or the last block would be mostly idle.
         batches = ceil_div(walk.length, self.threads // slots * self.loads)
         return Geometry(ceil_div(needed, slots), batches, (_log2(slots), walk.short_row))
 
     def is_best_threadwise(self, walk: Walk, target: Target) -> bool:
-        fills_chip = walk.outputs // self.width >= 8 * target.compute_units * self.threads
-        return fills_chip or walk.length <= (2 if self.slots < _LANES else 4) * self.loads
+        """Sharing an output costs a merge, which a few batches do not repay."""
+        blocks_to_a_unit = walk.outputs / (self.width * self.threads * target.compute_units)
+        batches = ceil_div(walk.length, self.loads)
+        return batches <= 1 or (batches <= 4 and blocks_to_a_unit >= 1) or blocks_to_a_unit >= 8
 
 
 class Staged(Mapping):
@@ -149,7 +152,9 @@ class Staged(Mapping):
         if len(walk.itemsizes) > 1 or walk.short_row or min(strides) < 0:
             return None
         reach = _span(walk) - (outer.size - 1) * slab
-        return slab * walk.itemsizes[0] if reach <= slab <= 2 * elements and elements else None
+        return (
+            slab * walk.itemsizes[0] if 0 < max(reach, elements) <= slab <= 2 * elements else None
+        )
 
     @property
     def name(self) -> str:
@@ -163,8 +168,8 @@ class Staged(Mapping):
         outer = walk.kept[-1]
         slabs, parts = self._tile(walk, target)
         outputs = slabs * walk.outputs // outer.size
-        members = (_log2(max(2, parts)), outputs, slabs * outer.strides[FIRST_INPUT], _span(walk))
-        return Geometry(ceil_div(outer.size, slabs), 1, members)
+        tiles, elements = ceil_div(outer.size, slabs), slabs * outer.strides[FIRST_INPUT]
+        return Geometry(tiles, 1, (_log2(max(2, parts)), tiles, outputs, elements, _span(walk)))
 
     def is_best_threadwise(self, walk: Walk, target: Target) -> bool:
         return self._tile(walk, target)[1] == 1
@@ -175,65 +180,10 @@ class Staged(Mapping):
         # One vector is spare, since a tile may start in the middle of one.
         fitting = (self.threads * self.loads - 1) * self.width // outer.strides[FIRST_INPUT]
         slabs = min(fitting, ceil_div(outer.size, target.compute_units))
-        slabs -= slabs % _LANES if slabs > 4 * _LANES else 0
+        if slabs > 4 * LANES:
+            slabs -= slabs % LANES  # Tiles then start on whole sectors, and fill whole waves.
         room = self.threads * outer.size // (slabs * walk.outputs)
-        return slabs, min(
-            _LANES, power_of_two_from(min(room, walk.length // _STAGED_GROUP) + 1) // 2
-        ) or 1
-
-
-def ranked_mappings(walk: Walk, state_bytes: int, target: Target) -> list[Mapping]:
-    """The best first. The last two take any strides."""
-    most = power_of_two_from(_MAX_STATE_BYTES // state_bytes + 1) // 2
-    gathered = min(_GATHERED_WIDTH, most) if walk.outputs >= _LANES * _GATHERED_WIDTH else 1
-    general = [Rows(1, 256, 8), Columns(gathered, 256, 8, vectors=False)]
-    found: list[Mapping] = []
-    if walk.runs_along_columns:
-        general.reverse()
-        if (width := min(most, walk.aligned_width)) > 1:
-            found.append(Columns(width, 256, 8 // len(walk.itemsizes)))
-    elif (width := _row_width(walk)) > 1:
-        found.append(Rows(width, _row_threads(walk, width, target), 4))
-    if _is_best_staged(walk):
-        found.insert(
-            0, Staged(walk.full_width, 128 if (Staged.slab_bytes(walk) or 0) <= 1024 else 256, 4)
-        )
-    return found + general
-
-
-def mapping_of_partials(walk: Walk, target: Target) -> Mapping:
-    """There are few, so what counts is that each thread needs only one batch."""
-    rows = Rows(1, 256, 8)
-    if not walk.runs_along_columns or walk.length > rows.threads:
-        return rows.at_its_best(walk, target)
-    return Columns(1, 256, 8, vectors=False, slots=8).at_its_best(walk, target)
-
-
-def _row_threads(walk: Walk, width: int, target: Target) -> int:
-    """Small blocks leave the fewest gaps between them. Few, long rows need larger ones."""
-    if walk.outputs < target.compute_units:
-        return 256
-    filling = power_of_two_from(target.compute_units * 768 // walk.outputs)
-    return max(128, min(512, filling, power_of_two_from(walk.length // (8 * width))))
-
-
-def _row_width(walk: Walk) -> int:
-    """A row of one run peels its ends, so its inputs need only be misaligned alike."""
-    alike = all(len(set(axis.strides[FIRST_INPUT:])) == 1 for axis in walk.kept)
-    peels = len(walk.reduced) == 1 and walk.is_contiguous and walk.length >= 4 * walk.full_width
-    if peels and (len(walk.itemsizes) == 1 or (alike and walk.aligned)):
-        return walk.full_width
-    return walk.aligned_width
-
-
-def _is_best_staged(walk: Walk) -> bool:
-    slab_bytes = Staged.slab_bytes(walk)
-    if slab_bytes is None:
-        return False
-    if walk.aligned_width == walk.full_width and walk.inner_bytes >= 2 * VECTOR_BYTES:
-        return False
-    is_one_run = len(walk.reduced) == 1 and not walk.runs_along_columns
-    return slab_bytes <= (1024 if is_one_run else 8000)
+        return slabs, power_of_two_up_to(min(LANES, room, walk.length // _STAGED_GROUP))
 
 
 def _span(walk: Walk) -> int:

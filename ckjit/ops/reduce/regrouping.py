@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.ops import axes
 from ckjit.ops.axes import Axes, Axis
-from ckjit.ops.reduce.mappings import LINE_BYTES
 from ckjit.ops.reduce.walk import FIRST_INPUT, INDEX, OUT, Walk, merged
 
 # Partial results are written and read again, so they must stay small beside the input.
 _MIN_INPUT_PER_PARTIAL = 16
+_LINE_BYTES = 128
 # Runs of memory shorter than these waste much of the lines that they touch.
-_SHORT_RUN_BYTES = 2 * LINE_BYTES
-_SHORT_ROW_BYTES = 8 * LINE_BYTES
+_SHORT_RUN_BYTES = 2 * _LINE_BYTES
+_SHORT_ROW_BYTES = 8 * _LINE_BYTES
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _folded(regrouping: Regrouping, shortest: int) -> Regrouping | None:
         return None
     if walk.aligned_width == walk.full_width and walk.inner_bytes >= _SHORT_ROW_BYTES:
         return None
-    whole = LINE_BYTES if walk.inner_bytes < _SHORT_ROW_BYTES else VECTOR_BYTES
+    whole = _LINE_BYTES if walk.inner_bytes < _SHORT_ROW_BYTES else VECTOR_BYTES
     together = whole // math.gcd(whole, walk.inner_bytes)
     while together > 1 and rows.size // together < shortest:
         together //= 2

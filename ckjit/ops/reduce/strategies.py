@@ -1,12 +1,13 @@
 """The algorithms of a reduction, ranked, and the kernel calls that each makes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ckjit.dispatch.plan import PARTIALS, Launch, ceil_div
 from ckjit.jit.template import built_in_kernel
-from ckjit.ops.reduce.mappings import Mapping, mapping_of_partials, ranked_mappings
+from ckjit.ops.reduce.mappings import Mapping
+from ckjit.ops.reduce.ranking import mapping_of_partials, ranked_mappings
 from ckjit.ops.reduce.regrouping import Regrouping, better_regrouping
 from ckjit.ops.reduce.walk import Walk
 from ckjit.runtime.device import Start
@@ -42,16 +43,17 @@ class Stage(NamedTuple):
     ) -> Launch:
         """For a template whose arguments follow the mapping and the partial results."""
         mapping, geometry = self.mapping, self.mapping.geometry(self.walk, target)
+        most = max_grid_x(mapping.threads)
         kernel = built_in_kernel(
             path,
             f"{id}_{self.name}_{mapping.name}_{self.walk.name}",
             STAGE=self.kind,
-            MAPPING=mapping.cpp(self.walk),
+            MAPPING=mapping.cpp(replace(self.walk, repeats=geometry.blocks > most)),
             THREADS=mapping.threads,
             STATE_BYTES=self.state_bytes,
             **parameters,
         )
-        grid = (min(geometry.blocks, max_grid_x(mapping.threads)), self.splits, 1)
+        grid = (min(geometry.blocks, most), self.splits, 1)
         packed = (self.walk.pack(*geometry.members), PARTIALS, *arguments)
         return Launch(kernel, grid, mapping.threads, packed, start=Start.EARLY)
 
@@ -133,7 +135,6 @@ def _useful_splits(mapping: Mapping, walk: Walk, target: Target) -> int:
     per_unit = ceil_div(_SATURATING_LOADS, loads)
     if walk.input_bytes >= _MANY_BLOCKS_PER_UNIT * units * mapping.least_block_bytes:
         per_unit = _MANY_BLOCKS_PER_UNIT if blocks < _MANY_BLOCKS_PER_UNIT // 4 * units else 0
-    filling = per_unit * units // max(1, blocks)
-    if blocks < units:
-        filling = max(filling, ceil_div(units, max(1, blocks)))
-    return max(1, min(filling, batches // mapping.least_batches, MAX_GRID_YZ))
+    filling = min(per_unit * units // max(1, blocks), batches // mapping.least_batches)
+    reaching_every_unit = min(ceil_div(units, max(1, blocks)), batches)
+    return min(max(1, filling, reaching_every_unit), MAX_GRID_YZ)

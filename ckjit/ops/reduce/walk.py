@@ -22,6 +22,8 @@ class Walk:
     """Offsets, counts and indices have 64 bits."""
     short_row: int = 0
     """After the last row, this many outputs have one more element."""
+    repeats: bool = False
+    """The grid is too small, so each block takes several turns."""
 
     @classmethod
     def of(
@@ -89,8 +91,8 @@ class Walk:
 
     @property
     def cpp(self) -> str:
-        ranks = f"{len(self.kept)}, {len(self.reduced)}"
-        return f"Walk<{axes.offset_type(self.wide)}, {ranks}, {len(self.itemsizes)}>"
+        counts = f"{len(self.kept)}, {len(self.reduced)}, {len(self.itemsizes)}"
+        return f"Walk<{axes.offset_type(self.wide)}, {counts}, {str(self.repeats).lower()}>"
 
     @property
     def name(self) -> str:
