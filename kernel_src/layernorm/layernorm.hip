@@ -7,6 +7,7 @@
 #include "common/block_reduce.h"
 #include "common/grid.h"
 #include "layernorm/row.h"
+#include "layernorm/short_rows.h"
 #include "layernorm/statistics.h"
 
 using namespace ckjit;
@@ -33,12 +34,23 @@ constexpr int kStride = ROWS_SIDE_BY_SIDE;
 using Mine = Share<Real, Offset, Columns, kParts, ITEMS, SURE_ITEMS, WIDTH>;
 // The result fits in the cache, if the inputs do not push it out.
 constexpr bool kSparesCache = SPARES_CACHE;
+constexpr bool kGathersShortRows = GATHERS_SHORT_ROWS;
 // If registers allow, the weights are on their way while the row is measured.
 constexpr bool kEarlyWeights = EARLY_WEIGHTS;
 
 template <int kArray, bool kOnce = true, class Element>
 CKJIT_INLINE auto load(const Mine& mine, const Element* array, Real if_absent = 0) {
   return mine.load < kArray, kSteps[kArray], kOnce && kSparesCache > (array, if_absent);
+}
+
+template <int kArray, class Element> CKJIT_INLINE void store(const Mine& mine, Element* array,
+                                                             const Mine::Values& values, Count row,
+                                                             Count row_count, Count length) {
+  if constexpr (kGathersShortRows && kGiven<Element>) {
+    store_short_rows<kThreads, kParts>(array, row, row_count, length, values);
+  } else if (row < row_count) {
+    mine.store<kArray, kSteps[kArray]>(array, values);
+  }
 }
 
 CKJIT_INLINE Real prologue(Real x PROLOGUE_PARAMETERS);
@@ -61,8 +73,8 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
 
   for_each_piece<GRID_IS_TOO_SMALL>(row_count, Count(kRowsPerBlock), [&](Count base) {
     // Threads past the last row measure it again, and store nothing.
-    const bool stores = base + slot < row_count;
-    const Count row = lesser(base + slot, row_count - 1);
+    const Count own_row = base + slot;
+    const Count row = lesser(own_row, row_count - 1);
     const auto offsets = rows.offsets(row);
     const auto share_from = [&](Count chunk) {
       const int inside = lesser<Count>(end - chunk, Mine::kChunk);
@@ -104,19 +116,20 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
         Measure::absorb(state, share_from(chunk), values);
       }
     }
-    if (kStage == kResident && stores) {
-      share_from(0).store<kResidualOut, kSteps[kResidualOut]>(residual_out, values);
-    }
+    const auto store_sum = [&](const Mine& mine) {
+      store<kResidualOut>(mine, residual_out, values, own_row, row_count, length);
+    };
+    if (kStage == kResident) store_sum(share_from(0));
     state = merge_across_row(state);
 
-    if (!stores) return;
+    const bool leads = part == 0 && own_row < row_count;
     if constexpr (kStage == kMeasureSplit) {
-      if (part == 0) partials[row * gridDim.y + blockIdx.y] = state;
+      if (leads) partials[row * gridDim.y + blockIdx.y] = state;
       return;
     }
     const Real mean = Measure::mean(state);
     const Real inverse = inverse_root(Measure::squares(state) * inverse_length + eps);
-    if (part == 0 && start == 0) {
+    if (leads && start == 0) {
       if (mean_out) mean_out[offsets[kStatistics]] = length > 0 ? mean : not_a_number();
       if (inverse_out) inverse_out[offsets[kStatistics]] = inverse;
     }
@@ -129,8 +142,8 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
       const Mine mine = share_from(chunk);
       if (!kEarlyWeights) weights = read_weights(mine), biases = read_biases(mine);
       const auto results = Mine::map(result, values, weights, biases EPILOGUE_ARGUMENTS);
-      if (kStage != kResident) mine.store<kResidualOut, kSteps[kResidualOut]>(residual_out, values);
-      mine.store<kOut, kSteps[kOut]>(out, results);
+      if (kStage != kResident) store_sum(mine);
+      store<kOut>(mine, out, results, own_row, row_count, length);
       if (kStage == kResident || chunk == start) break;
       chunk -= Mine::kChunk;
       values = read(share_from(chunk));

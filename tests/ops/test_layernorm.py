@@ -22,6 +22,7 @@ from tests.support import (
     f64,
     instances_of,
     normal,
+    problem_of,
 )
 
 ACTIVATIONS = {
@@ -69,6 +70,22 @@ def test_every_algorithm_with_the_sum_and_the_statistics(device, norm, algorithm
 def test_row_lengths(device, length):
     x, _, weight, bias = operands((2 if length > 4096 else 131, length), BF16)
     assert_close(ckjit.layernorm(x, weight, bias), standardised(x, 1)[0] * f64(weight) + f64(bias))
+
+
+@pytest.mark.two_cards
+@pytest.mark.parametrize("length", [7, 15, 22])
+def test_short_rows_are_stored_together(device, length):
+    x, residual, _, _ = operands((1003, length), FP16)
+    out, total = (Placed(np.full(x.shape, np.nan, dtype)) for dtype in (FP16, FP32))
+    arrays = {"residual": ckjit.tensor(residual), "out": out.tensor, "residual_out": total.tensor}
+    request = norm_request(LAYERNORM, ckjit.tensor(x), **arrays)
+    listed = instances_of(request, device.target)
+    instance = next(each for each in listed if each.tiling.gathers_short_rows(problem_of(request)))
+    ckjit.layernorm(x, **arrays, instance=instance)
+    assert_close(out.tensor, standardised(f64(x) + residual, 1)[0])
+    assert_rounded(total.tensor, f64(x) + residual)
+    out.assert_guards_intact()
+    total.assert_guards_intact()
 
 
 @pytest.mark.two_cards

@@ -85,6 +85,7 @@ class LayernormInstance(Instance[LayernormProblem]):
             MEASURE="Centred" if problem.op == "layernorm" else "Uncentred",
             ACTIVATION=problem.options.activation or "identity",
             STAGE=stage,
+            GATHERS_SHORT_ROWS=tiling.gathers_short_rows(problem),
             GRID_IS_TOO_SMALL=tiling.blocks(problem) > max_grid_x(tiling.threads),
             THREADS=tiling.threads,
             PARTS=tiling.parts,

@@ -62,9 +62,19 @@ class LayernormProblem:
         return axes.count(self.columns)
 
     @property
+    def written(self) -> list[str]:
+        return [name for name in ("out", "residual_out") if name in self.layouts]
+
+    @property
     def written_bytes(self) -> int:
-        return sum(
-            self.layouts[name].nbytes for name in ("out", "residual_out") if name in self.layouts
+        return sum(self.layouts[name].nbytes for name in self.written)
+
+    @property
+    def writes_one_run(self) -> bool:
+        """Whether, in all that is written, each row is dense and follows the last."""
+        return len(self.rows) == 1 and all(
+            self.step(array) == "kUnit" and self.rows[0].strides[array] == self.length
+            for array in map(ARRAYS.index, self.written)
         )
 
     @property

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.plan import ceil_div, power_of_two_from
 from ckjit.ops.layernorm.problem import LayernormProblem
 from ckjit.targets import MAX_BLOCK_THREADS, Target
@@ -15,6 +16,7 @@ _MIN_BLOCK_ELEMENTS = 1024
 # Two such blocks share a compute unit, and one loads while the other computes.
 _BEST_PARTS = 512
 _LANES = 32
+_SECTOR_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,12 @@ class Tiling:
     @property
     def chunk(self) -> int:
         return self.parts * self.items * self.width
+
+    def gathers_short_rows(self, problem: LayernormProblem) -> bool:
+        """See kernel_src/layernorm/short_rows.h."""
+        covered = self.parts * self.width * problem.layouts["out"].dtype.itemsize
+        is_plain = self.kind == "resident" and self.side_by_side == 1 and self.items > 4
+        return is_plain and covered < _SECTOR_BYTES and problem.writes_one_run
 
     def blocks(self, problem: LayernormProblem) -> int:
         return ceil_div(problem.row_count, self.threads // self.parts)
@@ -89,7 +97,8 @@ def _best_parts(problem: LayernormProblem, width: int, target: Target) -> int:
     room = target.compute_units * _BEST_PARTS // max(1, problem.row_count)
     # The threads of a short row lie side by side, so that each load takes whole pieces of memory.
     if width <= 2:
-        wanted = max(ceil_div(vectors, 24 // width), min(ceil_div(vectors, 4), _LANES // 2))
+        few = max(4, VECTOR_BYTES // (width * problem.layouts["x"].dtype.itemsize))
+        wanted = max(ceil_div(vectors, 24 // width), min(ceil_div(vectors, few), _LANES // 2))
     else:
         wanted = max(ceil_div(vectors, 3), min(vectors, 8))
     return min(_BEST_PARTS, power_of_two_from(max(wanted, min(vectors, room))))
