@@ -6,7 +6,10 @@ import pytest
 from tests.support import ROOT
 
 TOO_LARGE_TO_SIMULATE = ("add_layernorm", "batchnorm_nhwc")
-USER_PAGES = [ROOT / "docs" / f"{name}.md" for name in ("operations", "tensors", "own-kernels")]
+USER_PAGES = [
+    ROOT / "docs" / f"{name}.md"
+    for name in ("operations", "reduce", "norms", "tensors", "own-kernels")
+]
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def ckjit(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """GEMM and reduction kernels, compiled on first use and cached on disk."""
+    """GEMM, reduction and normalisation kernels, compiled on first use and cached on disk."""
 
 
 @app.command()
