@@ -27,6 +27,15 @@ class Target:
     matrix_cores: str | None = None
     """The family of matrix instructions: mfma, wmma or mma."""
 
+    @property
+    def fp8_flavour(self) -> str | None:
+        """That of its matrix instructions, fnuz or ocp, if they take fp8."""
+        if self.platform == "cuda":
+            return "ocp" if int(self.name.removeprefix("sm_")) >= 89 else None
+        if self.name.startswith("gfx94"):
+            return "fnuz"
+        return "ocp" if self.name == "gfx950" or self.name.startswith("gfx120") else None
+
     def can_cache(self, result_bytes: int) -> bool:
         """Whether a result can stay in the cache while its inputs stream through."""
         return result_bytes <= self.cache_bytes * 2 // 3

@@ -18,7 +18,7 @@ from ckjit.arrays.dtypes import to_dtype
 from ckjit.arrays.layout import Layout
 from ckjit.dispatch.operation import select
 from ckjit.jit.compilers import find_compiler
-from ckjit.ops.gemm import GEMM
+from ckjit.ops.gemm import gemm_request
 from ckjit.runtime.discovery import find_device
 from ckjit.targets import find_target
 from tests.availability import unavailable
@@ -143,7 +143,7 @@ def gemm_problem(m, n, k, dtype=FP16, layout="rcr"):
     a, b, c = (
         matrix_layout(*each, order, dtype) for each, order in zip(shapes, layout, strict=True)
     )
-    return GEMM.describe({"a": a, "b": b, "out": c}, None)
+    return problem_of(gemm_request(a, b, out=c))
 
 
 def problem_of(request):

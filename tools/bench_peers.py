@@ -22,19 +22,21 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from peers import Contender, eager, make_inputs
-from workloads import WORKLOADS, Workload
+from workloads import SWEEP, WORKLOADS, Workload
 
 from ckjit.dispatch.execute import execute
 
 ROTATED_BYTES = 400e6
 MIN_CALLS_PER_GRAPH = 4
+# Tiny inputs would need millions of sets. Their time is that of a launch, in L2 or not.
+MAX_INPUT_SETS = 2000
 # Under load the card drops its clocks after a moment. Samples from both states would make the
 # median a matter of luck.
 WARM_UP_SECONDS = 0.5
 TIMED_SECONDS = 1.5
 ROUNDS_PER_WAIT = 8
 # Of the error's norm to the result's: a little over what rounding the result alone gives.
-TOLERANCES = {torch.float16: 5e-4, torch.bfloat16: 4e-3, torch.float32: 1e-5, torch.int64: 0}
+TOLERANCES = {torch.float16: 5e-4, torch.bfloat16: 4e-3, torch.float32: 1e-5}
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,14 @@ def check(workload: Workload) -> None:
     exact, result = (each[0] if isinstance(each, tuple) else each for each in (exact, result))
     norm = torch.linalg.vector_norm
     error = float(norm(result.double() - exact) / norm(exact.double()))
-    if not error <= TOLERANCES[result.dtype]:
+    if not error <= TOLERANCES.get(result.dtype, 0):
         sys.exit(f"{workload}: the result is off by {error:.2e} of its norm")
 
 
 def input_sets(workload: Workload) -> list[dict[str, Any]]:
     """One for each call of a graph."""
     set_bytes = sum(each.nbytes for each in workload.layouts().values())
-    count = math.ceil(ROTATED_BYTES / set_bytes)
+    count = min(math.ceil(ROTATED_BYTES / set_bytes), MAX_INPUT_SETS)
     return [make_inputs(workload) for _ in range(count)] * math.ceil(MIN_CALLS_PER_GRAPH / count)
 
 
@@ -123,7 +125,7 @@ def main() -> None:
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; microseconds a call")
     rows = []
-    for workload in WORKLOADS:
+    for workload in WORKLOADS + SWEEP:
         if arguments.only.search(f"{workload.group} {workload}"):
             rows.append(row := run(workload, not arguments.no_compile))
             times = "  ".join(f"{name} {taken:8.1f}" for name, taken in row.microseconds.items())

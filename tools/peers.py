@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ def make_inputs(workload: Workload) -> dict[str, Any]:
 def eager(workload: Workload) -> Contender:
     """It takes the inputs by name, and returns a tensor, or several with the main result first."""
     if isinstance(workload, Gemm):
-        return lambda a, b: a @ b
+        return _fused if workload.fused else _product
     if isinstance(workload, Reduce):
         return _reduction(workload)
     if isinstance(workload, AddNorm):
@@ -37,10 +38,27 @@ def _random(layout: Layout) -> Any:
     dtype = getattr(torch, layout.dtype.full_name)
     elements = math.ceil(layout.byte_range()[1] / dtype.itemsize)
     if layout.dtype.is_float:
-        values = torch.randn(elements, device="cuda", dtype=dtype)
+        values = torch.randn(elements, device="cuda").to(dtype)
     else:
         values = torch.randint(-100, 100, (elements,), device="cuda", dtype=dtype)
     return values.as_strided(layout.shape, layout.strides)
+
+
+def _product(a: Any, b: Any) -> Any:
+    if a.dtype == torch.int8:
+        return torch._int_mm(a, b)
+    if a.dtype.itemsize == 1:
+        return torch._scaled_mm(a, b, _one(), _one(), out_dtype=torch.bfloat16)
+    return a @ b
+
+
+@cache
+def _one() -> Any:
+    return torch.ones((), device="cuda")
+
+
+def _fused(a: Any, b: Any, bias: Any) -> Any:
+    return functional.gelu(torch.addmm(bias, a, b), approximate="tanh")
 
 
 def _reduction(workload: Reduce) -> Contender:

@@ -1,5 +1,6 @@
 """The problems by which ckjit's speed is judged. Nothing in the package may know them."""
 
+import random
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -35,19 +36,24 @@ class Gemm(Workload):
     k: int
     dtype: str = "fp16"
     layout: str = "rcr"
+    fused: bool = False
+    """With a bias and tanh GELU."""
 
     def __str__(self) -> str:
-        return f"{self.dtype} {self.layout} {self.m}x{self.n}x{self.k}"
+        return (
+            f"{self.dtype} {self.layout} {self.m}x{self.n}x{self.k}" + " + bias + gelu" * self.fused
+        )
 
     def layouts(self) -> dict[str, Layout]:
         shapes = {"a": (self.m, self.k), "b": (self.k, self.n)}
-        return {
+        bias = {"bias": Layout.row_major([self.n], DType[self.dtype])} if self.fused else {}
+        return bias | {
             name: Layout(shape, (shape[1], 1) if order == "r" else (1, shape[0]), DType[self.dtype])
             for (name, shape), order in zip(shapes.items(), self.layout, strict=False)
         }
 
     def request(self, **arrays: Any) -> Request:
-        return gemm_request(**arrays)
+        return gemm_request(**arrays, activation="gelu_tanh" if self.fused else None)
 
 
 @dataclass(frozen=True)
@@ -133,6 +139,9 @@ WORKLOADS: list[Workload] = [
     Gemm("gemm-skinny", 256, 256, 65536),
     Gemm("gemm-ragged", 4096, 50257, 768),
     Gemm("gemm-ragged", 4095, 4097, 4093),
+    Gemm("gemm-fused", 8192, 3072, 768, fused=True),
+    Gemm("gemm-8bit", 4096, 4096, 4096, "e4m3fn"),
+    Gemm("gemm-8bit", 4096, 4096, 4096, "int8"),
     Gemm("gemm-fp32", 4096, 4096, 4096, "fp32"),
     Reduce("reduce", "mean", (16, 64, 32, 960), (0, 1, 2), "fp16"),
     Reduce("reduce", "mean", (16, 64, 32, 960), (0, 1, 2), "fp32"),
@@ -183,3 +192,17 @@ WORKLOADS: list[Workload] = [
     Batchnorm("norm-more", "batchnorm inference", (256, 56, 56, 64), (3,), "fp16"),
     Batchnorm("norm-more", "batchnorm backward", (256, 56, 56, 64), (3,), "fp16"),
 ]
+
+
+def _sweep(count: int) -> list[Workload]:
+    """Sides from 1 to 16384, evenly in their logarithm. Half the products have theirs in eights."""
+    draw, found = random.Random(0), []
+    for number in range(count):
+        unit = 8 if number % 2 else 1
+        m, n, k = (max(1, round(2 ** draw.uniform(0, 14) / unit)) * unit for _ in range(3))
+        layout = draw.choice(["rcr", "rrr", "crr", "ccr"])
+        found.append(Gemm("gemm-sweep", m, n, k, draw.choice(["fp16", "bf16"]), layout))
+    return list(found)
+
+
+SWEEP = _sweep(40)

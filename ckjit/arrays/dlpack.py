@@ -17,7 +17,7 @@ from ckjit.runtime.discovery import open_device
 _DEVICE_TYPES = {"cpu": 1, "cuda": 2, "hip": 10}
 # Pinned host memory is the cpu's, and managed memory the GPU's.
 _PLATFORMS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "hip", 11: "cpu", 13: "cuda"}
-_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "B": 4, "b": 6}
+_TYPE_CODES = {"i": 0, "u": 1, "f": 2, "B": 4, "b": 6, "4": 10, "6": 11, "5": 12, "7": 13}
 _KINDS = {code: kind for kind, code in _TYPE_CODES.items()}
 _CUDA_DEFAULT_STREAM = 1
 _NO_ORDERING = -1

@@ -16,6 +16,10 @@ class DType(Enum):
 
     fp16 = "float16", "ckjit::f16", "f", 2
     bf16 = "bfloat16", "ckjit::bf16", "B", 2
+    e4m3fn = "float8_e4m3fn", "ckjit::e4m3fn", "4", 1
+    e5m2 = "float8_e5m2", "ckjit::e5m2", "5", 1
+    e4m3fnuz = "float8_e4m3fnuz", "ckjit::e4m3fnuz", "6", 1
+    e5m2fnuz = "float8_e5m2fnuz", "ckjit::e5m2fnuz", "7", 1
     fp32 = "float32", "float", "f", 4
     fp64 = "float64", "double", "f", 8
     int4 = "int4", "ckjit::i4", "N", 1
@@ -41,16 +45,22 @@ class DType(Enum):
 
     @property
     def is_float(self) -> builtins.bool:
-        return self.kind in "fB"
+        return self.kind in "fB" or self in FP8_TYPES
+
+    @property
+    def is_numpys(self) -> builtins.bool:
+        """Whether NumPy has it without ml_dtypes."""
+        return self.kind in "fiub"
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        if self in (BF16, DType.int4):
+        if not self.is_numpys:
             import_module("ml_dtypes")  # Teaches NumPy the name.
         return np.dtype(self.full_name)
 
 
 FP16, BF16, FP32, FP64 = DType.fp16, DType.bf16, DType.fp32, DType.fp64
+FP8_TYPES = (DType.e4m3fn, DType.e5m2, DType.e4m3fnuz, DType.e5m2fnuz)
 
 _BY_KIND = {(dtype.kind, dtype.itemsize): dtype for dtype in DType}
 _BY_NAME = {

@@ -16,8 +16,9 @@ from ckjit.bench.workload import INITS, Workload
 from ckjit.cli.output import JsonOption, print_json
 from ckjit.errors import ArgumentError, unknown_choice
 from ckjit.ops import checks
-from ckjit.ops.gemm import TYPES as GEMM_TYPES
+from ckjit.ops.gemm.types import OPERAND_TYPES, native_fp8
 from ckjit.ops.reduce.reducers import OPS, canonical_op
+from ckjit.runtime.discovery import default_device
 
 app = typer.Typer(no_args_is_help=True, help="Run, check and time an operation on made-up data.")
 
@@ -57,7 +58,7 @@ def gemm(
     as_json: JsonOption = False,
 ) -> None:
     """C = A @ B."""
-    workload = GemmWorkload(m, n, k, _dtype(dtype, GEMM_TYPES), layout.strip().lower())
+    workload = GemmWorkload(m, n, k, _operand_type(dtype), layout.strip().lower())
     _report(workload, init, verify, timed, instance, verbose, as_json)
 
 
@@ -193,6 +194,13 @@ def _dtype(name: str, allowed: tuple[DType, ...] = checks.FLOAT_TYPES) -> DType:
     dtype = to_dtype(name, "--dtype")
     checks.require_type(dtype, "--dtype", allowed)
     return dtype
+
+
+def _operand_type(name: str) -> DType:
+    """fp8 is the device's own e4m3, or OCP's where it has none."""
+    if name.strip().lower() == "fp8":
+        return (*native_fp8(default_device().target), DType.e4m3fn)[0]
+    return _dtype(name, OPERAND_TYPES)
 
 
 def _integer_list(text: str, flag: str) -> tuple[int, ...]:

@@ -1,9 +1,8 @@
 """Runs a call. A repeated one is a look-up, an argument pack and a launch."""
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,16 +11,15 @@ from ckjit.arrays.layout import Layout
 from ckjit.arrays.overlap import overlap
 from ckjit.arrays.tensor import Tensor
 from ckjit.cache.lookup import counters
+from ckjit.dispatch.arguments import Arguments
 from ckjit.dispatch.operation import Instance, Operation, select
-from ckjit.dispatch.plan import Launch, Plan, Slot, TensorMap
+from ckjit.dispatch.plan import Launch, Plan, Slot, Struct
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.jit.signature import Parameter
 from ckjit.jit.template import load
-from ckjit.runtime.cuda import CudaDevice
 from ckjit.runtime.device import Device
 
 REMEMBERED_CALLS = 4096
-_REMEMBERED_ADDRESSES = 256
 _LARGEST_FP32 = float(np.finfo(np.float32).max)
 
 
@@ -42,26 +40,18 @@ class LoadedLaunch:
         entry = launch.kernel.compile(device.target.name)
         self._launcher = load(entry, device, launch.start)
         self._geometry = (launch.grid, (launch.threads, 1, 1), launch.shared_bytes)
-        self._arguments = list(launch.arguments)
-        self._slots: list[tuple[int, str]] = []
-        self._tensor_maps: list[tuple[int, str, Callable[[int], bytes]]] = []
-        for position, argument in enumerate(launch.arguments):
-            if isinstance(argument, Slot):
-                self._slots.append((position, argument.name))
-            elif isinstance(argument, TensorMap):
-                encode = _encoder(cast(CudaDevice, device), argument)
-                self._tensor_maps.append((position, argument.slot.name, encode))
+        self._arguments = Arguments(launch.arguments, device)
+        codes = [Parameter(*each).code for each in entry.arguments]
+        members = [*zip(codes, launch.arguments, strict=True)]
+        members += [
+            pair for each in launch.arguments if isinstance(each, Struct) for pair in each.members
+        ]
         self.fp32_scalars = {
-            name for at, name in self._slots if Parameter(*entry.arguments[at]).code == "f"
+            each.name for code, each in members if code == "f" and isinstance(each, Slot)
         }
 
     def __call__(self, stream: int, slots: dict[str, Any]) -> None:
-        values = self._arguments.copy()
-        for position, name in self._slots:
-            values[position] = slots.get(name, 0)
-        for position, name, encode in self._tensor_maps:
-            values[position] = encode(slots[name])
-        self._launcher(*self._geometry, stream, values)
+        self._launcher(*self._geometry, stream, self._arguments.filled(slots))
 
 
 class Prepared:
@@ -168,12 +158,3 @@ def _keep_apart(
                 tensors[other] = call.private_copy(tensor)
         elif other != name and (overlap(tensor, target) or call.overlap_on_host(name, other)):
             raise ArgumentError(f"{name} and {other} share memory, and both are written")
-
-
-def _encoder(device: CudaDevice, described: TensorMap) -> Callable[[int], bytes]:
-    @lru_cache(maxsize=_REMEMBERED_ADDRESSES)
-    def encode(pointer: int) -> bytes:
-        sizes, pitch_bytes, box = described.sizes, described.pitch_bytes, described.box
-        return device.encode_tensor_map(pointer, sizes, pitch_bytes, box)
-
-    return encode

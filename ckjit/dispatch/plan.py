@@ -1,5 +1,6 @@
 """The launches of one call, with the addresses left open. Planning needs no device."""
 
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,12 +24,28 @@ OUT, ALPHA, BETA, PARTIALS = map(Slot, ("out", "alpha", "beta", "partials"))
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A kernel argument: Hopper's descriptor of the matrix at a slot. Contiguous axis first."""
+    """A kernel argument: Hopper's descriptor of the matrices at a slot. Contiguous axis first."""
 
     slot: Slot
-    sizes: tuple[int, int]
-    pitch_bytes: int
+    itemsize: int
+    sizes: tuple[int, int, int]
+    pitch_bytes: tuple[int, int]
     box: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Struct:
+    """A kernel argument with slots among its members, each of which takes 8 bytes."""
+
+    members: tuple[tuple[str, Slot | float], ...]
+    """Each after its format: Q, q, d or f."""
+
+    def __add__(self, other: "Struct") -> "Struct":
+        return Struct(self.members + other.members)
+
+    @property
+    def packing(self) -> struct.Struct:
+        return struct.Struct("<" + "".join(code.replace("f", "f4x") for code, _ in self.members))
 
 
 @dataclass(frozen=True)
@@ -37,7 +54,7 @@ class Launch:
     grid: Dim3
     threads: int
     arguments: tuple[Any, ...]
-    """Numbers, packed structs, Slots and TensorMaps. A Slot that the call lacks is null."""
+    """Numbers, bytes, Slots, Structs and TensorMaps. A Slot that the call lacks is null."""
     shared_bytes: int = 0
     start: Start = Start.IN_TURN
 

@@ -92,7 +92,7 @@ def _value(name: str, argument: Any, parameter: Parameter) -> Any:
     if not isinstance(argument, int | float | np.generic):
         raise ArgumentTypeError(f"{name} is {wanted} in the kernel; give a number")
     try:
-        if parameter.kind in "BN":
+        if not dtype.is_numpys:
             return np.array(argument, dtype.numpy).tobytes()
         struct.pack(f"<{parameter.code}", argument)
     except (struct.error, OverflowError, ValueError):

@@ -22,7 +22,7 @@ class Parameter(NamedTuple):
     passing: str
     """v: by value. r: a pointer to const. w: a pointer that may be written through."""
     kind: str
-    """NumPy's letter, B for bfloat16, N for int4, or V. For a pointer: of what it points to."""
+    """As in DType, or V. For a pointer: of what it points to."""
     alignment: int
     size: int
     """For a pointer: of what it points to."""

@@ -73,15 +73,15 @@ def pack(wide: bool, *members: int | Divisor | Axis) -> bytes:
     words: list[int] = []
     for member in members:
         if isinstance(member, Axis):
-            words += [*_divisor_words(member.size, bits), *member.strides]
+            words += [*divisor_words(member.size, bits), *member.strides]
         elif isinstance(member, Divisor):
-            words += _divisor_words(member.value, bits)
+            words += divisor_words(member.value, bits)
         else:
             words.append(member)
     return struct.pack(f"<{len(words)}{'Q' if wide else 'I'}", *(word % 2**bits for word in words))
 
 
-def _divisor_words(value: int, bits: int) -> list[int]:
+def divisor_words(value: int, bits: int) -> list[int]:
     """Granlund and Montgomery's multiplier, less its highest bit."""
     divisor = max(value, 1)
     shift = (divisor - 1).bit_length()

@@ -74,9 +74,13 @@ def require_shape(layout: Layout, argument: str, shape: tuple[int, ...], whose: 
         raise ArgumentError(f"{argument} has the shape {layout.shape}; give it {whose}, {shape}")
 
 
+def broadcasts(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(given), reversed(shape), strict=False)
+    return len(given) <= len(shape) and all(size in (1, wanted) for size, wanted in pairs)
+
+
 def require_broadcast(layout: Layout, argument: str, shape: tuple[int, ...], whose: str) -> None:
-    pairs = zip(reversed(layout.shape), reversed(shape), strict=False)
-    if len(layout.shape) > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+    if not broadcasts(layout.shape, shape):
         raise ArgumentError(
             f"{argument} has the shape {layout.shape}, which does not broadcast to {whose}, {shape}"
         )

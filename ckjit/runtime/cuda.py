@@ -170,19 +170,24 @@ class CudaDevice(GpuDevice):
         return function
 
     def encode_tensor_map(
-        self, pointer: int, sizes: tuple[int, int], pitch_bytes: int, box: tuple[int, int]
+        self,
+        pointer: int,
+        itemsize: int,
+        sizes: tuple[int, int, int],
+        pitch_bytes: tuple[int, int],
+        box: tuple[int, int],
     ) -> bytes:
-        """A TMA descriptor of a 16-bit matrix, contiguous axis first, with the 128-byte swizzle."""
+        """A TMA descriptor of a stack of matrices, contiguous axis first, swizzled by 128 bytes."""
         cuda = self._cuda
         tensor_map = self.call(
             cuda.cuTensorMapEncodeTiled,
-            cuda.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
-            2,
+            getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"),
+            len(sizes),
             pointer,
             [cuda.cuuint64_t(size) for size in sizes],
-            [cuda.cuuint64_t(pitch_bytes)],
-            [cuda.cuuint32_t(size) for size in box],
-            [cuda.cuuint32_t(1), cuda.cuuint32_t(1)],
+            [cuda.cuuint64_t(pitch) for pitch in pitch_bytes],
+            [cuda.cuuint32_t(size) for size in (*box, 1)],
+            [cuda.cuuint32_t(1) for _ in sizes],
             cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
             cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,

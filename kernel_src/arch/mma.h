@@ -2,14 +2,16 @@
 // shared tiles whose rows run along k. Each implementation defines:
 //
 //   Operand                               the element type in shared memory
-//   FragmentA, FragmentB, Accumulator     a lane's part of A, of B and of the float result
+//   Sum                                   that of the result: float, double or int
+//   FragmentA, FragmentB, Accumulator     a lane's part of A, of B and of the result
 //   read_a(tile, row, k, lane), read_b    fetch the piece that starts at (row, k)
 //   multiply(accumulator, a, b)
 //   row(lane, i), column(lane, i)         where value i of an accumulator lies in the result
 //   kValues, kRun                         how many values, in runs of how many adjacent columns
 //   kInstructions, kReads                 per multiply and per fragment, for scheduling
 //
-// MatrixMma<Operand, kM, kN, kK> uses the chip's matrix cores; FmaMma<kM, kN, kK> runs anywhere.
+// MatrixMma<Operand, kM, kN, kK> uses the chip's matrix cores, whose fp8 is one flavour, FNUZ or
+// OCP. FmaMma<Sum, kM, kN, kK> runs anywhere.
 #pragma once
 
 #include "common/vector.h"

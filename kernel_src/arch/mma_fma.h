@@ -1,11 +1,11 @@
-// The multiply-accumulate of mma.h in plain float arithmetic.
+// The multiply-accumulate of mma.h in plain arithmetic.
 #pragma once
 
 #include "arch/schedule.h"
 
 namespace ckjit {
 
-template <int kM, int kN, int kK> struct FmaMma {
+template <class Number, int kM, int kN, int kK> struct FmaMma {
   // Lanes form a grid. Each takes every kLaneRows-th row and every kLaneColumns-th column, so that
   // one read touches consecutive rows of a shared tile, which the swizzle keeps in separate banks.
   static constexpr int kLaneRows = 8, kLaneColumns = kWaveSize / kLaneRows;
@@ -13,10 +13,11 @@ template <int kM, int kN, int kK> struct FmaMma {
   static_assert(kM % kLaneRows == 0 && kN % kLaneColumns == 0 && kK == 4);
 
   static constexpr int kValues = kRows * kColumns, kRun = 1, kInstructions = 0, kReads = kRows;
-  using Operand = float;
-  using FragmentA = Array<Vector<float, kK>, kRows>;
-  using FragmentB = Array<Vector<float, kK>, kColumns>;
-  using Accumulator = Array<float, kValues>;
+  using Operand = Number;
+  using Sum = Number;
+  using FragmentA = Array<Array<Number, kK>, kRows>;
+  using FragmentB = Array<Array<Number, kK>, kColumns>;
+  using Accumulator = Array<Number, kValues>;
 
   template <class Tile>
   static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
@@ -31,7 +32,7 @@ template <int kM, int kN, int kK> struct FmaMma {
   static CKJIT_INLINE void multiply(Accumulator& total, const FragmentA& a, const FragmentB& b) {
 #pragma unroll
     for (int i = 0; i < kValues; ++i) {
-      const auto from_a = a[i / kColumns].unpack(), from_b = b[i % kColumns].unpack();
+      const auto from_a = a[i / kColumns], from_b = b[i % kColumns];
 #pragma unroll
       for (int k = 0; k < kK; ++k) total[i] += from_a[k] * from_b[k];
     }
@@ -48,11 +49,10 @@ template <int kM, int kN, int kK> struct FmaMma {
 
  private:
   template <int kCount, int kStep, class Tile>
-  static CKJIT_INLINE Array<Vector<float, kK>, kCount> read(const Tile& tile, int row, int k) {
-    Array<Vector<float, kK>, kCount> fragment;
+  static CKJIT_INLINE Array<Array<Number, kK>, kCount> read(const Tile& tile, int row, int k) {
+    Array<Array<Number, kK>, kCount> fragment;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i)
-      fragment[i] = Vector<float, kK>::load(tile.below(i * kStep).at(row, k));
+    for (int i = 0; i < kCount; ++i) fragment[i] = tile.below(i * kStep).template read<kK>(row, k);
     return fragment;
   }
 };

@@ -1,39 +1,43 @@
-// The multiply-accumulate of mma.h as two mma.sync of 16x8x16.
+// The multiply-accumulate of mma.h as two mma.sync of 16 x 8 by 32 bytes of k.
 #pragma once
 
 namespace ckjit {
 
 template <class Element, int kM, int kN, int kK> struct MatrixMma {
-  static_assert(kM == 16 && kN == 16 && kK == 16 && sizeof(Element) == 2);
+  static_assert(kM == 16 && kN == 16 && kK * sizeof(Element) == 32 && sizeof(Element) <= 2);
+  static constexpr int kChunk = kVectorWidth<Element>;
 
   static constexpr int kValues = 8, kRun = 2, kInstructions = 2, kReads = 1;
   using Operand = Element;
+  using Sum = SumOf<Element>;
   using FragmentA = Array<u32, 4>;
   using FragmentB = Array<u32, 4>;
-  using Accumulator = Array<float, kValues>;
+  using Accumulator = Array<Sum, kValues>;
 
   template <class Tile>
   static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
-    return load_matrices(tile.at(row + lane % 16, k + lane / 16 * 8));
+    return load_matrices(tile.at(row + lane % 16, k + lane / 16 * kChunk));
   }
 
   template <class Tile>
   static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
-    return load_matrices(tile.at(row + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * 8));
+    return load_matrices(tile.at(row + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * kChunk));
   }
 
   static CKJIT_INLINE void multiply(Accumulator& total, const FragmentA& a, const FragmentB& b) {
-#define CKJIT_MMA(type)                                                              \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                         \
-      ".f32 "                                                                        \
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"              \
-      : "+f"(total[4 * half]), "+f"(total[4 * half + 1]), "+f"(total[4 * half + 2]), \
-        "+f"(total[4 * half + 3])                                                    \
+#define CKJIT_MMA(shape, types, sum)                                              \
+  asm("mma.sync.aligned." shape ".row.col." types                                 \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"          \
+      : sum(total[4 * half]), sum(total[4 * half + 1]), sum(total[4 * half + 2]), \
+        sum(total[4 * half + 3])                                                  \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[2 * half]), "r"(b[2 * half + 1]))
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if constexpr (kSame<Element, f16>) CKJIT_MMA("f16");
-      else CKJIT_MMA("bf16");
+      if constexpr (kSame<Element, f16>) CKJIT_MMA("m16n8k16", "f32.f16.f16.f32", "+f");
+      else if constexpr (kSame<Element, bf16>) CKJIT_MMA("m16n8k16", "f32.bf16.bf16.f32", "+f");
+      else if constexpr (kSame<Element, e4m3fn>) CKJIT_MMA("m16n8k32", "f32.e4m3.e4m3.f32", "+f");
+      else if constexpr (kSame<Element, e5m2>) CKJIT_MMA("m16n8k32", "f32.e5m2.e5m2.f32", "+f");
+      else CKJIT_MMA("m16n8k32", "s32.s8.s8.s32", "+r");
     }
 #undef CKJIT_MMA
   }
@@ -50,6 +54,46 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
                  : "r"(shared_address(row))
                  : "memory");
     return words;
+  }
+};
+
+// As mma.sync of 8x8x4, with the same layout of the result. A lane reads two consecutive k, and
+// gives them to successive instructions: A and B agree on that order, so the sum is the same.
+template <> struct MatrixMma<double, 16, 16, 8> {
+  static constexpr int kValues = 8, kRun = 2, kInstructions = 8, kReads = 2;
+  using Operand = double;
+  using Sum = double;
+  using FragmentA = Array<Array<double, 2>, 2>;
+  using FragmentB = FragmentA;
+  using Accumulator = Array<double, kValues>;
+
+  template <class Tile>
+  static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
+    return array_of<2>([&](int half) {
+      return tile.template read<2>(row + half * 8 + lane / 4, k + lane % 4 * 2);
+    });
+  }
+
+  template <class Tile>
+  static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
+    return read_a(tile, row, k, lane);
+  }
+
+  static CKJIT_INLINE void multiply(Accumulator& total, const FragmentA& a, const FragmentB& b) {
+#pragma unroll
+    for (int k = 0; k < 2; ++k) {
+#pragma unroll
+      for (int i = 0; i < kValues; i += 2) {
+        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+d"(total[i]), "+d"(total[i + 1])
+            : "d"(a[i / 2 % 2][k]), "d"(b[i / 4][k]));
+      }
+    }
+  }
+
+  static CKJIT_INLINE int row(int lane, int i) { return MatrixMma<f16, 16, 16, 16>::row(lane, i); }
+  static CKJIT_INLINE int column(int lane, int i) {
+    return MatrixMma<f16, 16, 16, 16>::column(lane, i);
   }
 };
 

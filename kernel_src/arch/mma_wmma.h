@@ -5,7 +5,8 @@
 namespace ckjit {
 
 template <class Element, int kM, int kN, int kK> struct MatrixMma {
-  static_assert(kM == 16 && kN == 16 && kK == 16 && sizeof(Element) == 2);
+  static_assert(kM == 16 && kN == 16 && kK * sizeof(Element) == 32 && sizeof(Element) <= 2);
+  static constexpr int kChunk = kVectorWidth<Element>;
 #if defined(__GFX12__)
   static constexpr bool kHalvesSplitK = true;
 #else
@@ -13,11 +14,12 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
 #endif
 
   static constexpr int kValues = 8, kRun = kHalvesSplitK ? 4 : 1;
-  static constexpr int kInstructions = 1, kReads = kHalvesSplitK ? 1 : 2;
+  static constexpr int kInstructions = kK / 16, kReads = kHalvesSplitK ? 1 : 2;
   using Operand = Element;
-  using FragmentA = Array<Vector<Element, 8>, kReads>;
+  using Sum = SumOf<Element>;
+  using FragmentA = Array<Vector<Element, kChunk>, kReads>;
   using FragmentB = FragmentA;
-  using Accumulator = Native<float, kValues>;
+  using Accumulator = Native<Sum, kValues>;
 
   template <class Tile>
   static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
@@ -25,7 +27,7 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
 #pragma unroll
     for (int i = 0; i < kReads; ++i) {
       const int half = kHalvesSplitK ? lane / 16 : i;
-      fragment[i] = Vector<Element, 8>::load(tile.at(row + lane % 16, k + half * 8));
+      fragment[i] = Vector<Element, kChunk>::load(tile.at(row + lane % 16, k + half * kChunk));
     }
     return fragment;
   }
@@ -36,21 +38,42 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
   }
 
   static CKJIT_INLINE void multiply(Accumulator& total, const FragmentA& a, const FragmentB& b) {
-    using Piece = Native<Choose<kSame<Element, f16>, _Float16, short>, 8 * kReads>;
-    const auto first = bit_cast<Piece>(b), second = bit_cast<Piece>(a);
-#if defined(__GFX12__)
-#define CKJIT_WMMA(type) __builtin_amdgcn_wmma_f32_16x16x16_##type##_w32_gfx12(first, second, total)
-#else
-#define CKJIT_WMMA(type) __builtin_amdgcn_wmma_f32_16x16x16_##type##_w32(first, second, total)
-#endif
-    if constexpr (kSame<Element, f16>) total = CKJIT_WMMA(f16);
-    else total = CKJIT_WMMA(bf16);
-#undef CKJIT_WMMA
+    using Pieces = Array<Piece, kInstructions>;
+    const auto from_a = bit_cast<Pieces>(a), from_b = bit_cast<Pieces>(b);
+#pragma unroll
+    for (int i = 0; i < kInstructions; ++i) total = instruction(from_b[i], from_a[i], total);
   }
 
   static CKJIT_INLINE int row(int lane, int) { return lane % 16; }
   static CKJIT_INLINE int column(int lane, int i) {
     return kHalvesSplitK ? lane / 16 * 8 + i : 2 * i + lane / 16;
+  }
+
+ private:
+  using Piece = Choose<sizeof(Element) == 1, Native<int, 2 * kReads>,
+                       Native<Choose<kSame<Element, f16>, _Float16, short>, 8 * kReads>>;
+
+  static CKJIT_INLINE Accumulator instruction(Piece first, Piece second, Accumulator total) {
+#if defined(__GFX12__)
+#define CKJIT_WMMA(sum, type) __builtin_amdgcn_wmma_##sum##_16x16x16_##type##_w32_gfx12
+#else
+#define CKJIT_WMMA(sum, type) __builtin_amdgcn_wmma_##sum##_16x16x16_##type##_w32
+#endif
+    if constexpr (kSame<Sum, int>) {
+      constexpr bool kSigned = true, kClamps = false;
+      return CKJIT_WMMA(i32, iu8)(kSigned, first, kSigned, second, total, kClamps);
+#if defined(__GFX12__)
+    } else if constexpr (kSame<Element, e4m3fn>) {
+      return CKJIT_WMMA(f32, fp8_fp8)(first, second, total);
+    } else if constexpr (kSame<Element, e5m2>) {
+      return CKJIT_WMMA(f32, bf8_bf8)(first, second, total);
+#endif
+    } else if constexpr (kSame<Element, f16>) {
+      return CKJIT_WMMA(f32, f16)(first, second, total);
+    } else {
+      return CKJIT_WMMA(f32, bf16)(first, second, total);
+    }
+#undef CKJIT_WMMA
   }
 };
 

@@ -24,7 +24,7 @@ CKJIT_INLINE void fence() {
 
 // `value` is computed by this point. Plain arithmetic would sink past fences, and keep all its
 // operands in registers meanwhile.
-CKJIT_INLINE void settle(float& value) {
+template <class Number> CKJIT_INLINE void settle(Number& value) {
 #if defined(CKJIT_AMD)
   asm volatile("" : "+v"(value));
 #endif

@@ -64,18 +64,18 @@ struct Barrier {
   }
 };
 
-// Copies the map's box at (inner, outer) to the same address in kBlocks blocks of the cluster.
-// What lies outside the matrix arrives as zeros.
-template <int kBlocks>
-CKJIT_INLINE void load_box(u32 to, const TensorMap& map, int inner, int outer, Barrier arrived) {
-#define CKJIT_LOAD_BOX "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+// Copies the map's box at (inner, outer) of one matrix to the same address in kBlocks blocks of the
+// cluster. What lies outside the matrix arrives as zeros.
+template <int kBlocks> CKJIT_INLINE void load_box(u32 to, const TensorMap& map, int inner,
+                                                  int outer, int matrix, Barrier arrived) {
+#define CKJIT_LOAD_BOX "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
   if constexpr (kBlocks == 1) {
-    asm volatile(CKJIT_LOAD_BOX " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(inner),
-                 "r"(outer), "r"(arrived.address)
+    asm volatile(CKJIT_LOAD_BOX " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to), "l"(&map), "r"(inner),
+                 "r"(outer), "r"(matrix), "r"(arrived.address)
                  : "memory");
   } else {
-    asm volatile(CKJIT_LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-                 "l"(&map), "r"(inner), "r"(outer), "r"(arrived.address),
+    asm volatile(CKJIT_LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+                 "l"(&map), "r"(inner), "r"(outer), "r"(matrix), "r"(arrived.address),
                  "h"(u16((1 << kBlocks) - 1))
                  : "memory");
   }
@@ -83,11 +83,11 @@ CKJIT_INLINE void load_box(u32 to, const TensorMap& map, int inner, int outer, B
 }
 
 // What lies outside the matrix is dropped.
-CKJIT_INLINE void store_box(const TensorMap& map, int inner, int outer, u32 from) {
+CKJIT_INLINE void store_box(const TensorMap& map, int inner, int outer, int matrix, u32 from) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
       "cp.async.bulk.commit_group;" ::"l"(&map),
-      "r"(inner), "r"(outer), "r"(from)
+      "r"(inner), "r"(outer), "r"(matrix), "r"(from)
       : "memory");
 }
 
@@ -106,6 +106,12 @@ CKJIT_INLINE void store_matrices(u32 row, const u32 (&words)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
                "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
                : "memory");
+}
+
+CKJIT_INLINE u16 load_shared_16(u32 address) {
+  u16 bits;
+  asm volatile("ld.shared.u16 %0, [%1];" : "=h"(bits) : "r"(address) : "memory");
+  return bits;
 }
 
 template <class Element> CKJIT_INLINE u32 pack_pair(float low, float high) {

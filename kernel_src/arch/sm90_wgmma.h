@@ -1,4 +1,5 @@
-// Hopper's wgmma: a warpgroup of 128 threads multiplies 64 x 16 by 16 x kN from shared memory.
+// Hopper's wgmma: a warpgroup of 128 threads multiplies 64 rows by kN, over 32 bytes of k, from
+// shared memory.
 #pragma once
 
 #include "common/numeric.h"
@@ -33,9 +34,12 @@ template <int kPending> CKJIT_INLINE void wait_for_multiplies() {
 }
 
 // Keeps the compiler from moving a use of the accumulators above the wait for them.
-template <int kCount> CKJIT_INLINE void pin(float (&totals)[kCount]) {
+template <class Sum, int kCount> CKJIT_INLINE void pin(Sum (&totals)[kCount]) {
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(totals[i])::"memory");
+  for (int i = 0; i < kCount; ++i) {
+    if constexpr (kSame<Sum, int>) asm volatile("" : "+r"(totals[i])::"memory");
+    else asm volatile("" : "+f"(totals[i])::"memory");
+  }
 }
 
 // The instruction names every accumulator register.
@@ -53,36 +57,44 @@ template <int kCount> CKJIT_INLINE void pin(float (&totals)[kCount]) {
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, " \
   "%127"
-#define CKJIT_TOTALS_4(i) \
-  "+f"(totals[i]), "+f"(totals[i + 1]), "+f"(totals[i + 2]), "+f"(totals[i + 3])
-#define CKJIT_TOTALS_16(i) \
-  CKJIT_TOTALS_4(i), CKJIT_TOTALS_4(i + 4), CKJIT_TOTALS_4(i + 8), CKJIT_TOTALS_4(i + 12)
-#define CKJIT_TOTALS_32(i) CKJIT_TOTALS_16(i), CKJIT_TOTALS_16(i + 16)
-#define CKJIT_TOTALS_64(i) CKJIT_TOTALS_32(i), CKJIT_TOTALS_32(i + 32)
-#define CKJIT_TOTALS_128(i) CKJIT_TOTALS_64(i), CKJIT_TOTALS_64(i + 64)
+#define CKJIT_TOTALS_4(as, i) as(totals[i]), as(totals[i + 1]), as(totals[i + 2]), as(totals[i + 3])
+#define CKJIT_TOTALS_16(as, i)                                                 \
+  CKJIT_TOTALS_4(as, i), CKJIT_TOTALS_4(as, i + 4), CKJIT_TOTALS_4(as, i + 8), \
+      CKJIT_TOTALS_4(as, i + 12)
+#define CKJIT_TOTALS_32(as, i) CKJIT_TOTALS_16(as, i), CKJIT_TOTALS_16(as, i + 16)
+#define CKJIT_TOTALS_64(as, i) CKJIT_TOTALS_32(as, i), CKJIT_TOTALS_32(as, i + 32)
+#define CKJIT_TOTALS_128(as, i) CKJIT_TOTALS_64(as, i), CKJIT_TOTALS_64(as, i + 64)
 
-#define CKJIT_WGMMA_OF(type, width, count, at_keep, at_operands, at_transposes)                \
-  asm volatile("{ .reg .pred keep;\n setp.ne.b32 keep, " at_keep                               \
-               ", 0;\n"                                                                        \
-               "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type             \
-               " {" CKJIT_NAMES_##count "}, " at_operands ", keep, 1, 1, " at_transposes "; }" \
-               : CKJIT_TOTALS_##count(0)                                                       \
+#define CKJIT_WGMMA_OF(kind, as, ending, width, count, at_keep, at_operands)            \
+  asm volatile("{ .reg .pred keep;\n setp.ne.b32 keep, " at_keep                        \
+               ", 0;\n"                                                                 \
+               "wgmma.mma_async.sync.aligned.m64n" #width kind " {" CKJIT_NAMES_##count \
+               "}, " at_operands ", keep" ending "; }"                                  \
+               : CKJIT_TOTALS_##count(as, 0)                                            \
                : "r"(int(keep)), "l"(a), "l"(b), "n"(int(!kAAlongK)), "n"(int(!kBAlongK)))
-#define CKJIT_WGMMA(...)                                                 \
-  if constexpr (kSame<Element, f16>) CKJIT_WGMMA_OF("f16", __VA_ARGS__); \
-  else CKJIT_WGMMA_OF("bf16", __VA_ARGS__);
+#define CKJIT_WGMMA(at_transposes, ...)                                               \
+  if constexpr (kSame<Element, f16>)                                                  \
+    CKJIT_WGMMA_OF("k16.f32.f16.f16", "+f", ", 1, 1, " at_transposes, __VA_ARGS__);   \
+  else if constexpr (kSame<Element, bf16>)                                            \
+    CKJIT_WGMMA_OF("k16.f32.bf16.bf16", "+f", ", 1, 1, " at_transposes, __VA_ARGS__); \
+  else if constexpr (kSame<Element, e4m3fn>)                                          \
+    CKJIT_WGMMA_OF("k32.f32.e4m3.e4m3", "+f", ", 1, 1", __VA_ARGS__);                 \
+  else if constexpr (kSame<Element, e5m2>)                                            \
+    CKJIT_WGMMA_OF("k32.f32.e5m2.e5m2", "+f", ", 1, 1", __VA_ARGS__);                 \
+  else CKJIT_WGMMA_OF("k32.s32.s8.s8", "+r", "", __VA_ARGS__);
 
 // totals = a @ b + (keep ? totals : 0). A warp has 16 rows, in which value i of a lane lies at row
 // lane / 4 + i / 2 % 2 * 8 and column i / 4 * 8 + lane % 4 * 2 + i % 2.
 template <class Element, int kN, bool kAAlongK, bool kBAlongK>
-CKJIT_INLINE void multiply(float (&totals)[kN / 2], u64 a, u64 b, bool keep) {
+CKJIT_INLINE void multiply(SumOf<Element> (&totals)[kN / 2], u64 a, u64 b, bool keep) {
+  static_assert(sizeof(Element) == 2 || (kAAlongK && kBAlongK), "only 16-bit types transpose");
   if constexpr (kN == 64) {
-    CKJIT_WGMMA(64, 32, "%32", "%33, %34", "%35, %36")
+    CKJIT_WGMMA("%35, %36", 64, 32, "%32", "%33, %34")
   } else if constexpr (kN == 128) {
-    CKJIT_WGMMA(128, 64, "%64", "%65, %66", "%67, %68")
+    CKJIT_WGMMA("%67, %68", 128, 64, "%64", "%65, %66")
   } else {
     static_assert(kN == 256);
-    CKJIT_WGMMA(256, 128, "%128", "%129, %130", "%131, %132")
+    CKJIT_WGMMA("%131, %132", 256, 128, "%128", "%129, %130")
   }
 }
 

@@ -2,7 +2,7 @@
 // on them is done in float or int.
 #pragma once
 
-#include "arch/platform.h"
+#include "common/float8.h"
 
 namespace ckjit {
 
@@ -29,10 +29,14 @@ struct i4 {
 };
 
 template <class Number> inline constexpr bool kIsFloat =
-    kSame<Number, f16> || kSame<Number, bf16> || kSame<Number, float> || kSame<Number, double>;
+    kSame<Number, f16> || kSame<Number, bf16> || kSame<Number, float> || kSame<Number, double> ||
+    kIsFloat8<Number>;
 
 template <class Number> using Widened =
     Choose<(sizeof(Number) >= 4), Number, Choose<kIsFloat<Number>, float, int>>;
+
+// What products of it are summed in.
+template <class Number> using SumOf = Widened<Number>;
 
 template <class Integer> struct Range {
   static constexpr bool kSigned = Integer(-1) < 0;

@@ -6,7 +6,7 @@
 
 namespace ckjit::signature {
 
-// NumPy's kind letters, with 'B' for bfloat16, 'N' for int4 and 'V' for anything else.
+// NumPy's kind letters, others for the types that it lacks, and 'V' for anything else.
 template <class Type> inline constexpr char kKind = 'V';
 template <> inline constexpr char kKind<bool> = 'b';
 template <> inline constexpr char kKind<char> = 'i';
@@ -25,6 +25,10 @@ template <> inline constexpr char kKind<double> = 'f';
 template <> inline constexpr char kKind<f16> = 'f';
 template <> inline constexpr char kKind<bf16> = 'B';
 template <> inline constexpr char kKind<i4> = 'N';
+template <> inline constexpr char kKind<e4m3fn> = '4';
+template <> inline constexpr char kKind<e5m2> = '5';
+template <> inline constexpr char kKind<e4m3fnuz> = '6';
+template <> inline constexpr char kKind<e5m2fnuz> = '7';
 
 template <class Type> inline constexpr u32 kSize = sizeof(Type);
 template <> inline constexpr u32 kSize<void> = 0;

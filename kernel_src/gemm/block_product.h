@@ -20,7 +20,8 @@ template <class Config> class BlockProduct {
   static constexpr int kThreads = kWavesM * kWavesN * kWaveSize;
   static constexpr int kRepeatsM = kTileM / (kWavesM * kWarpM),
                        kRepeatsN = kTileN / (kWavesN * kWarpN);
-  static constexpr int kAccumulators = kTileM * kTileN / kThreads;
+  // In 32-bit registers.
+  static constexpr int kAccumulators = kTileM * kTileN / kThreads * sizeof(typename Mma::Sum) / 4;
   static constexpr int kSteps = kTileK / kWarpK;
   static_assert(kTileM % (kWavesM * kWarpM) == 0 && kTileN % (kWavesN * kWarpN) == 0);
   static_assert(kTileK % kWarpK == 0 && Config::kWaves.k == 1);

@@ -1,30 +1,31 @@
 // Writes a block's accumulators: to the result, or as one split's share of it.
 #pragma once
 
-#include "common/scaled_store.h"
+#include "gemm/finish.h"
 #include "gemm/shared_tile.h"
 
 namespace ckjit::gemm {
 
-// The part of a matrix that starts at a block's tile.
-template <class Element> struct Corner {
-  Element* origin;
-  i64 row_stride, column_stride;
-  int rows, columns;  // How much of the tile is inside the matrix.
+// How much of a block's tile is inside the result.
+struct Extent {
+  int rows, columns;
 };
 
 template <class Product> struct Epilogue {
   using Mma = typename Product::Mma;
-  static constexpr int kGroup = kMin<kPowerOfTwoFactor<Product::kRepeatsN>, 64 / Product::kWarpN>;
+  using Sum = typename Mma::Sum;
+  static constexpr int kGroup =
+      kMin<kPowerOfTwoFactor<Product::kRepeatsN>, 256 / sizeof(Sum) / Product::kWarpN>;
   static constexpr int kGroups = Product::kRepeatsN / kGroup,
                        kPasses = Product::kRepeatsM * kGroups;
-  using Staging = SharedTile<float, Product::kWarpM, kGroup * Product::kWarpN>;
+  using Staging = SharedTile<Sum, Product::kWarpM, kGroup * Product::kWarpN>;
   static constexpr int kSharedBytes = Product::kThreads / kWaveSize * Staging::kBytes;
 
   // A lane's accumulators are scattered. Each wave passes them through its own piece of shared
   // memory, after which neighbouring lanes hold neighbouring vectors of a row.
-  template <class Out> static CKJIT_INLINE void store(const Product& product, Corner<Out> out,
-                                                      Scaling scaling, bool in_vectors) {
+  template <class Finisher>
+  static CKJIT_INLINE void store(const Product& product, const Finisher& finisher,
+                                 typename Finisher::At corner, Extent extent, bool in_vectors) {
     const Staging staging{product.shared + product.wave * Staging::kBytes};
     sync_shared();  // The operands lay here.
     // A rolled loop keeps the code and its compile short. It also keeps every accumulator alive to
@@ -39,14 +40,18 @@ template <class Product> struct Epilogue {
       sync_wave();
       const int row = product.wave_row + pass / kGroups * Product::kWarpM;
       const int column = product.wave_column + pass % kGroups * Staging::kLength;
-      if (in_vectors) drain<kVectorWidth<Out>>(staging, out, scaling, row, column, product.lane);
-      else drain<1>(staging, out, scaling, row, column, product.lane);
+      const auto at = corner.moved(row, column);
+      const Extent inside = {extent.rows - row, extent.columns - column};
+      constexpr int kWidth = kVectorWidth<typename Finisher::Out>;
+      if (in_vectors) drain<kWidth>(staging, finisher, at, inside, product.lane);
+      else drain<1>(staging, finisher, at, inside, product.lane);
       sync_wave();
     }
   }
 
   // Rows of partial results are padded to whole runs.
-  static CKJIT_INLINE void store_partial(const Product& product, Corner<float> out) {
+  static CKJIT_INLINE void store_partial(const Product& product, Sum* corner, i64 pitch,
+                                         Extent out) {
 #pragma unroll
     for (int m = 0; m < Product::kRepeatsM; ++m) {
 #pragma unroll
@@ -57,17 +62,17 @@ template <class Product> struct Epilogue {
           const int column =
               product.wave_column + n * Product::kWarpN + Mma::column(product.lane, i);
           if (row >= out.rows || column >= out.columns) continue;
-          Vector<float, Mma::kRun>::pack(run_at(product.totals[m][n], i))
-              .store(out.origin + row * out.row_stride + column);
+          Vector<Sum, Mma::kRun>::pack(run_at(product.totals[m][n], i))
+              .store(corner + row * pitch + column);
         }
       }
     }
   }
 
  private:
-  static CKJIT_INLINE Array<float, Mma::kRun> run_at(const typename Mma::Accumulator& total,
-                                                     int first) {
-    Array<float, Mma::kRun> run;
+  static CKJIT_INLINE Array<Sum, Mma::kRun> run_at(const typename Mma::Accumulator& total,
+                                                   int first) {
+    Array<Sum, Mma::kRun> run;
 #pragma unroll
     for (int i = 0; i < Mma::kRun; ++i) run[i] = total[first + i];
     return run;
@@ -84,20 +89,15 @@ template <class Product> struct Epilogue {
     }
   }
 
-  template <int kWidth, class Out> static CKJIT_INLINE void drain(Staging staging, Corner<Out> out,
-                                                                  Scaling scaling, int first_row,
-                                                                  int first_column, int lane) {
+  template <int kWidth, class Finisher>
+  static CKJIT_INLINE void drain(Staging staging, const Finisher& finisher,
+                                 typename Finisher::At corner, Extent inside, int lane) {
     constexpr u32 kAcross = Staging::kLength / kWidth;
-    const i64 column_stride = kWidth > 1 ? 1 : out.column_stride;
 #pragma unroll 1
     for (u32 first = 0; first < Staging::kRows * kAcross; first += kWaveSize) {
       const int row = (first + lane) / kAcross, column = (first + lane) % kAcross * kWidth;
-      if (row >= Staging::kRows || first_row + row >= out.rows ||
-          first_column + column >= out.columns)
-        continue;
-      scaling.store(
-          out.origin + (first_row + row) * out.row_stride + (first_column + column) * column_stride,
-          staging.template read<kWidth>(row, column));
+      if (row >= Staging::kRows || row >= inside.rows || column >= inside.columns) continue;
+      finisher.store(corner.moved(row, column), staging.template read<kWidth>(row, column));
     }
   }
 };

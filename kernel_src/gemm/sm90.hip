@@ -1,4 +1,4 @@
-// c = alpha * a @ b + beta * c on Hopper, for 16-bit operands with aligned rows.
+// c = finish(a @ b) on Hopper, for 16-bit or 8-bit operands with aligned rows.
 //
 // Blocks are persistent. One thread feeds a ring of shared stages through TMA, running ahead into
 // the next tile; each of the other warpgroups multiplies 64 rows with wgmma. The blocks of a
@@ -12,9 +12,12 @@ using namespace ckjit::gemm;
 using namespace ckjit::sm90;
 
 using Element = OPERAND_TYPE;
-using Out = C_TYPE;
-constexpr int kTileM = TILE_M, kTileN = TILE_N, kTileK = 64, kStages = STAGES, kCluster = CLUSTER;
-constexpr bool kAAlongK = A_ALONG_K, kBAlongK = B_ALONG_K, kCopyEngineStores = COPY_ENGINE_STORES;
+using Sum = SumOf<Element>;
+FINISH_DEFINITION;
+constexpr int kTileM = TILE_M, kTileN = TILE_N, kTileK = 128 / sizeof(Element), kStages = STAGES,
+              kCluster = CLUSTER;
+constexpr bool kAAlongK = A_ALONG_K, kBAlongK = B_ALONG_K;
+using Rows = WarpRows<Finisher, STORES>;
 
 constexpr int kConsumers = kTileM / 64, kConsumerWarps = 4 * kConsumers;
 constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
@@ -46,49 +49,57 @@ struct Ring {
 
 // One tile over one split of k.
 struct Job {
-  int row, column, split, first_k, end_k;
+  int batch, row, column, split, first_k, end_k;
 };
 
 struct Jobs {
   int k, split_depth;
-  u32 cluster_rows, tile_columns, splits;
+  u32 cluster_rows, tile_columns, batches, splits;
+  int a_batch_step, b_batch_step;  // 0 for an operand that all the batches share, and otherwise 1.
 
-  CKJIT_INLINE u32 count() const { return cluster_rows * tile_columns * splits; }
+  CKJIT_INLINE u32 count() const { return cluster_rows * tile_columns * batches * splits; }
 
   CKJIT_INLINE Job operator[](u32 index) const {
-    const u32 tiles = cluster_rows * tile_columns;
-    const int split = index / tiles, first_k = split * split_depth;
+    const u32 tiles = cluster_rows * tile_columns, matrix = index / tiles;
+    const int split = matrix / batches, first_k = split * split_depth;
     const TilePlace place =
         place_in_bands<16 / kCluster>(index % tiles, cluster_rows, tile_columns);
     const int row = (place.row * kCluster + (kCluster > 1 ? cluster_rank() : 0)) * kTileM;
-    return {row, int(place.column * kTileN), split, first_k,
+    return {int(matrix % batches),
+            row,
+            int(place.column * kTileN),
+            split,
+            first_k,
             first_k + lesser(split_depth, k - first_k)};
   }
 };
 
 // The swizzle spans 64 elements, so an operand whose rows are contiguous comes in boxes of 64 rows.
 template <bool kAlongK, int kRows, int kBlocks>
-CKJIT_INLINE void load_rows(u32 to, const TensorMap& map, int row, int k, Barrier arrived) {
+CKJIT_INLINE void load_rows(u32 to, const TensorMap& map, int row, int k, int batch,
+                            Barrier arrived) {
   if constexpr (kAlongK) {
-    load_box<kBlocks>(to, map, k, row, arrived);
+    load_box<kBlocks>(to, map, k, row, batch, arrived);
   } else {
 #pragma unroll
     for (int box = 0; box < kRows / 64; ++box) {
-      load_box<kBlocks>(to + box * kBoxBytes, map, row + box * 64, k, arrived);
+      load_box<kBlocks>(to + box * kBoxBytes, map, row + box * 64, k, batch, arrived);
     }
   }
 }
 
-CKJIT_INLINE void produce(Ring& ring, Job job, const TensorMap& a, const TensorMap& b) {
+CKJIT_INLINE void produce(Ring& ring, const Jobs& jobs, Job job, const TensorMap& a,
+                          const TensorMap& b) {
   constexpr int kShare = kTileN / kCluster;
   const int share = kCluster > 1 ? cluster_rank() * kShare : 0;
 #pragma unroll 1
   for (int k = job.first_k; k < job.end_k; k += kTileK) {
     ring.emptied().wait(ring.phase ^ 1);
     ring.filled().arrive_expecting(kStageBytes);
-    load_rows<kAAlongK, kTileM, 1>(ring.a(), a, job.row, k, ring.filled());
+    load_rows<kAAlongK, kTileM, 1>(ring.a(), a, job.row, k, job.batch * jobs.a_batch_step,
+                                   ring.filled());
     load_rows<kBAlongK, kShare, kCluster>(ring.b() + share * kLineBytes, b, job.column + share, k,
-                                          ring.filled());
+                                          job.batch * jobs.b_batch_step, ring.filled());
     ring.advance();
   }
 }
@@ -101,25 +112,31 @@ CKJIT_INLINE void release(Barrier emptied) {
   else emptied.arrive();
 }
 
-CKJIT_INLINE void consume(Ring& ring, Job job, int consumer, float (&totals)[kTileN / 2]) {
-  // 16 of k are 32 bytes along a line, or 16 lines; descriptors count in 16 bytes.
+// Starts the multiplies of one stage, once it has arrived.
+CKJIT_INLINE void multiply_stage(const Ring& ring, int consumer, Sum (&totals)[kTileN / 2],
+                                 bool keep) {
+  // A step is 32 bytes along a line, or 16 lines; descriptors count in 16 bytes.
   constexpr int kAStep = (kAAlongK ? 32 : 16 * kLineBytes) / 16,
                 kBStep = (kBAlongK ? 32 : 16 * kLineBytes) / 16;
+  const u64 a = describe_matrix(ring.a() + consumer * kBoxBytes, kBoxBytes);
+  const u64 b = describe_matrix(ring.b(), kBoxBytes);
+  ring.filled().wait(ring.phase);
+  begin_multiplies();
+#pragma unroll
+  for (int step = 0; step < kLineBytes / 32; ++step) {
+    multiply<Element, kTileN, kAAlongK, kBAlongK>(totals, a + step * kAStep, b + step * kBStep,
+                                                  step > 0 || keep);
+  }
+  commit_multiplies();
+}
+
+CKJIT_INLINE void consume(Ring& ring, Job job, int consumer, Sum (&totals)[kTileN / 2]) {
   Barrier previous;
   int k = job.first_k;
   // An unrolled or skippable loop makes the compiler copy accumulators, which serialises wgmma.
 #pragma unroll 1
   do {
-    const u64 a = describe_matrix(ring.a() + consumer * kBoxBytes, kBoxBytes);
-    const u64 b = describe_matrix(ring.b(), kBoxBytes);
-    ring.filled().wait(ring.phase);
-    begin_multiplies();
-#pragma unroll
-    for (int step = 0; step < kTileK / 16; ++step) {
-      multiply<Element, kTileN, kAAlongK, kBAlongK>(totals, a + step * kAStep, b + step * kBStep,
-                                                    step > 0 || k > job.first_k);
-    }
-    commit_multiplies();
+    multiply_stage(ring, consumer, totals, k > job.first_k);
     // This stage's multiplies stay in flight, so the matrix cores never wait for the next ones.
     wait_for_multiplies<1>();
     if (k > job.first_k) release(previous);
@@ -132,11 +149,28 @@ CKJIT_INLINE void consume(Ring& ring, Job job, int consumer, float (&totals)[kTi
   release(previous);
 }
 
+// The matrix cores keep only about 14 bits of a sum of fp8 products, so each stage's is added to
+// the totals outside them. The other warpgroup multiplies meanwhile.
+CKJIT_INLINE void consume_fp8(Ring& ring, Job job, int consumer, Sum (&totals)[kTileN / 2]) {
+  Sum of_stage[kTileN / 2];
+#pragma unroll
+  for (int i = 0; i < kTileN / 2; ++i) totals[i] = 0;
+#pragma unroll 1
+  for (int k = job.first_k; k < job.end_k; k += kTileK) {
+    multiply_stage(ring, consumer, of_stage, false);
+    wait_for_multiplies<0>();
+    pin(of_stage);
+    release(ring.emptied());
+    ring.advance();
+#pragma unroll
+    for (int i = 0; i < kTileN / 2; ++i) totals[i] += of_stage[i];
+  }
+}
+
 __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     gemm_sm90(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-              const __grid_constant__ TensorMap c_map, Out* __restrict__ c,
-              float* __restrict__ partials, float alpha, float beta, int m, int n, i64 c_row_stride,
-              i64 c_column_stride, i64 partial_pitch, Jobs jobs) {
+              const __grid_constant__ TensorMap c_map, const __grid_constant__ Finisher finisher,
+              Sum* partials, int m, int n, i64 partial_pitch, Jobs jobs) {
   const u32 unaligned = shared_address(block_storage<kSharedBytes>());
   Ring ring{(unaligned + kSwizzleAlignment - 1) / kSwizzleAlignment * kSwizzleAlignment};
   const int warp = wave_index();
@@ -152,13 +186,15 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
   }
   if constexpr (kCluster > 1) sync_cluster();
   else sync_shared();
+  await_earlier_kernels();
+  admit_next_kernel();
 
   const u32 first_job = blockIdx.x / kCluster, clusters = gridDim.x / kCluster;
   if (warp >= kConsumerWarps) {
     if constexpr (kConsumers > 1) shrink_registers<40>();
     if (threadIdx.x == kConsumerWarps * kWaveSize) {
       for (u32 index = first_job; index < jobs.count(); index += clusters)
-        produce(ring, jobs[index], a, b);
+        produce(ring, jobs, jobs[index], a, b);
       // The other block still signals this one's barriers, which must outlive that.
       for (int stage = 0; kCluster > 1 && stage < kStages; ++stage, ring.advance()) {
         ring.emptied().wait(ring.phase ^ 1);
@@ -168,38 +204,24 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     if constexpr (kConsumers > 1) grow_registers<232>();
     const u32 staging = ring.shared + kStagingStart + warp * kStagingBuffers * kStagingBytes;
     u32 stores = 0;
-    float totals[kTileN / 2];
+    Sum totals[kTileN / 2];
     for (u32 index = first_job; index < jobs.count(); index += clusters) {
       const Job job = jobs[index];
-      consume(ring, job, warp / 4, totals);
+      if constexpr (kIsFloat8<Element>) consume_fp8(ring, job, warp / 4, totals);
+      else consume(ring, job, warp / 4, totals);
 
-      const int row = job.row + warp * 16, rows = m - row, columns = n - job.column;
-      Out* corner = c + row * c_row_stride + job.column * c_column_stride;
-      if (jobs.splits > 1) {
-        float* mine = partials + (i64(job.split) * m + row) * partial_pitch + job.column;
-        for_each_pair<kTileN / 2>(rows, columns, [&](int down, int across, int i) {
-          Vector<float, 2>::pack({{totals[i], totals[i + 1]}})
-              .store(mine + down * partial_pitch + across);
-        });
-      } else if constexpr (kCopyEngineStores) {
-        if (beta != 0) {
-          for_each_pair<kTileN / 2>(rows, columns, [&](int down, int across, int i) {
-            const auto previous =
-                Vector<Out, 2>::load(corner + down * c_row_stride + across).unpack();
-            totals[i] = alpha * totals[i] + beta * previous[0];
-            totals[i + 1] = alpha * totals[i + 1] + beta * previous[1];
-          });
-        }
-        store_by_copy_engine<Out>(totals, beta != 0 ? 1 : alpha, c_map, row, job.column, staging,
-                                  stores);
-      } else {
-        for_each_pair<kTileN / 2>(rows, columns, [&](int down, int across, int i) {
-          Out* first = corner + down * c_row_stride + across * c_column_stride;
-          Scaling{alpha, beta}.store(first, totals[i]);
-          if (across + 1 < columns)
-            Scaling{alpha, beta}.store(first + c_column_stride, totals[i + 1]);
-        });
+      const int row = job.row + warp * 16;
+      const Rows mine{finisher, {{{job.batch}}, row, job.column}, m - row, n - job.column};
+      if (jobs.splits == 1) {
+        mine.store(totals, c_map, staging, stores);
+        continue;
       }
+      const i64 partial_row = (i64(job.split) * jobs.batches + job.batch) * m + row;
+      Sum* corner = partials + partial_row * partial_pitch + job.column;
+      mine.for_each_run<kTileN / 2, 2>([&](int down, int across, int i) {
+        Vector<Sum, 2>::pack({{totals[i], totals[i + 1]}})
+            .store(corner + down * partial_pitch + across);
+      });
     }
     wait_for_stores<0>();
   }

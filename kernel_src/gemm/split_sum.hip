@@ -1,29 +1,40 @@
-// Finishes a product that was split along k: adds the splits' float matrices, in a fixed order.
-#include "common/scaled_store.h"
+// Finishes a product that was split along k: adds the splits' sums, in a fixed order.
+#include "gemm/finish.h"
 
 using namespace ckjit;
+using namespace ckjit::gemm;
 
-using Loaded = Vector<float, 4>;
+using Sum = SUM_TYPE;
+FINISH_DEFINITION;
+constexpr int kWidth = 4, kSplitsInFlight = 8;
+using Sums = Vector<Sum, kWidth>;
 
-// A product is split only when it has few tiles, so 32 bits index the result.
-__global__ void __launch_bounds__(THREADS)
-    gemm_split_sum(const float* __restrict__ partials, C_TYPE* __restrict__ c, float alpha,
-                   float beta, u32 m, u32 n, u32 pitch, int splits, i64 c_row_stride,
-                   i64 c_column_stride) {
-  const u32 first = (blockIdx.x * THREADS + threadIdx.x) * 4;
+// A split's sums are the rows of every batch, `pitch` apart. They number less than 2^31.
+__global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
+    gemm_split_sum(const Sum* partials, Finisher finisher, u32 rows, u32 m, u32 n, u32 pitch,
+                   int splits) {
+  const u32 first = (blockIdx.x * THREADS + threadIdx.x) * kWidth;
   const u32 row = first / pitch, column = first % pitch;
-  if (row >= m) return;
+  const Finisher::At at{finisher.batches[row / m], row % m, column};
+  await_earlier_kernels();
+  admit_next_kernel(true);
+  if (row >= rows) return;
 
-  Array<float, 4> totals = {};
-#pragma unroll 4
-  for (int split = 0; split < splits; ++split) {
-    const auto share = Loaded::load(partials + u64(split) * m * pitch + first).unpack();
+  Array<Sum, kWidth> totals = {};
+  for (int batch = 0; batch < splits; batch += kSplitsInFlight) {
+    const auto shares = array_of<kSplitsInFlight>([&](int i) {
+      return Sums::load(partials + u64(lesser(batch + i, splits - 1)) * rows * pitch + first);
+    });
 #pragma unroll
-    for (int i = 0; i < 4; ++i) totals[i] += share[i];
+    for (int split = 0; split < kSplitsInFlight; ++split) {
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) {
+        totals[i] += batch + split < splits ? shares[split].unpack()[i] : 0;
+      }
+    }
   }
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (column + i >= n) break;
-    Scaling{alpha, beta}.store(c + row * c_row_stride + (column + i) * c_column_stride, totals[i]);
+  for (int i = 0; i < kWidth; ++i) {
+    if (column + i < n) finisher.store(at.moved(0, i), Array<Sum, 1>{{totals[i]}});
   }
 }

@@ -12,7 +12,8 @@ struct OperandStrides {
 
 // A thread moves patches. When k is the contiguous axis, a patch is one vector of a row. Otherwise
 // it is a few vectors that run across rows, which the thread transposes in its registers.
-// Vectors need their axis contiguous, aligned and whole; with kWidth 1 any strides will do.
+// Vectors need their axis contiguous, aligned, and whole or padded with zeros; with kWidth 1 any
+// strides will do.
 template <class Source, class Operand, int kRows, int kDepth, int kThreads, bool kAlongK,
           int kWidth>
 class TileLoader {
@@ -40,7 +41,7 @@ class TileLoader {
     const i64 row_bytes = strides.row * i64(sizeof(Source));
 #pragma unroll
     for (int patch = 0; patch < kPatches; ++patch) {
-      const int row = lesser(first_row(patch), rows_inside - kPatchRows);
+      const int row = lesser(first_row(patch), (rows_inside - 1) / kPatchRows * kPatchRows);
       offsets_[patch] = Offset(row) * Offset(row_bytes) + Offset(first_k(patch)) * Offset(k_bytes_);
     }
   }

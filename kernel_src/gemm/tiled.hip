@@ -1,4 +1,4 @@
-// c = alpha * a @ b + beta * c on every platform. A block computes one tile; its waves form a grid
+// c = finish(a @ b) on every platform. A block computes one tile; its waves form a grid
 // over the tile, and each repeats the warp tile over its part.
 //
 // Blocks along the grid's y each take `split_depth` of k and leave their sums to split_sum.hip.
@@ -13,13 +13,13 @@ using namespace ckjit::gemm;
 struct Config {
   using A = A_TYPE;
   using B = B_TYPE;
-  using C = C_TYPE;
   using Mma = MMA;
   static constexpr Shape kTile = {TILE}, kWaves = {WAVES}, kWarp = {WARP};
   static constexpr bool kAAlongK = A_ALONG_K, kBAlongK = B_ALONG_K;
   static constexpr int kAWidth = A_WIDTH, kBWidth = B_WIDTH;
 };
 
+FINISH_DEFINITION;
 using Product = BlockProduct<Config>;
 using Pipeline = PIPELINE;
 constexpr int kSharedBytes =
@@ -30,33 +30,31 @@ static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree
 constexpr int kWavesPerSimd = Product::kAccumulators <= 64 ? 2 : 1;
 
 __global__ void CKJIT_BLOCK_OF(Product::kThreads, kWavesPerSimd)
-    gemm_tiled(const Config::A* __restrict__ a, const Config::B* __restrict__ b,
-               Config::C* __restrict__ c, float* __restrict__ partials, float alpha, float beta,
-               i64 m, i64 n, i64 k, i64 a_row_stride, i64 a_k_stride, i64 b_row_stride,
-               i64 b_k_stride, i64 c_row_stride, i64 c_column_stride, i64 split_depth,
-               i64 partial_pitch, u32 tile_rows, u32 tile_columns, bool c_takes_vectors) {
+    gemm_tiled(Finisher::Stack<Config::A> a, Finisher::Stack<Config::B> b, Finisher finisher,
+               Config::Mma::Sum* partials, i64 m, i64 n, i64 k, i64 split_depth, i64 partial_pitch,
+               u32 tile_rows, u32 tile_columns, u32 batches, bool c_takes_vectors) {
+  admit_next_kernel(gridDim.y > 1);
   // The grid's z carries on where its x reaches the launch limit.
-  const u32 block = blockIdx.z * gridDim.x + blockIdx.x, blocks = tile_rows * tile_columns;
-  if (block >= blocks) return;
-  const TilePlace place =
-      place_in_bands<8>(gather_by_chiplet(block, blocks), tile_rows, tile_columns);
+  const u32 block = blockIdx.z * gridDim.x + blockIdx.x, tiles = tile_rows * tile_columns;
+  if (block >= tiles * batches) return;
+  const u32 tile = gather_by_chiplet(block, tiles * batches), batch = tile / tiles;
+  const TilePlace place = place_in_bands<8>(tile % tiles, tile_rows, tile_columns);
   const i64 row = i64(place.row) * Product::kTileM, column = i64(place.column) * Product::kTileN;
-  const int rows = lesser<i64>(m - row, Product::kTileM),
-            columns = lesser<i64>(n - column, Product::kTileN);
+  const Extent extent = {int(lesser<i64>(m - row, Product::kTileM)),
+                         int(lesser<i64>(n - column, Product::kTileN))};
   const i64 first_k = blockIdx.y * split_depth;
+  const auto index = finisher.batches[batch];
 
-  Product product(
-      {a + row * a_row_stride + first_k * a_k_stride, {a_row_stride, a_k_stride}, rows},
-      {b + column * b_row_stride + first_k * b_k_stride, {b_row_stride, b_k_stride}, columns},
-      lesser(k - first_k, split_depth), block_storage<kSharedBytes>());
+  Product product({a.at({index, row, first_k}), {a.row_stride, a.column_stride}, extent.rows},
+                  {b.at({index, column, first_k}), {b.row_stride, b.column_stride}, extent.columns},
+                  lesser(k - first_k, split_depth), block_storage<kSharedBytes>());
   Pipeline::run(product);
 
   if (gridDim.y > 1) {
-    float* origin = partials + (blockIdx.y * m + row) * partial_pitch + column;
-    Epilogue<Product>::store_partial(product, {origin, partial_pitch, 1, rows, columns});
+    const i64 partial_row = (i64(blockIdx.y) * batches + batch) * m + row;
+    Epilogue<Product>::store_partial(product, partials + partial_row * partial_pitch + column,
+                                     partial_pitch, extent);
   } else {
-    const Corner<Config::C> corner = {c + row * c_row_stride + column * c_column_stride,
-                                      c_row_stride, c_column_stride, rows, columns};
-    Epilogue<Product>::store(product, corner, {alpha, beta}, c_takes_vectors);
+    Epilogue<Product>::store(product, finisher, {index, row, column}, extent, c_takes_vectors);
   }
 }

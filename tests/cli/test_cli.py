@@ -45,6 +45,8 @@ def test_bench_reduce(run, op):
 @pytest.mark.parametrize(
     "command",
     [
+        "gemm -M 24 -N 32 -K 48 --dtype fp8",
+        "gemm -M 24 -N 32 -K 48 --dtype int8",
         "reduce -D 9,70 -R 1 --dtype int4 --op absmax --indices",
         "reduce -D 9,70 -R 0 --dtype bool --op var",
         "reduce -D 9,70 --dtype fp64 --init one --instance atomic",
@@ -93,7 +95,7 @@ def test_a_wrong_result_fails(run, monkeypatch):
     ("command", "message"),
     [
         ("bench gemm --layout rc", "layout is 'rc'"),
-        ("bench gemm --dtype int8", "--dtype is int8"),
+        ("bench gemm --dtype int32", "--dtype is int32"),
         ("bench gemm -M 99999999 -N 99999999", "do not fit"),
         ("bench reduce --init zero", "--init is 'zero'"),
         ("bench reduce --init none --verify 1", "nothing to verify"),

@@ -10,8 +10,12 @@ import numpy as np
 import pytest
 
 import ckjit
+from ckjit.ops.gemm import gemm_request
+from ckjit.ops.gemm.types import native_fp8
+from ckjit.runtime.discovery import default_device
 from tests.ops import references
-from tests.support import ROOT, f64, own
+from tests.ops.references import ACTIVATIONS
+from tests.support import ROOT, f64, instances_of, own
 
 TABLE = ROOT.parent / "shared" / "data" / "ck_cases.jsonl"
 CASES = [json.loads(line) for line in TABLE.read_text().splitlines()] if TABLE.exists() else []
@@ -25,11 +29,13 @@ class Run:
 
     def __init__(self, case, variant, mode):
         self.case, self.variant, self.mode = case, variant, mode
-        self.shape = tuple(case["shape"])
+        self.shape = tuple(case.get("shape", ()))
         self._random = np.random.default_rng(0)
 
     def type(self, role):
-        return own(self.variant[role]).numpy
+        """fp8 is the device's own e4m3."""
+        e4m3 = (*native_fp8(default_device().target), own("e4m3fn"))[0]
+        return (e4m3 if self.variant[role] == "fp8" else own(self.variant[role])).numpy
 
     def draw(self, name, shape, role=None):
         init = self.mode.get("init", self.case.get("init", {}))
@@ -44,6 +50,8 @@ class Run:
 
     def check(self, name, result, exact):
         """Both sides are rounded to the result's type, as they are in Composable Kernel."""
+        if result.dtype.kind == "i":
+            exact = np.clip(exact, np.iinfo(result.dtype).min, np.iinfo(result.dtype).max)
         expected = f64(np.asarray(exact).astype(result.dtype))
         assert result.shape == expected.shape
         np.testing.assert_allclose(f64(result), expected, **self.variant["tol"][name])
@@ -129,7 +137,45 @@ def batchnorm_bwd(run):
         run.check(*each)
 
 
-CHECKS = (reduce, elementwise_layernorm, batchnorm_fwd, batchnorm_infer, batchnorm_bwd)
+def operands(run, layout):
+    m, n, k = (run.case[side] for side in "MNK")
+    shapes = zip("ab", ((m, k), (k, n)), layout, strict=False)
+    return [
+        run.draw(name, shape).copy("C" if order == "r" else "F") for name, shape, order in shapes
+    ]
+
+
+def gemm(run):
+    for layout in run.case["layouts"]:
+        a, b = operands(run, layout)
+        exact, dtype = f64(a) @ f64(b), run.type("c")
+        a, b = ckjit.tensor(a), ckjit.tensor(b)
+        run.check("c", ckjit.gemm(a, b, dtype=dtype).numpy(), exact)
+        listed = instances_of(gemm_request(a, b, dtype=dtype), default_device().target)
+        in_place = next(each for each in listed if "repack" not in each.id)
+        for count in run.case["split_k"][1:]:
+            result = ckjit.gemm(a, b, dtype=dtype, instance=f"{in_place.id}_split{count}")
+            run.check("c", result.numpy(), exact)
+
+
+def gemm_multi_d(run):
+    a, b = operands(run, *run.case["layouts"])
+    d, name = run.draw("d", run.case["d_shape"]), run.case["epilogue"].partition("_")[2]
+    activation = name.replace("fastgelu", "gelu_tanh") or None
+    exact = f64(a) @ f64(b) + f64(d)
+    result = ckjit.gemm(a, b, bias=d, activation=activation)
+    run.check("c", result, ACTIVATIONS[activation](exact) if activation else exact)
+
+
+CHECKS = (
+    gemm,
+    gemm_multi_d,
+    reduce,
+    elementwise_layernorm,
+    batchnorm_fwd,
+    batchnorm_infer,
+    batchnorm_bwd,
+)
 NUMBERED = [
     pytest.param(number, check, id=f"{number}-{case['op']}")
     for number, case in enumerate(CASES)
@@ -145,7 +191,8 @@ def test_case(device, number, check):
     case = CASES[number]
     variants = case["variants"]
     if not device.is_fast:
-        if math.prod(case["shape"]) > MOST_ON_THE_CPU:
+        work = math.prod(case.get("shape") or [case["M"], case["N"], case["K"] // 8])
+        if work > MOST_ON_THE_CPU:
             pytest.skip("needs a real GPU")
         variants = [variants[number % len(variants)]]
     for variant in variants:

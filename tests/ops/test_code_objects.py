@@ -5,9 +5,10 @@ import struct
 import amdsim
 import pytest
 
+from ckjit.dispatch.plan import Struct
 from ckjit.jit.signature import Parameter, argument_layout
 from ckjit.ops.batchnorm import BATCHNORM, BATCHNORM_BACKWARD, backward_request, batchnorm_request
-from ckjit.ops.gemm import GEMM
+from ckjit.ops.gemm import GEMM, gemm_request
 from ckjit.ops.layernorm import LAYERNORM, RMSNORM, norm_request
 from ckjit.ops.reduce import REDUCE
 from tests.availability import unavailable
@@ -25,12 +26,16 @@ from tests.support import (
 
 X, ROW, LONG = dense((4096, 1024)), dense((1024,)), dense((2, 2**32))
 FUSED = {"epilogue": "y * s + d", "inputs": {"s": 2, "d": ROW}}
+IN_GEMM = FUSED | {"epilogue": "acc * s + d", "activation": "gelu"}
 CALLS = {
     "gemm-fp16": (GEMM, gemm_problem(4096, 4096, 4096, FP16)),
     "gemm-bf16": (GEMM, gemm_problem(4096, 4096, 4096, BF16, "rrr")),
     "gemm-fp32": (GEMM, gemm_problem(4096, 4096, 4096, FP32)),
     "gemm-split": (GEMM, gemm_problem(1, 4096, 4096, FP16)),
     "gemm-ragged": (GEMM, gemm_problem(4095, 4097, 4093, FP16)),
+    "gemm-int8": (GEMM, gemm_problem(4096, 4096, 4096, "int8")),
+    "gemm-fp64": (GEMM, gemm_problem(4096, 4096, 4096, "fp64")),
+    "gemm-fused": (GEMM, problem_of(gemm_request(X, dense((1024, 1024)), bias=ROW, **IN_GEMM))),
     "mean": (REDUCE, reduce_problem((16, 64, 32, 960), (0, 1, 2), op="mean")),
     "norm2": (REDUCE, reduce_problem((64, 320, 80, 4, 128), (3, 4), op="norm2")),
     "wide": (REDUCE, reduce_problem((2**16, 3, 2**16), (0, 2))),
@@ -66,6 +71,7 @@ def test_packed_arguments_match_the_metadata(arch, call):
         # `struct` would pad or cut a packed struct of the wrong length without a word.
         for argument, size in zip(launch.arguments, sizes, strict=True):
             assert not isinstance(argument, bytes) or len(argument) == size
+            assert not isinstance(argument, Struct) or argument.packing.size == size
 
 
 @pytest.mark.parametrize("call", [name for name in CALLS if name.startswith("gemm")])
@@ -73,8 +79,11 @@ def test_packed_arguments_match_the_metadata(arch, call):
 def test_gemm_runs_on_the_matrix_cores(arch, call):
     if not amdsim.find_objdump():
         unavailable("llvm-objdump is not installed")
-    _, kernel = amd_kernel(default_launches(*CALLS[call], arch)[0], arch)
-    assert any(each.opcode.startswith("v_mfma_f32") for each in kernel.instructions)
+    (product,) = (
+        each for each in default_launches(*CALLS[call], arch) if "tiled" in each.kernel.id
+    )
+    _, kernel = amd_kernel(product, arch)
+    assert any(each.opcode.startswith("v_mfma") for each in kernel.instructions)
 
 
 @pytest.mark.parametrize("call", CALLS)

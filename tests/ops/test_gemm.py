@@ -28,7 +28,7 @@ LAYOUTS = ["".join(letters) for letters in itertools.product("rc", repeat=3)]
 def check_product(m, n, k, dtype=FP16, layout="rcr", placements=({}, {}, {}), **options):
     """Runs over an output full of NaN, among guard values."""
     a, b = integers((m, k), dtype), integers((k, n), dtype, seed=1)
-    values = (a, b, np.full((m, n), np.nan, dtype))
+    values = (a, b, np.full((m, n), np.nan if np.dtype(dtype).kind != "i" else 0, dtype))
     first, second, out = (
         Placed(each, order, **placement)
         for each, order, placement in zip(values, layout, placements, strict=True)
@@ -165,6 +165,11 @@ def test_out_may_be_an_input(device):
     both = ckjit.tensor(values)
     ckjit.gemm(both, both.T, beta=1, out=both)
     assert_rounded(both, f64(values) @ f64(values).T + f64(values))
+
+
+@pytest.mark.gpu
+def test_split_of_a_long_odd_row(device):
+    check_product(1, 5120, 10001)
 
 
 @pytest.mark.gpu

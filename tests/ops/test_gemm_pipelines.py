@@ -1,5 +1,6 @@
 """Every pipeline and scheduler of the tiled kernel, over as many tiles of k as take each path."""
 
+import numpy as np
 import pytest
 
 from ckjit.ops.gemm.problem import Signature
@@ -16,8 +17,12 @@ PIPELINES = {
 SHOWCASE = "gemm_tiled_fp16_rcr_256x256x32_2x2x1_32x32x16_compv4_intrawave"
 
 
+def warps_for(target, dtype):
+    return matrix_warps(target, Signature.parse(own(dtype).name, "rcr"))
+
+
 def best_warp(target, dtype):
-    return (*matrix_warps(target, own(dtype)), FMA_WARP)[0]
+    return (*warps_for(target, dtype), FMA_WARP)[0]
 
 
 @pytest.mark.parametrize("layout", ["rcr", "crr"])
@@ -33,17 +38,17 @@ def test_pipeline(device, pipeline, layout, monkeypatch):
         check_product(72, 40, 456, FP16, layout, instance=instance)
 
 
-@pytest.mark.parametrize("dtype", [FP16, BF16, FP32], ids=str)
+@pytest.mark.parametrize("dtype", [FP16, BF16, FP32, np.dtype("int8")], ids=str)
 def test_every_warp_tile_with_one_step_and_uneven_tiles(device, dtype):
     signature = Signature.parse(own(dtype).name, "rrr")
-    for warp in matrix_warps(device.target, own(dtype)) or [FMA_WARP]:
+    for warp in warps_for(device.target, dtype) or [FMA_WARP]:
         instance = TiledGemm(signature, (96, 96, max(16, warp[2])), (1, 3, 1), warp)
-        check_product(104, 104, 72, dtype, "rrr", instance=instance)
+        check_product(112, 112, 16 if dtype == "int8" else 72, dtype, "rrr", instance=instance)
 
 
 def test_barriers_stay_in_place_when_registers_run_out(device):
     """ROCm 6's scheduler moves them if its hints are not fenced off."""
-    warp = max((*matrix_warps(device.target, own(FP16)), FMA_WARP))
+    warp = max((*warps_for(device.target, FP16), FMA_WARP))
     instance = TiledGemm(
         Signature.parse("fp16", "rcr"), (128, 128, 64), (2, 2, 1), warp, "mem", stages=8
     )

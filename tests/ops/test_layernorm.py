@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,7 +7,7 @@ import ckjit
 from ckjit.arrays.call import Call
 from ckjit.ops import axes
 from ckjit.ops.layernorm import LAYERNORM, instances, norm_request
-from tests.ops.references import standardised
+from tests.ops.references import ACTIVATIONS, standardised
 from tests.support import (
     BF16,
     FLOATS,
@@ -24,16 +22,6 @@ from tests.support import (
     normal,
     problem_of,
 )
-
-ACTIVATIONS = {
-    "relu": lambda x: np.maximum(x, 0),
-    "gelu": lambda x: x * np.vectorize(math.erfc)(-x / 2**0.5) / 2,
-    "gelu_tanh": lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
-    "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
-    "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
-    "tanh": np.tanh,
-    "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
-}
 
 
 def operands(shape, dtype):

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from ckjit.ops.batchnorm import backward_request, batchnorm_request
-from ckjit.ops.gemm import GEMM
+from ckjit.ops.gemm import GEMM, gemm_request
 from ckjit.ops.layernorm import LAYERNORM, norm_request
 from ckjit.ops.reduce import reduce_request
 from ckjit.targets import find_target
@@ -94,6 +94,8 @@ def test_huge_launches_keep_to_both_vendors_grid_limits(arch):
     launches += [
         each for request in HUGE for plan in plans_of(request, arch) for each in plan.launches
     ]
+    batched = gemm_request(dense((2**26, 9, 7)), dense((2**26, 7, 9)))
+    launches += [each for plan in plans_of(batched, arch) for each in plan.launches]
     for launch in launches:
         assert 0 < launch.grid[0] * launch.threads < 2**32
         assert all(0 < size <= 65535 for size in launch.grid[1:])
@@ -137,10 +139,10 @@ def test_hopper_takes_its_own_kernel_for_aligned_16_bit_problems(layout):
 
 
 @pytest.mark.parametrize("arch", ARCHS)
-def test_workspace_is_smaller_than_the_operands(arch):
+def test_workspace_is_at_most_a_padded_copy_and_a_quarter(arch):
     draw, target = random.Random(1), find_target(arch)
     for _ in range(200):
         m, n, k = (math.ceil(2 ** draw.uniform(0, 16)) for _ in range(3))
         problem = gemm_problem(m, n, k)
         plan = GEMM.instances(problem, target)[0].plan(problem, target, target.compute_units)
-        assert plan.workspace_offsets()[1] <= (m + n) * k * FP16.itemsize
+        assert plan.workspace_offsets()[1] <= 1.25 * (m + 64 + n + 64) * (k + 64) * FP16.itemsize

@@ -26,7 +26,7 @@ def tools_are_present():
         unavailable("llvm-objdump is not installed")
 
 
-@pytest.mark.parametrize("workload", WORKLOADS, ids=str)
+@pytest.mark.parametrize("workload", [*WORKLOADS, Gemm("", 4096, 4096, 4096, "e4m3fnuz")], ids=str)
 def test_gfx942_defaults_load_vectors_do_not_spill_and_fill_the_card(workload):
     report = examine(case_of_workload(workload, GFX942), GFX942)
     assert report.failures == []

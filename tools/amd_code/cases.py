@@ -14,6 +14,7 @@ from ckjit.dispatch.operation import Instance, Layouts, select
 from ckjit.errors import ArgumentError
 from ckjit.ops.gemm import GEMM, gemm_request
 from ckjit.ops.gemm.problem import Signature
+from ckjit.ops.gemm.repack import Repacked
 from ckjit.ops.gemm.tiled import TiledGemm
 from ckjit.targets import Target
 
@@ -49,12 +50,7 @@ class Call:
             steps = [size if stride == 1 else stride for size, stride in axes]
             return all(step * layout.dtype.itemsize % VECTOR_BYTES == 0 for step in steps)
 
-        first = next(iter(self.request.arrays.values()))
-        return all(
-            allows(each)
-            for each in self.request.arrays.values()
-            if len(each.shape) == len(first.shape)
-        )
+        return all(allows(each) for each in self.request.arrays.values() if len(each.shape) > 1)
 
 
 @dataclass(frozen=True)
@@ -88,13 +84,15 @@ def case_of_id(id: str, target: Target) -> Case:
 
 
 def default_gemm_cases(target: Target) -> Iterator[Case]:
-    """Every instance that some product of one type, or of fp16 with fp32, gets by default."""
-    types = ("fp16", "bf16", "fp32", "fp16-fp16-fp32", "fp16-fp32-fp32")
+    """Every instance that some product of one type, or of a few mixed ones, gets by default."""
+    types = ["fp16", "bf16", "fp32", "fp64", "int8-int8-int32", "fp16-fp16-fp32", "fp16-fp32-fp32"]
+    types += ["fp16-int8-fp16", "e4m3fn-e4m3fn-bf16", "e4m3fnuz-e4m3fnuz-bf16"]
     seen = set()
     for names, layout in itertools.product(types, ("rcr", "rrr", "crr", "ccr")):
         for m, n, k in itertools.product((64, 63), repeat=3):
             problem = _gemm_call(m, n, k, Signature.parse(names, layout)).problem
-            instances = GEMM.instances(problem, target)
+            listed = GEMM.instances(problem, target)
+            instances = [each for each in listed if not isinstance(each, Repacked)]
             for instance in instances:
                 is_fallback = _tiled(instance).strided != _tiled(instances[0]).strided
                 if instance not in seen and not is_fallback:
@@ -103,6 +101,7 @@ def default_gemm_cases(target: Target) -> Iterator[Case]:
 
 
 def _tiled(instance: Instance[Any]) -> TiledGemm:
+    instance = instance.inner if isinstance(instance, Repacked) else instance
     assert isinstance(instance, TiledGemm), "every gemm instance for AMD is a tiled one"
     return instance
 

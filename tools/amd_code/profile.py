@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import amdsim
 
 from amd_code.cases import Case
-from ckjit.dispatch.plan import Launch, Slot
+from ckjit.dispatch.arguments import Arguments
+from ckjit.dispatch.plan import Launch
 from ckjit.jit.signature import argument_layout
 from ckjit.targets import Target
 
@@ -52,8 +53,9 @@ def profile(case: Case, target: Target) -> list[MainLoop]:
 
 
 def reads_input(launch: Launch) -> bool:
-    """The others merge a few partial results."""
-    return launch.kernel.parameters.get("STAGE") != "kSecond" and "splitsum" not in launch.kernel.id
+    """The others merge a few partial results, or gather an unaligned operand."""
+    is_helper = launch.kernel.id.startswith(("gemm_splitsum", "gemm_repack"))
+    return launch.kernel.parameters.get("STAGE") != "kSecond" and not is_helper
 
 
 def _main_loop(run: amdsim.Launch) -> MainLoop:
@@ -83,9 +85,7 @@ def _run(
     launch: Launch, target: Target, memory: amdsim.Memory, slots: dict[str, float]
 ) -> amdsim.Launch:
     entry = launch.kernel.compile(target.name)
-    values = [
-        slots.get(each.name, 0) if isinstance(each, Slot) else each for each in launch.arguments
-    ]
+    values = Arguments(launch.arguments).filled(slots)
     packed = argument_layout(entry.arguments).packing.pack(*values)
     module = amdsim.Module(amdsim.CodeObject(entry.code), memory)
     return module.launch(entry.symbol, launch.grid, (launch.threads, 1, 1), packed)

@@ -56,10 +56,10 @@ def examine(case: Case, target: Target) -> Report:
     call = case.workload or case.miniature
     launches = case.instance.plan(call.problem, target, target.compute_units).launches
     kernels = [_read(launch, target) for launch in launches]
-    main, loops = kernels[0], profile(case, target)
+    reading = list(filter(reads_input, launches))
+    main, loops = _read(reading[0], target), profile(case, target)
     spills = sum(each.vgpr_spills + each.sgpr_spills for each in kernels)
     scratch_bytes = sum(each.scratch_bytes for each in kernels)
-    reading = list(filter(reads_input, launches))
     blocks = min(math.prod(launch.grid) for launch in reading) if case.workload else None
     is_large = sum(layout.nbytes for layout in call.layouts.values()) >= _BYTES_TO_FILL_A_CARD
 
@@ -78,7 +78,7 @@ def examine(case: Case, target: Target) -> Report:
         lds_bytes=main.lds_bytes,
         spills=spills,
         scratch_bytes=scratch_bytes,
-        occupancy=_occupancy(main, launches[0].threads),
+        occupancy=_occupancy(main, reading[0].threads),
         blocks=blocks,
         loop=loops[0],
         failures=failures,

@@ -1,20 +1,24 @@
 """Matrix multiplication."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from ckjit.arrays.dtypes import BF16, FP16, FP32, DType
+from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import Layout
 from ckjit.dispatch.execute import Request, execute
 from ckjit.dispatch.operation import Instance, Layouts, Operation
-from ckjit.errors import ArgumentError
-from ckjit.ops import checks
+from ckjit.ops import checks, fusion
 from ckjit.ops.gemm.problem import GemmProblem
+from ckjit.ops.gemm.repack import REPACKED_ID, Repacked
 from ckjit.ops.gemm.selection import ranked_instances
+from ckjit.ops.gemm.shapes import Shapes
 from ckjit.ops.gemm.sm90 import Sm90Gemm
 from ckjit.ops.gemm.tiled import TiledGemm
+from ckjit.ops.gemm.types import OPERAND_TYPES, RESULT_TYPES, natural_result
 from ckjit.targets import Target
 
-TYPES = (FP16, BF16, FP32)
+_SCALES = ("scale_a", "scale_b")
 
 
 def gemm(
@@ -23,52 +27,101 @@ def gemm(
     *,
     alpha: float = 1,
     beta: float = 0,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    bias: Any = None,
+    activation: str | None = None,
+    epilogue: str | None = None,
+    inputs: Mapping[str, Any] | None = None,
     out: Any = None,
     dtype: Any = None,
     instance: Any = None,
     stream: Any = None,
 ) -> Any:
-    """alpha * (a @ b) + beta * out, for fp16, bf16 and fp32 matrices with any strides.
+    """activation(alpha * scale_a * scale_b * (a @ b) + beta * out + bias), shaped as in matmul.
 
-    Sums are made in fp32. The result is an array of a's kind, or `out`. Its type is `dtype`, else
-    that of `out`, else the wider operand's. With beta 0, `out` is not read.
+    A scale is an array of one value, or of one for each row of a or column of b. `epilogue` is a
+    C++ expression in acc, that value, whose own value is stored; `inputs` gives its other names:
+    numbers, or arrays that broadcast to the result. With beta 0, `out` is not read.
+
+    The result's type is `dtype`, else that of `out`, else the wider operand's: int32 for int8, and
+    bf16 for fp8 and for int8 with scales.
     """
-    return execute(gemm_request(a, b, alpha, beta, out, dtype), instance, stream)
+    request = gemm_request(
+        a, b, alpha, beta, scale_a, scale_b, bias, activation, epilogue, inputs, out, dtype
+    )
+    return execute(request, instance, stream)
 
 
 def gemm_request(
-    a: Any, b: Any, alpha: Any = 1, beta: Any = 0, out: Any = None, dtype: Any = None
+    a: Any,
+    b: Any,
+    alpha: Any = 1,
+    beta: Any = 0,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    bias: Any = None,
+    activation: Any = None,
+    epilogue: Any = None,
+    inputs: Any = None,
+    out: Any = None,
+    dtype: Any = None,
 ) -> Request:
-    arrays = {"a": a, "b": b} if out is None else {"a": a, "b": b, "out": out}
-    return Request(GEMM, arrays, checks.scaling(alpha, beta, out), checks.optional_dtype(dtype))
+    arrays = {"a": a, "b": b, **checks.given(out=out, scale_a=scale_a, scale_b=scale_b, bias=bias)}
+    scalars, expression = checks.scaling(alpha, beta, out), None
+    if epilogue is not None or inputs is not None:
+        (parsed,), extra = fusion.parse({("epilogue", "acc"): epilogue}, inputs)
+        expression = None if epilogue is None else parsed
+        arrays |= extra.arrays
+        scalars |= extra.scalars
+    options = Options(
+        checks.optional_dtype(dtype), fusion.canonical_activation(activation), expression
+    )
+    return Request(GEMM, arrays, scalars, options)
+
+
+class Options(NamedTuple):
+    dtype: DType | None = None
+    activation: str | None = None
+    epilogue: fusion.Expression | None = None
 
 
 class Gemm(Operation[GemmProblem]):
     name = "gemm"
 
-    def results(self, layouts: Layouts, options: DType | None) -> Layouts:
+    def results(self, layouts: Layouts, options: Options) -> Layouts:
         a, b = layouts["a"], layouts["b"]
-        for name, operand in (("a", a), ("b", b)):
-            checks.require_type(operand.dtype, name, TYPES)
-            if len(operand.shape) != 2:
-                raise ArgumentError(f"{name} has the shape {operand.shape}; reshape it to a matrix")
-        if a.shape[1] != b.shape[0]:
-            raise ArgumentError(
-                f"a is {a.shape} and b is {b.shape}; a needs as many columns as b has rows"
-                + ("; did you mean b.T?" if a.shape[1] == b.shape[1] else "")
-            )
-        wider = a.dtype if a.dtype == b.dtype else FP32
-        natural = Layout.row_major((a.shape[0], b.shape[1]), wider)
-        return {"out": checks.result_layout(natural, options, layouts.get("out"), TYPES)}
+        checks.require_type(a.dtype, "a", OPERAND_TYPES)
+        checks.require_type(b.dtype, "b", OPERAND_TYPES)
+        shapes = Shapes(a, b)
+        shapes.check()
+        has_scales = any(name in layouts for name in _SCALES)
+        natural = Layout.row_major(shapes.result, natural_result(a.dtype, b.dtype, has_scales))
+        return {
+            "out": checks.result_layout(natural, options.dtype, layouts.get("out"), RESULT_TYPES)
+        }
 
-    def describe(self, layouts: Layouts, options: Any) -> GemmProblem:
-        return GemmProblem.of(layouts["a"], layouts["b"], layouts["out"])
+    def describe(self, layouts: Layouts, options: Options) -> GemmProblem:
+        shapes = Shapes(layouts["a"], layouts["b"])
+        stacks = dict(zip("ab", shapes.operands, strict=True))
+        for name in ("out", *layouts):
+            if name not in stacks:
+                as_stack = shapes.scale if name in _SCALES else shapes.like_result
+                stacks[name] = as_stack(layouts[name], name)
+        return replace(
+            GemmProblem.of(stacks), activation=options.activation, epilogue=options.epilogue
+        )
 
     def instances(self, problem: GemmProblem, target: Target) -> list[Instance[GemmProblem]]:
         return ranked_instances(problem, target)
 
     def parse_id(self, id: str) -> Instance[GemmProblem] | None:
-        return TiledGemm.from_id(id) or Sm90Gemm.from_id(id)
+        parts = REPACKED_ID.fullmatch(id)
+        inner_id = parts["inner"] if parts else id
+        inner = TiledGemm.from_id(inner_id) or Sm90Gemm.from_id(inner_id)
+        return (
+            Repacked(inner, parts["operands"], bool(parts["along_k"])) if parts and inner else inner
+        )
 
 
 GEMM = Gemm()

@@ -1,14 +1,19 @@
 """A matrix product as its kernels see it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ckjit.arrays.dtypes import FP32, DType
+from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.dispatch.plan import OUT, Slot, ceil_div
+from ckjit.dispatch.plan import Slot, Struct, ceil_div
+from ckjit.ops import axes
+from ckjit.ops.axes import Axis
+from ckjit.ops.fusion import Expression
+from ckjit.ops.gemm.types import RESULT_TYPES, sum_type
 from ckjit.targets import Dim3
 
-_TYPE = "(?:fp16|bf16|fp32)"
+_TYPE = f"(?:{'|'.join(dtype.name for dtype in RESULT_TYPES)})"
 SIGNATURE_PATTERN = rf"(?P<types>{_TYPE}(?:-{_TYPE}-{_TYPE})?)_(?P<layout>[rc][rc]r)"
 
 
@@ -24,14 +29,15 @@ class Matrix:
     row_stride: int
     step: int
     """The stride within a row."""
+    batch_strides: tuple[int, ...] = (0,)
+    padded: bool = False
+    """Each line goes on with zeros to the end of its last vector."""
 
-    @classmethod
-    def of(cls, slot: Slot, layout: Layout, row_axis: int) -> "Matrix":
-        rows, length = layout.shape[row_axis], layout.shape[1 - row_axis]
-        row_stride, step = layout.strides[row_axis], layout.strides[1 - row_axis]
-        # The stride of an axis of one element means nothing, and must not pick the kernel.
-        row_stride, step = row_stride * (rows > 1), step * (length > 1)
-        return cls(slot, layout.dtype, layout.aligned, rows, length, row_stride, step)
+    @property
+    def transposed(self) -> "Matrix":
+        return replace(
+            self, rows=self.length, length=self.rows, row_stride=self.step, step=self.row_stride
+        )
 
     @property
     def along_rows(self) -> bool:
@@ -57,11 +63,19 @@ class Matrix:
     def has_aligned_lines(self) -> bool:
         """Whether every line is contiguous and starts at a multiple of 16 bytes."""
         is_contiguous = (self.step if self.along_rows else self.row_stride) == 1
-        return is_contiguous and self.aligned and self.pitch_bytes % VECTOR_BYTES == 0
+        steps = [self.pitch_bytes, *(step * self.dtype.itemsize for step in self.batch_strides)]
+        return is_contiguous and self.aligned and all(step % VECTOR_BYTES == 0 for step in steps)
 
     @property
     def has_whole_vectors(self) -> bool:
-        return self.has_aligned_lines and self.line_length * self.dtype.itemsize % VECTOR_BYTES == 0
+        is_whole = self.line_length * self.dtype.itemsize % VECTOR_BYTES == 0
+        return self.has_aligned_lines and (is_whole or self.padded)
+
+    @property
+    def struct(self) -> Struct:
+        """Matrices, of kernel_src/gemm/finish.h."""
+        strides = (self.row_stride, self.step, *self.batch_strides)
+        return Struct((("Q", self.slot), *(("q", stride) for stride in strides)))
 
 
 class Signature(NamedTuple):
@@ -79,9 +93,8 @@ class Signature(NamedTuple):
         return cls(a, b, c, layout[0] == "r", layout[1] == "c")
 
     @property
-    def operand(self) -> DType:
-        """The type in which a and b meet."""
-        return self.a if self.a == self.b else FP32
+    def sum(self) -> DType:
+        return sum_type(self.a, self.b)
 
     def __str__(self) -> str:
         names = [dtype.name for dtype in (self.a, self.b, self.c)]
@@ -96,14 +109,53 @@ class GemmProblem:
     a: Matrix
     b: Matrix
     c: Matrix
+    batch_sizes: tuple[int, ...] = (1,)
+    """The fastest first."""
+    extras: tuple[Matrix, ...] = ()
+    """The scales, the bias and the expression's arrays, broadcast to C's shape."""
+    activation: str | None = None
+    epilogue: Expression | None = None
 
     @classmethod
-    def of(cls, a: Layout, b: Layout, c: Layout) -> "GemmProblem":
-        first, second = Matrix.of(Slot("a"), a, 0), Matrix.of(Slot("b"), b, 1)
-        result = Matrix.of(OUT, c, 0)
-        if result.along_rows:
-            return cls(first, second, result)
-        return cls(second, first, Matrix.of(OUT, c, 1))
+    def of(cls, stacks: dict[str, Layout]) -> "GemmProblem":
+        """From a, b, out and then the extras, broadcast to their shapes with the batch axes."""
+        a, b, c, *extras = stacks.values()
+        k, (*batch, m, n) = a.shape[-1], c.shape
+
+        def axis(at: int, size: int, without: int | None = None) -> Axis:
+            # The stride of an axis of one element means nothing, and must not pick the kernel.
+            strides = [each.strides[at] * (each.shape[at] > 1) for each in (a, b, c, *extras)]
+            return Axis(
+                size, tuple(0 if at == without else each for at, each in enumerate(strides))
+            )
+
+        down, across = axis(-2, m, without=1), axis(-1, n, without=0)
+        batches = list(axes.merged(map(axis, range(len(batch)), batch), 2, len(stacks)))
+        # Where the batches share B, and the rest follow each other, they are one tall product.
+        for each in list(batches):
+            if down.size == 1 and each.strides[1] == 0:
+                down = batches.pop(batches.index(each))
+            elif each.strides == down.scaled(down.size):
+                down = down._replace(size=down.size * batches.pop(batches.index(each)).size)
+        batches = batches or [Axis(1, (0,) * len(stacks))]
+
+        matrices = [
+            Matrix(
+                *(Slot(name), layout.dtype, layout.aligned, down.size, n),
+                *(
+                    down.strides[at],
+                    across.strides[at],
+                    tuple(each.strides[at] for each in batches),
+                ),
+            )
+            for at, (name, layout) in enumerate(stacks.items())
+        ]
+        first = replace(matrices[0], length=k, step=a.strides[-1] * (k > 1))
+        second = replace(matrices[1].transposed, length=k, step=b.strides[-2] * (k > 1))
+        results, sizes = matrices[2:], tuple(each.size for each in batches)
+        if not results[0].along_rows:
+            first, second, results = second, first, [each.transposed for each in results]
+        return cls(first, second, results[0], sizes, tuple(results[1:]))
 
     @property
     def m(self) -> int:
@@ -118,10 +170,14 @@ class GemmProblem:
         return self.a.length
 
     @property
+    def batches(self) -> int:
+        return math.prod(self.batch_sizes)
+
+    @property
     def signature(self) -> Signature:
         a, b, c = self.a, self.b, self.c
         return Signature(a.dtype, b.dtype, c.dtype, a.along_rows, b.along_rows)
 
-    def tiles(self, tile: Dim3) -> tuple[int, int]:
-        """How many cover the result, down and across."""
-        return ceil_div(self.m, tile[0]), ceil_div(self.n, tile[1])
+    def tiles(self, tile: Dim3) -> tuple[int, int, int]:
+        """How many cover the result: down, across, and through the batches."""
+        return ceil_div(self.m, tile[0]), ceil_div(self.n, tile[1]), self.batches

@@ -3,30 +3,33 @@
 import math
 import re
 import struct
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 
+from ckjit.arrays.dtypes import BF16, FP16, FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.operation import Instance
-from ckjit.dispatch.plan import ALPHA, BETA, PARTIALS, Launch, Plan, TensorMap, round_up
+from ckjit.dispatch.plan import PARTIALS, Launch, Plan, TensorMap, round_up
 from ckjit.jit.template import Kernel, built_in_kernel
+from ckjit.ops.gemm.finish import Finish
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
-from ckjit.ops.gemm.split import Split
+from ckjit.ops.gemm.split import SPLIT_PATTERN, Split
+from ckjit.runtime.device import Start
 from ckjit.targets import Dim3, Target
 
-TILE_K = 64
-_SWIZZLE_ELEMENTS = 64
+_FP8_TYPES = (DType.e4m3fn, DType.e5m2)
+OPERAND_TYPES = (FP16, BF16, DType.int8, *_FP8_TYPES)
+_LINE_BYTES, _BOX_ROWS = 128, 64
 _WARPGROUP_ROWS, _WARPGROUP_THREADS, _WARP_ROWS = 64, 128, 16
 _STAGING_BYTES_PER_WARPGROUP = 16 * 1024
 _BARRIER_BYTES, _ALIGNMENT_SLACK = 16, 1024
 _MAX_SIDE, _MAX_PITCH_BYTES = 2**31 - 1024, 2**40
 # A persistent grid with a few idle units still beats smaller tiles.
 _ENOUGH_OF_CHIP = 0.7
-_JOBS = struct.Struct("<iiIII")
+_JOBS = struct.Struct("<iiIIIIii")
 _UNUSED_TENSOR_MAP = bytes(128)
 _ID = re.compile(
-    rf"gemm_sm90_{SIGNATURE_PATTERN}_(?P<m>64|128)x(?P<n>64|128|256)x{TILE_K}"
-    r"_cluster(?P<cluster>[12])_stages(?P<stages>[2-9])(?P<direct>_direct)?"
+    rf"gemm_sm90_{SIGNATURE_PATTERN}_(?P<m>64|128)x(?P<n>64|128|256)x(?P<k>64|128)"
+    rf"_cluster(?P<cluster>[12])_stages(?P<stages>[2-9])(?P<direct>_direct)?{SPLIT_PATTERN}"
 )
 
 
@@ -34,11 +37,17 @@ def copy_engine_reads(matrix: Matrix) -> bool:
     line_bytes = matrix.line_length * matrix.dtype.itemsize
     has_pitch = matrix.lines == 1 or line_bytes <= matrix.pitch_bytes < _MAX_PITCH_BYTES
     fits = min(matrix.rows, matrix.length) > 0 and max(matrix.rows, matrix.length) < _MAX_SIDE
-    return matrix.dtype.itemsize == 2 and matrix.has_aligned_lines and has_pitch and fits
+    batch_bytes = [stride * matrix.dtype.itemsize for stride in matrix.batch_strides]
+    is_stack = len(batch_bytes) == 1 and 0 <= batch_bytes[0] < _MAX_PITCH_BYTES
+    return matrix.has_aligned_lines and has_pitch and fits and is_stack
 
 
-def copy_engine_writes(matrix: Matrix) -> bool:
-    return copy_engine_reads(matrix) and matrix.has_whole_vectors
+def copy_engine_writes(problem: GemmProblem) -> bool:
+    return _stages_result(problem) and copy_engine_reads(problem.c) and problem.c.has_whole_vectors
+
+
+def _stages_result(problem: GemmProblem) -> bool:
+    return problem.c.dtype in (FP16, BF16) and problem.c.step == 1 and Finish(problem).real is FP32
 
 
 @dataclass(frozen=True)
@@ -53,13 +62,16 @@ class Sm90Gemm(Instance[GemmProblem]):
     cluster: int
     stages: int
     direct: bool = False
-    """Stores from registers, to a result of any type and strides, in place of TMA."""
+    """The warps store the result themselves, so it may have any type and strides."""
+    split_k: int | None = None
+    """The blocks that share k. By default the shape decides."""
 
     @property
     def id(self) -> str:
         return (
-            f"gemm_sm90_{self.signature}_{self.tile_m}x{self.tile_n}x{TILE_K}"
+            f"gemm_sm90_{self.signature}_{self.tile_m}x{self.tile_n}x{self.tile_k}"
             f"_cluster{self.cluster}_stages{self.stages}{'_direct' * self.direct}"
+            + (f"_split{self.split_k}" if self.split_k else "")
         )
 
     @classmethod
@@ -69,16 +81,22 @@ class Sm90Gemm(Instance[GemmProblem]):
             return None
         m, n, cluster, stages = (int(parts[name]) for name in ("m", "n", "cluster", "stages"))
         signature = Signature.parse(parts["types"], parts["layout"])
-        return cls(signature, m, n, cluster, stages, bool(parts["direct"]))
+        split_k = int(parts["split_k"] or 0) or None
+        found = cls(signature, m, n, cluster, stages, bool(parts["direct"]), split_k)
+        return found if found.tile_k == int(parts["k"]) else None
+
+    @property
+    def tile_k(self) -> int:
+        return _LINE_BYTES // self.signature.a.itemsize
 
     @property
     def tile(self) -> Dim3:
         """What one cluster computes."""
-        return self.tile_m * self.cluster, self.tile_n, TILE_K
+        return self.tile_m * self.cluster, self.tile_n, self.tile_k
 
     @property
     def shared_bytes(self) -> int:
-        stage = (self.tile_m + self.tile_n) * TILE_K * self.signature.a.itemsize + _BARRIER_BYTES
+        stage = (self.tile_m + self.tile_n) * _LINE_BYTES + _BARRIER_BYTES
         staging = self.tile_m // _WARPGROUP_ROWS * _STAGING_BYTES_PER_WARPGROUP
         return self.stages * stage + staging + _ALIGNMENT_SLACK
 
@@ -88,19 +106,25 @@ class Sm90Gemm(Instance[GemmProblem]):
         if problem.signature != self.signature:
             return f"the call's types and layouts are {problem.signature}"
         a, b = problem.a, problem.b
-        if a.dtype != b.dtype or not (copy_engine_reads(a) and copy_engine_reads(b)):
-            return "a and b need one 16-bit type, and contiguous lines aligned to 16 bytes"
-        if not self.direct and not copy_engine_writes(problem.c):
+        if a.dtype != b.dtype or a.dtype not in OPERAND_TYPES:
+            return "a and b need one type: fp16, bf16, int8 or OCP's fp8"
+        if not (copy_engine_reads(a) and copy_engine_reads(b)):
+            return "a and b need contiguous lines aligned to 16 bytes, and at most one batch axis"
+        if a.dtype.itemsize == 1 and not (a.along_rows and b.along_rows):
+            return "8-bit operands need k to be their contiguous axis"
+        if a.dtype in _FP8_TYPES and self.tile_n > 128:
+            return "fp8 needs two sets of sums, so a tile has at most 128 columns"
+        if not self.direct and not copy_engine_writes(problem):
             return "the result needs a 16-bit type, and lines of whole, aligned 16-byte vectors"
-        if self.tile_n < _SWIZZLE_ELEMENTS * self.cluster:
-            return f"each block of a cluster needs {_SWIZZLE_ELEMENTS} columns of B to load"
+        if self.tile_n < _BOX_ROWS * self.cluster:
+            return f"each block of a cluster needs {_BOX_ROWS} columns of B to load"
         if self.shared_bytes > target.shared_bytes:
             return f"it needs {self.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
-        return None
+        return Split.obstacle(problem, self.split_k)
 
     def split(self, problem: GemmProblem, target: Target) -> Split:
         blocks = math.prod(problem.tiles(self.tile)) * self.cluster
-        return Split.of(problem, target.compute_units // blocks, TILE_K)
+        return Split.of(problem, target.compute_units // max(1, blocks), self.tile_k, self.split_k)
 
     def fills_chip(self, problem: GemmProblem, target: Target) -> bool:
         blocks = (
@@ -112,41 +136,56 @@ class Sm90Gemm(Instance[GemmProblem]):
         a, b, c = problem.a, problem.b, problem.c
         tiles, split = problem.tiles(self.tile), self.split(problem, target)
         clusters = min(math.prod(tiles) * split.count, compute_units // self.cluster)
+        batch_steps = (int(each.batch_strides[0] != 0) for each in (a, b))
         arguments = (
-            _tensor_map(a, self.tile_m),
-            _tensor_map(b, self.tile_n // self.cluster),
-            _UNUSED_TENSOR_MAP if self.direct else _tensor_map(c, _WARP_ROWS),
-            *(c.slot, PARTIALS, ALPHA, BETA, problem.m, problem.n),
-            *(c.row_stride, c.step, split.pitch),
-            _JOBS.pack(problem.k, split.depth, *tiles, split.count),
+            _tensor_map(a, self.tile_m, problem.batches),
+            _tensor_map(b, self.tile_n // self.cluster, problem.batches),
+            _UNUSED_TENSOR_MAP if self.direct else _tensor_map(c, _WARP_ROWS, problem.batches),
+            *(Finish(problem).struct, PARTIALS, problem.m, problem.n, split.pitch),
+            _JOBS.pack(problem.k, split.depth, *tiles, split.count, *batch_steps),
         )
         threads = (self.tile_m // _WARPGROUP_ROWS + 1) * _WARPGROUP_THREADS
-        grid = (clusters * self.cluster, 1, 1)
+        grid, kernel = (
+            (clusters * self.cluster, 1, 1),
+            _kernel(replace(self, split_k=None), problem),
+        )
         return split.plan(
-            problem, Launch(_kernel(self), grid, threads, arguments, self.shared_bytes)
+            problem, Launch(kernel, grid, threads, arguments, self.shared_bytes, Start.EARLY)
         )
 
 
-def _tensor_map(matrix: Matrix, box_rows: int) -> TensorMap:
-    only_line_bytes = round_up(matrix.line_length * matrix.dtype.itemsize, VECTOR_BYTES)
-    box = (_SWIZZLE_ELEMENTS, box_rows if matrix.along_rows else TILE_K)
-    sizes = (matrix.line_length, matrix.lines)
-    return TensorMap(matrix.slot, sizes, matrix.pitch_bytes or only_line_bytes, box)
+def _tensor_map(matrix: Matrix, box_rows: int, batches: int) -> TensorMap:
+    """An axis of one element still needs a pitch."""
+    itemsize = matrix.dtype.itemsize
+    pitch = matrix.pitch_bytes or round_up(matrix.line_length * itemsize, VECTOR_BYTES)
+    batch_pitch = matrix.batch_strides[0] * itemsize
+    sizes = (matrix.line_length, matrix.lines, batches if batch_pitch else 1)
+    box = (_LINE_BYTES // itemsize, box_rows if matrix.along_rows else _BOX_ROWS)
+    return TensorMap(matrix.slot, itemsize, sizes, (pitch, batch_pitch or pitch), box)
 
 
-@lru_cache(maxsize=1024)
-def _kernel(instance: Sm90Gemm) -> Kernel:
+def _stores(instance: Sm90Gemm, problem: GemmProblem) -> str:
+    """See kernel_src/gemm/sm90_epilogue.h."""
+    if not instance.direct:
+        return "kByCopyEngine"
+    if _stages_result(problem):
+        return "kByRows"
+    return "kInPairs" if problem.c.has_whole_vectors else "kOneByOne"
+
+
+def _kernel(instance: Sm90Gemm, problem: GemmProblem) -> Kernel:
+    finish, stores = Finish(problem), _stores(instance, problem)
     return built_in_kernel(
         "gemm/sm90.hip",
-        instance.id,
+        instance.id + f"-{stores[1:].lower()}" * instance.direct + finish.suffix,
         OPERAND_TYPE=instance.signature.a,
-        C_TYPE=instance.signature.c,
+        FINISH_DEFINITION=finish.definition,
         TILE_M=instance.tile_m,
         TILE_N=instance.tile_n,
         STAGES=instance.stages,
         CLUSTER=instance.cluster,
         A_ALONG_K=instance.signature.a_along_k,
         B_ALONG_K=instance.signature.b_along_k,
-        COPY_ENGINE_STORES=not instance.direct,
+        STORES=stores,
         SHARED_BYTES=instance.shared_bytes,
     )

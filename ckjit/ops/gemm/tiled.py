@@ -2,41 +2,48 @@
 
 import math
 import re
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 
-from ckjit.arrays.dtypes import FP32, DType
+from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.operation import Instance
-from ckjit.dispatch.plan import ALPHA, BETA, PARTIALS, Launch, Plan, ceil_div
+from ckjit.dispatch.plan import PARTIALS, Launch, Plan, ceil_div
 from ckjit.jit.template import Kernel, built_in_kernel
+from ckjit.ops.gemm.finish import Finish
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
-from ckjit.ops.gemm.split import Split
+from ckjit.ops.gemm.split import SPLIT_PATTERN, Split
+from ckjit.ops.gemm.types import multiplied_type
 from ckjit.targets import MAX_BLOCK_THREADS, Dim3, Target, max_grid_x
 
 FMA_WARP = (16, 16, 4)
-"""The warp tile that stands for plain float arithmetic."""
+"""The warp tile that stands for plain arithmetic."""
 
 # By family of matrix instructions and bytes per element.
 _MATRIX_WARPS: dict[tuple[str | None, int], tuple[Dim3, ...]] = {
+    ("mfma", 1): ((16, 16, 64), (32, 32, 32)),
     ("mfma", 2): ((16, 16, 32), (16, 16, 16), (32, 32, 16), (32, 32, 8)),
     ("mfma", 4): ((16, 16, 16), (32, 32, 8)),
+    ("mfma", 8): ((16, 16, 8),),
+    ("wmma", 1): ((16, 16, 32),),
     ("wmma", 2): ((16, 16, 16),),
+    ("mma", 1): ((16, 16, 32),),
     ("mma", 2): ((16, 16, 16),),
+    ("mma", 8): ((16, 16, 8),),
 }
 _MAX_TILE = 512
-_MAX_ACCUMULATORS = 256
-_EPILOGUE_COLUMNS = 64
+_MAX_ACCUMULATOR_BYTES = 1024
+_EPILOGUE_ROW_BYTES = 256
 _TRIPLE = "[1-9][0-9]{0,3}x[1-9][0-9]{0,3}x[1-9][0-9]{0,3}"
 _ID = re.compile(
     rf"gemm_tiled_{SIGNATURE_PATTERN}_(?P<tile>{_TRIPLE})_(?P<wave>{_TRIPLE})_(?P<warp>{_TRIPLE})"
     r"_(?P<pipeline>mem|compv3|compv4)(?P<stages>(?<=mem)[0-9]|(?<!mem))"
-    r"_(?P<scheduler>intrawave|interwave)(?:_any-(?P<strided>a|b|ab))?"
+    rf"_(?P<scheduler>intrawave|interwave)(?:_any-(?P<strided>a|b|ab))?{SPLIT_PATTERN}"
 )
 
 
-def matrix_warps(target: Target, operand: DType) -> tuple[Dim3, ...]:
-    """The warp tiles of the target's matrix cores for this type."""
+def matrix_warps(target: Target, signature: Signature) -> tuple[Dim3, ...]:
+    """The warp tiles of the target's matrix cores for these types."""
+    operand = multiplied_type(signature.a, signature.b, target)
     return _MATRIX_WARPS.get((target.matrix_cores, operand.itemsize), ())
 
 
@@ -61,13 +68,16 @@ class TiledGemm(Instance[GemmProblem]):
     """Tiles on their way in registers, in the mem pipeline."""
     strided: str = ""
     """The operands that are loaded element by element, and so may have any strides."""
+    split_k: int | None = None
+    """The blocks that share k. By default the shape decides."""
 
     @property
     def id(self) -> str:
         shapes = "_".join(_spelled(shape) for shape in (self.tile, self.wave, self.warp))
         pipeline = f"mem{self.stages}" if self.pipeline == "mem" else self.pipeline
         strided = f"_any-{self.strided}" if self.strided else ""
-        return f"gemm_tiled_{self.signature}_{shapes}_{pipeline}_{self.scheduler}{strided}"
+        split = f"_split{self.split_k}" if self.split_k else ""
+        return f"gemm_tiled_{self.signature}_{shapes}_{pipeline}_{self.scheduler}{strided}{split}"
 
     @classmethod
     def from_id(cls, id: str) -> "TiledGemm | None":
@@ -77,21 +87,20 @@ class TiledGemm(Instance[GemmProblem]):
         tile, wave, warp = (_triple(parts[name]) for name in ("tile", "wave", "warp"))
         signature = Signature.parse(parts["types"], parts["layout"])
         stages, strided = int(parts["stages"] or cls.stages), parts["strided"] or ""
-        return cls(
-            signature, tile, wave, warp, parts["pipeline"], parts["scheduler"], stages, strided
-        )
+        order = parts["pipeline"], parts["scheduler"], stages
+        return cls(signature, tile, wave, warp, *order, strided, int(parts["split_k"] or 0) or None)
 
-    @property
-    def shared_type(self) -> DType:
-        return FP32 if self.warp == FMA_WARP else self.signature.operand
+    def shared_type(self, target: Target) -> DType:
+        a, b, *_ = self.signature
+        return self.signature.sum if self.warp == FMA_WARP else multiplied_type(a, b, target)
 
-    @property
-    def shared_bytes(self) -> int:
+    def shared_bytes(self, target: Target) -> int:
         (m, n, k), (warp_m, warp_n, _) = self.tile, self.warp
-        operands = (m + n) * k * self.shared_type.itemsize * (2 if self.pipeline == "compv4" else 1)
+        buffer = (m + n) * k * self.shared_type(target).itemsize
         repeats_n = n // (self.wave[1] * warp_n)
-        staged_columns = min((repeats_n & -repeats_n) * warp_n, _EPILOGUE_COLUMNS)
-        return max(operands, math.prod(self.wave) * warp_m * staged_columns * FP32.itemsize)
+        staged_row = (repeats_n & -repeats_n) * warp_n * self.signature.sum.itemsize
+        staging = math.prod(self.wave) * warp_m * min(staged_row, _EPILOGUE_ROW_BYTES)
+        return max(buffer * (2 if self.pipeline == "compv4" else 1), staging)
 
     def threads(self, target: Target) -> int:
         return math.prod(self.wave) * target.wave_size
@@ -108,11 +117,11 @@ class TiledGemm(Instance[GemmProblem]):
         for name, operand in (("a", problem.a), ("b", problem.b)):
             if name not in self.strided and not loads_vectors(operand):
                 return f"its {name} needs contiguous lines of whole, aligned 16-byte vectors"
-        return self.flaw(target)
+        return self.flaw(target) or Split.obstacle(problem, self.split_k)
 
     def flaw(self, target: Target) -> str | None:
         """Why this configuration cannot be built for a target, whatever the problem."""
-        warps = (*matrix_warps(target, self.signature.operand), FMA_WARP)
+        warps = (*matrix_warps(target, self.signature), FMA_WARP)
         (m, n, k), threads = self.tile, self.threads(target)
         if self.warp not in warps:
             return f"the warp tiles for this type are {', '.join(map(_spelled, warps))}"
@@ -122,10 +131,10 @@ class TiledGemm(Instance[GemmProblem]):
             return "the tile must be a multiple of wave x warp"
         if k < 16 or k & (k - 1) or max(self.tile) > _MAX_TILE:
             return f"the tile's k must be a power of two from 16, and no side over {_MAX_TILE}"
-        if m * n > _MAX_ACCUMULATORS * threads:
-            return f"a thread can hold {_MAX_ACCUMULATORS} results, not {m * n // threads}"
-        if self.shared_bytes > target.shared_bytes:
-            return f"it needs {self.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
+        if m * n > (most := _MAX_ACCUMULATOR_BYTES // self.signature.sum.itemsize) * threads:
+            return f"a thread can hold {most} results, not {m * n // threads}"
+        if (needed := self.shared_bytes(target)) > target.shared_bytes:
+            return f"it needs {needed} bytes of shared memory, of {target.shared_bytes}"
         if self.pipeline != "mem" and self.scheduler != "intrawave":
             return "only the mem pipeline has the interwave scheduler"
         if not 2 <= self.stages <= 8:
@@ -136,7 +145,7 @@ class TiledGemm(Instance[GemmProblem]):
         """Aims for two blocks on each compute unit and no more, since a third would run alone."""
         tiles = max(1, math.prod(problem.tiles(self.tile)))
         wanted = 2 * target.compute_units // tiles if tiles < target.compute_units else 1
-        return Split.of(problem, wanted, self.tile[2])
+        return Split.of(problem, wanted, self.tile[2], self.split_k)
 
     def fills_chip(self, problem: GemmProblem, target: Target) -> bool:
         blocks = math.prod(problem.tiles(self.tile)) * self.split(problem, target).count
@@ -149,18 +158,24 @@ class TiledGemm(Instance[GemmProblem]):
         layers = ceil_div(math.prod(tiles), max_grid_x(threads))
         grid = (ceil_div(math.prod(tiles), layers), split.count, layers)
         arguments = (
-            *(a.slot, b.slot, c.slot, PARTIALS, ALPHA, BETA),
-            *(problem.m, problem.n, problem.k),
-            *(a.row_stride, a.step, b.row_stride, b.step, c.row_stride, c.step),
-            *(split.depth, split.pitch, *tiles, c.has_whole_vectors),
+            *(a.struct, b.struct, Finish(problem).struct, PARTIALS),
+            *(
+                problem.m,
+                problem.n,
+                problem.k,
+                split.depth,
+                split.pitch,
+                *tiles,
+                c.has_whole_vectors,
+            ),
         )
         # Elsewhere the kernel's shared memory is static.
-        dynamic_bytes = self.shared_bytes if target.platform == "cuda" else 0
-        return split.plan(problem, Launch(_kernel(self), grid, threads, arguments, dynamic_bytes))
+        dynamic_bytes = self.shared_bytes(target) if target.platform == "cuda" else 0
+        kernel = _kernel(replace(self, split_k=None), Finish(problem), target)
+        return split.plan(problem, Launch(kernel, grid, threads, arguments, dynamic_bytes))
 
 
-@lru_cache(maxsize=1024)
-def _kernel(instance: TiledGemm) -> Kernel:
+def _kernel(instance: TiledGemm, finish: Finish, target: Target) -> Kernel:
     signature = instance.signature
     tile, wave, warp = (
         _spelled(shape, ", ") for shape in (instance.tile, instance.wave, instance.warp)
@@ -173,11 +188,11 @@ def _kernel(instance: TiledGemm) -> Kernel:
     }
     return built_in_kernel(
         "gemm/tiled.hip",
-        instance.id,
+        instance.id + finish.suffix,
         A_TYPE=signature.a,
         B_TYPE=signature.b,
-        C_TYPE=signature.c,
-        MMA=f"FmaMma<{warp}>" if is_fma else f"MatrixMma<{signature.operand.cpp}, {warp}>",
+        FINISH_DEFINITION=finish.definition,
+        MMA=f"{'Fma' if is_fma else 'Matrix'}Mma<{instance.shared_type(target).cpp}, {warp}>",
         TILE=tile,
         WAVES=wave,
         WARP=warp,
@@ -186,7 +201,7 @@ def _kernel(instance: TiledGemm) -> Kernel:
         B_ALONG_K=signature.b_along_k,
         A_WIDTH=1 if "a" in instance.strided else VECTOR_BYTES // signature.a.itemsize,
         B_WIDTH=1 if "b" in instance.strided else VECTOR_BYTES // signature.b.itemsize,
-        SHARED_BYTES=instance.shared_bytes,
+        SHARED_BYTES=instance.shared_bytes(target),
     )
 
 

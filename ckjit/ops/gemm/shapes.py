@@ -1,0 +1,87 @@
+"""The shapes of a product's arguments, as in numpy.matmul, and each as a stack of matrices."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ckjit.arrays.layout import Layout
+from ckjit.errors import ArgumentError
+from ckjit.ops import checks
+
+
+@dataclass(frozen=True)
+class Shapes:
+    a: Layout
+    b: Layout
+
+    def check(self) -> None:
+        a, b = self.a.shape, self.b.shape
+        if not a or not b:
+            raise ArgumentError(f"a is {a} and b is {b}; each needs at least one axis")
+        if a[-1] != b[-min(2, len(b))]:
+            raise ArgumentError(
+                f"a is {a} and b is {b}; a needs as many columns as b has rows"
+                + ("; did you mean b.T?" if a[-1] == b[-1] else "")
+            )
+        try:
+            np.broadcast_shapes(a[:-2], b[:-2])
+        except ValueError:
+            raise ArgumentError(
+                f"a is {a} and b is {b}, whose batch axes do not broadcast"
+            ) from None
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(self.a.shape[:-2], self.b.shape[:-2])
+
+    @property
+    def result(self) -> tuple[int, ...]:
+        """A vector adds no axis."""
+        columns = self.b.shape[-1:] if len(self.b.shape) > 1 else ()
+        return (*self.batch, *self.a.shape[-2:-1], *columns)
+
+    @property
+    def stack(self) -> tuple[int, ...]:
+        """The result's, with both axes of its matrices."""
+        return (*self.batch, self.operands[0].shape[-2], self.operands[1].shape[-1])
+
+    @property
+    def operands(self) -> tuple[Layout, Layout]:
+        a = self.a if len(self.a.shape) > 1 else _with_axis(self.a, 0)
+        b = self.b if len(self.b.shape) > 1 else _with_axis(self.b, 1)
+        return _broadcast(a, self.batch + a.shape[-2:]), _broadcast(b, self.batch + b.shape[-2:])
+
+    def like_result(self, layout: Layout, name: str) -> Layout:
+        """An array that broadcasts to the result, as a stack."""
+        checks.require_broadcast(layout, name, self.result, "the result's")
+        layout = _broadcast(layout, self.result)
+        if len(self.a.shape) == 1:
+            layout = _with_axis(layout, len(self.batch))
+        return _with_axis(layout, len(layout.shape)) if len(self.b.shape) == 1 else layout
+
+    def scale(self, layout: Layout, name: str) -> Layout:
+        """One value, or one for each row of a or column of b, as a stack."""
+        *batch, m, n = self.stack
+        of_a, given = name == "scale_a", layout.shape
+        if len(given) == 1:
+            layout = _with_axis(layout, int(of_a))
+        wanted = (*batch, m, 1) if of_a else (*batch, 1, n)
+        if not checks.broadcasts(layout.shape, wanted):
+            each = f"row of a, {m}" if of_a else f"column of b, {n}"
+            raise ArgumentError(
+                f"{name} has the shape {given}; give one value, or one for each {each}"
+            )
+        return _broadcast(layout, self.stack)
+
+
+def _with_axis(layout: Layout, at: int) -> Layout:
+    shape, strides = layout.shape, layout.strides
+    return layout._replace(
+        shape=(*shape[:at], 1, *shape[at:]), strides=(*strides[:at], 0, *strides[at:])
+    )
+
+
+def _broadcast(layout: Layout, shape: tuple[int, ...]) -> Layout:
+    while len(layout.shape) < len(shape):
+        layout = _with_axis(layout, 0)
+    return layout.broadcast_to(shape)

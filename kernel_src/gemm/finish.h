@@ -1,0 +1,175 @@
+// All that happens to a sum of products on its way to memory:
+//
+//   c = expression(activation(alpha * scale_a * scale_b * sum + beta * c + bias), inputs...)
+//
+// ckjit/ops/gemm/finish.py defines a Fusion, with the activation and the expression, and packs the
+// struct. Every member of it takes 8 bytes.
+#pragma once
+
+#include "common/activations.h"
+#include "common/axes.h"
+#include "common/optional.h"
+
+namespace ckjit::gemm {
+
+// The batch axes, the fastest first. There is always at least one.
+template <int kRank> struct Batches {
+  using Index = Array<i64, kRank>;
+  Divisor<u64> sizes[kRank];
+
+  CKJIT_INLINE Index operator[](u64 flat) const {
+    Index index;
+#pragma unroll
+    for (int axis = 0; axis < kRank - 1; ++axis) {
+      index[axis] = sizes[axis].remainder(flat);
+      flat = sizes[axis].quotient(flat);
+    }
+    index[kRank - 1] = flat;
+    return index;
+  }
+};
+
+template <int kRank> struct Place {
+  Array<i64, kRank> batch;
+  i64 row, column;
+
+  CKJIT_INLINE Place moved(i64 down, i64 across) const {
+    return {batch, row + down, column + across};
+  }
+};
+
+// A stack of matrices. For A and B, the rows are those of the result's m or n, and run along k.
+template <class Element, int kRank> struct Matrices {
+  Element* data;
+  i64 row_stride, column_stride;
+  Array<i64, kRank> batch_strides;
+
+  CKJIT_INLINE Element* matrix(const Array<i64, kRank>& batch) const {
+    i64 offset = 0;
+#pragma unroll
+    for (int axis = 0; axis < kRank; ++axis) offset += batch[axis] * batch_strides[axis];
+    return data + offset;
+  }
+
+  template <bool kAdjacent = false> CKJIT_INLINE Element* at(const Place<kRank>& place) const {
+    return matrix(place.batch) + place.row * row_stride +
+           place.column * (kAdjacent ? 1 : column_stride);
+  }
+};
+
+// How an array changes along a row of the result.
+enum Along { kConstant, kInVectors, kStrided };
+
+// A scale, a bias or an input, broadcast to the result's shape.
+template <class Element, int kRank, bool kByRow, Along kAlong> struct Extra {
+  Matrices<const Element, kRank> array;
+
+  template <class Real, int kCount>
+  CKJIT_INLINE Array<Real, kCount> read(const Place<kRank>& place, Real if_absent = 0) const {
+    if constexpr (kGiven<Element>) {
+      const Element* row = array.matrix(place.batch) + (kByRow ? place.row * array.row_stride : 0);
+      if constexpr (kAlong == kInVectors) {
+        const auto loaded = Vector<Element, kCount>::load(row + place.column).unpack();
+        return array_of<kCount>([&](int i) { return convert<Real>(loaded[i]); });
+      } else {
+        const i64 step = kAlong == kConstant ? 0 : array.column_stride;
+        return array_of<kCount>(
+            [&](int i) { return convert<Real>(row[(place.column + i) * step]); });
+      }
+    } else {
+      return array_of<kCount>([&](int) { return if_absent; });
+    }
+  }
+};
+
+template <class Number> struct alignas(8) Scalar {
+  Number value;
+
+  template <class Real, int kCount, class Place>
+  CKJIT_INLINE Array<Real, kCount> read(const Place&) const {
+    return array_of<kCount>([&](int) { return value; });
+  }
+};
+
+// Reads each input in turn, then calls the expression with all of them.
+template <class... Inputs> struct InputList {
+  u64 unused;
+
+  template <class Fusion, class Place, class Real, int kCount, class... Read>
+  CKJIT_INLINE auto express(const Place&, const Array<Real, kCount>& acc,
+                            const Read&... read) const {
+    return array_of<kCount>([&](int i) { return Fusion::express(acc[i], read[i]...); });
+  }
+};
+template <class First, class... Rest> struct InputList<First, Rest...> {
+  First first;
+  InputList<Rest...> rest;
+
+  template <class Fusion, class Place, class Real, int kCount, class... Read>
+  CKJIT_INLINE auto express(const Place& place, const Array<Real, kCount>& acc,
+                            const Read&... read) const {
+    return rest.template express<Fusion>(place, acc, read...,
+                                         first.template read<Real, kCount>(place));
+  }
+};
+
+// Its steps take kCount adjacent columns, all inside the result. More than one need C's rows to be
+// whole, aligned vectors.
+template <class Fusion, class Element, int kRank, class ScaleA, class ScaleB, class Bias,
+          class... Inputs>
+struct Finish {
+  using Real = typename Fusion::Real;
+  using Out = Element;
+  using At = Place<kRank>;
+  template <class Operand> using Stack = Matrices<const Operand, kRank>;
+
+  Batches<kRank> batches;
+  Matrices<Out, kRank> c;
+  Scalar<Real> alpha, beta;
+  ScaleA scale_a;
+  ScaleB scale_b;
+  Bias bias;
+  InputList<Inputs...> inputs;
+
+  template <class Sum, int kCount>
+  CKJIT_INLINE Array<Real, kCount> scaled(const At& at, const Array<Sum, kCount>& sums) const {
+    const auto of_a = scale_a.template read<Real, kCount>(at, 1);
+    const auto of_b = scale_b.template read<Real, kCount>(at, 1);
+    return array_of<kCount>([&](int i) { return alpha.value * of_a[i] * of_b[i] * Real(sums[i]); });
+  }
+
+  // With beta 0 this must not be called: C may hold NaN.
+  template <int kCount>
+  CKJIT_INLINE Array<Real, kCount> with_c(const At& at, const Array<Real, kCount>& values) const {
+    const auto previous = Vector<Out, kCount>::load(c.template at<(kCount > 1)>(at)).unpack();
+    return array_of<kCount>(
+        [&](int i) { return values[i] + beta.value * convert<Real>(previous[i]); });
+  }
+
+  template <int kCount>
+  CKJIT_INLINE Array<Real, kCount> completed(const At& at,
+                                             const Array<Real, kCount>& values) const {
+    // Adding -0 changes nothing, so the compiler drops it.
+    const auto added = bias.template read<Real, kCount>(at, -0.0f);
+    const auto acc =
+        array_of<kCount>([&](int i) { return Fusion::activate(values[i] + added[i]); });
+    return inputs.template express<Fusion>(at, acc);
+  }
+
+  template <class Sum, int kCount>
+  CKJIT_INLINE void store(const At& at, const Array<Sum, kCount>& sums) const {
+    Array<Out, kCount> results;
+    // Integers are finished in double, which is exact, but slow.
+    if (!kIsFloat<Sum> && Fusion::kIsPlain && alpha.value == 1 && beta.value == 0) {
+      results = array_of<kCount>([&](int i) { return convert<Out>(sums[i]); });
+    } else {
+      auto values = scaled(at, sums);
+      if (beta.value != 0) values = with_c(at, values);
+      values = completed(at, values);
+      results = array_of<kCount>([&](int i) { return convert<Out>(values[i]); });
+    }
+    Vector<Out, kCount>::pack(results).store(c.template at<(kCount > 1)>(at));
+  }
+};
+
+}  // namespace ckjit::gemm
