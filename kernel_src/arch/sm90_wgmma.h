@@ -50,19 +50,22 @@ template <class Sum, int kCount> CKJIT_INLINE void pin(Sum (&totals)[kCount]) {
   CKJIT_NAMES_32                                                                     \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define CKJIT_NAMES_96                                                               \
+  CKJIT_NAMES_64                                                                     \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define CKJIT_NAMES_128                                                                          \
-  CKJIT_NAMES_64                                                                                 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"             \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"             \
+  CKJIT_NAMES_96                                                                                 \
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
-  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, " \
-  "%127"
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126"   \
+  ", %127"
 #define CKJIT_TOTALS_4(as, i) as(totals[i]), as(totals[i + 1]), as(totals[i + 2]), as(totals[i + 3])
 #define CKJIT_TOTALS_16(as, i)                                                 \
   CKJIT_TOTALS_4(as, i), CKJIT_TOTALS_4(as, i + 4), CKJIT_TOTALS_4(as, i + 8), \
       CKJIT_TOTALS_4(as, i + 12)
 #define CKJIT_TOTALS_32(as, i) CKJIT_TOTALS_16(as, i), CKJIT_TOTALS_16(as, i + 16)
 #define CKJIT_TOTALS_64(as, i) CKJIT_TOTALS_32(as, i), CKJIT_TOTALS_32(as, i + 32)
+#define CKJIT_TOTALS_96(as, i) CKJIT_TOTALS_64(as, i), CKJIT_TOTALS_32(as, i + 64)
 #define CKJIT_TOTALS_128(as, i) CKJIT_TOTALS_64(as, i), CKJIT_TOTALS_64(as, i + 64)
 
 #define CKJIT_WGMMA_OF(kind, as, ending, width, count, at_keep, at_operands)            \
@@ -92,6 +95,8 @@ CKJIT_INLINE void multiply(SumOf<Element> (&totals)[kN / 2], u64 a, u64 b, bool 
     CKJIT_WGMMA("%35, %36", 64, 32, "%32", "%33, %34")
   } else if constexpr (kN == 128) {
     CKJIT_WGMMA("%67, %68", 128, 64, "%64", "%65, %66")
+  } else if constexpr (kN == 192) {
+    CKJIT_WGMMA("%99, %100", 192, 96, "%96", "%97, %98")
   } else {
     static_assert(kN == 256);
     CKJIT_WGMMA("%131, %132", 256, 128, "%128", "%129, %130")

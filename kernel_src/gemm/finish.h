@@ -64,6 +64,10 @@ enum Along { kConstant, kInVectors, kStrided };
 template <class Element, int kRank, bool kByRow, Along kAlong> struct Extra {
   Matrices<const Element, kRank> array;
 
+  template <class Visit> CKJIT_INLINE void if_shared(const Place<kRank>& place, Visit visit) const {
+    if constexpr (kGiven<Element> && (!kByRow || kAlong == kConstant)) visit(array.at(place));
+  }
+
   template <class Real, int kCount>
   CKJIT_INLINE Array<Real, kCount> read(const Place<kRank>& place, Real if_absent = 0) const {
     if constexpr (kGiven<Element>) {
@@ -85,6 +89,8 @@ template <class Element, int kRank, bool kByRow, Along kAlong> struct Extra {
 template <class Number> struct alignas(8) Scalar {
   Number value;
 
+  template <class Place, class Visit> CKJIT_INLINE void if_shared(const Place&, Visit) const {}
+
   template <class Real, int kCount, class Place>
   CKJIT_INLINE Array<Real, kCount> read(const Place&) const {
     return array_of<kCount>([&](int) { return value; });
@@ -95,6 +101,8 @@ template <class Number> struct alignas(8) Scalar {
 template <class... Inputs> struct InputList {
   u64 unused;
 
+  template <class Place, class Visit> CKJIT_INLINE void if_shared(const Place&, Visit) const {}
+
   template <class Fusion, class Place, class Real, int kCount, class... Read>
   CKJIT_INLINE auto express(const Place&, const Array<Real, kCount>& acc,
                             const Read&... read) const {
@@ -104,6 +112,12 @@ template <class... Inputs> struct InputList {
 template <class First, class... Rest> struct InputList<First, Rest...> {
   First first;
   InputList<Rest...> rest;
+
+  template <class Place, class Visit>
+  CKJIT_INLINE void if_shared(const Place& place, Visit visit) const {
+    first.if_shared(place, visit);
+    rest.if_shared(place, visit);
+  }
 
   template <class Fusion, class Place, class Real, int kCount, class... Read>
   CKJIT_INLINE auto express(const Place& place, const Array<Real, kCount>& acc,
@@ -130,6 +144,14 @@ struct Finish {
   ScaleB scale_b;
   Bias bias;
   InputList<Inputs...> inputs;
+
+  // Calls visit(address) for each array whose element here is shared by a row or a column.
+  template <class Visit> CKJIT_INLINE void for_each_shared(const At& at, Visit visit) const {
+    scale_a.if_shared(at, visit);
+    scale_b.if_shared(at, visit);
+    bias.if_shared(at, visit);
+    inputs.if_shared(at, visit);
+  }
 
   template <class Sum, int kCount>
   CKJIT_INLINE Array<Real, kCount> scaled(const At& at, const Array<Sum, kCount>& sums) const {

@@ -171,7 +171,8 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     gemm_sm90(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
               const __grid_constant__ TensorMap c_map, const __grid_constant__ Finisher finisher,
               Sum* partials, int m, int n, i64 partial_pitch, Jobs jobs) {
-  const u32 unaligned = shared_address(block_storage<kSharedBytes>());
+  char* const storage = block_storage<kSharedBytes>();
+  const u32 unaligned = shared_address(storage);
   Ring ring{(unaligned + kSwizzleAlignment - 1) / kSwizzleAlignment * kSwizzleAlignment};
   const int warp = wave_index();
 
@@ -202,26 +203,25 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     }
   } else {
     if constexpr (kConsumers > 1) grow_registers<232>();
-    const u32 staging = ring.shared + kStagingStart + warp * kStagingBuffers * kStagingBytes;
+    char* const staging = storage + (ring.shared - unaligned) + kStagingStart +
+                          warp * kStagingBuffers * kStagingBytes;
     u32 stores = 0;
     Sum totals[kTileN / 2];
     for (u32 index = first_job; index < jobs.count(); index += clusters) {
       const Job job = jobs[index];
+      const int row = job.row + warp * 16;
+      const Rows mine{finisher, {{{job.batch}}, row, job.column}, m - row, n - job.column};
+      mine.prefetch(kTileN);
       if constexpr (kIsFloat8<Element>) consume_fp8(ring, job, warp / 4, totals);
       else consume(ring, job, warp / 4, totals);
 
-      const int row = job.row + warp * 16;
-      const Rows mine{finisher, {{{job.batch}}, row, job.column}, m - row, n - job.column};
       if (jobs.splits == 1) {
         mine.store(totals, c_map, staging, stores);
-        continue;
+      } else {
+        const i64 partial_row = (i64(job.split) * jobs.batches + job.batch) * m + row;
+        mine.store_partial(totals, partials + partial_row * partial_pitch + job.column,
+                           partial_pitch, staging);
       }
-      const i64 partial_row = (i64(job.split) * jobs.batches + job.batch) * m + row;
-      Sum* corner = partials + partial_row * partial_pitch + job.column;
-      mine.for_each_run<kTileN / 2, 2>([&](int down, int across, int i) {
-        Vector<Sum, 2>::pack({{totals[i], totals[i + 1]}})
-            .store(corner + down * partial_pitch + across);
-      });
     }
     wait_for_stores<0>();
   }

@@ -3,21 +3,22 @@
 
 #include "arch/sm90_copy.h"
 #include "gemm/finish.h"
+#include "gemm/shared_tile.h"
 
 namespace ckjit::gemm {
 
 inline constexpr int kStagingColumns = 64, kStagingBytes = 16 * kStagingColumns * 2,
                      kStagingBuffers = 2;
 
-// 16-bit results with contiguous rows pass through shared memory, and leave it by the copy engine
-// or, if they are not aligned, row by row. Others are stored as they are held.
-enum Stores { kByCopyEngine, kByRows, kInPairs, kOneByOne };
+// 16-bit results with contiguous rows are finished in registers, and leave shared memory by the
+// copy engine or, if they are not aligned, row by row. For the others, the sums pass through it.
+enum Stores { kByCopyEngine, kByRows, kSumsInVectors, kSumsOneByOne };
 
 template <class Finisher, Stores kStores> struct WarpRows {
   using At = typename Finisher::At;
   using Out = typename Finisher::Out;
   // The adjacent values that are finished together.
-  static constexpr int kRun = kStores == kByCopyEngine || kStores == kInPairs ? 2 : 1;
+  static constexpr int kRun = kStores == kByCopyEngine ? 2 : 1;
 
   const Finisher& finisher;
   At corner;
@@ -27,31 +28,30 @@ template <class Finisher, Stores kStores> struct WarpRows {
   static CKJIT_INLINE int row_of(int i) { return lane() / 4 + i / 2 % 2 * 8; }
   static CKJIT_INLINE int column_of(int i) { return i / 4 * 8 + lane() % 4 * 2 + i % 2; }
 
-  // Calls visit(row, column, i) for each run of values from i that starts inside the result.
-  template <int kValues, int kLength, class Visit>
-  CKJIT_INLINE void for_each_run(Visit visit) const {
-#pragma unroll
-    for (int i = 0; i < kValues; i += kLength) {
-      if (row_of(i) < rows && column_of(i) < columns) visit(row_of(i), column_of(i), i);
-    }
+  // Rows of partial results are padded to whole vectors.
+  template <class Sum, int kValues> CKJIT_INLINE void store_partial(const Sum (&sums)[kValues],
+                                                                    Sum* to, i64 pitch,
+                                                                    char* staging) const {
+    for_each_run<4>(sums, staging, [&](int row, int column, const Array<Sum, 4>& run) {
+      Vector<Sum, 4>::pack(run).store(to + row * pitch + column);
+    });
   }
 
   // `stores` counts the boxes that the warp has staged.
   template <class Sum, int kValues> CKJIT_INLINE void store(const Sum (&sums)[kValues],
-                                                            const sm90::TensorMap& map, u32 staging,
-                                                            u32& stores) const {
-    if (rows <= 0) return;
-    if constexpr (kStores == kInPairs || kStores == kOneByOne) {
-      for_each_run<kValues, kRun>([&](int row, int column, int i) {
-        finisher.store(corner.moved(row, column),
-                       array_of<kRun>([&](int j) { return sums[i + j]; }));
+                                                            const sm90::TensorMap& map,
+                                                            char* staging, u32& stores) const {
+    if constexpr (kStores == kSumsInVectors || kStores == kSumsOneByOne) {
+      constexpr int kWidth = kStores == kSumsInVectors ? kVectorWidth<Out> : 1;
+      for_each_run<kWidth>(sums, staging, [&](int row, int column, const Array<Sum, kWidth>& run) {
+        finisher.store(corner.moved(row, column), run);
       });
     } else {
 #pragma unroll
       for (int box = 0; box < 2 * kValues / kStagingColumns; ++box) {
-        if (box * kStagingColumns >= columns) break;
+        if (rows <= 0 || box * kStagingColumns >= columns) break;
         const auto values = finish_box(sums, box * kStagingColumns / 2);
-        const u32 buffer = staging + stores++ % kStagingBuffers * kStagingBytes;
+        const u32 buffer = shared_address(staging) + stores++ % kStagingBuffers * kStagingBytes;
         if (kStores == kByCopyEngine && lane() == 0) sm90::wait_for_stores<kStagingBuffers - 1>();
         sync_wave();
         stage(values, buffer);
@@ -61,7 +61,39 @@ template <class Finisher, Stores kStores> struct WarpRows {
     }
   }
 
+  // Asks for the scales, the bias and the inputs that rows share, while the tile is multiplied.
+  CKJIT_INLINE void prefetch(int tile_columns) const {
+    const int column = lesser(lane() * tile_columns / kWaveSize, columns - 1);
+    if (rows <= 0) return;
+    finisher.for_each_shared(corner.moved(lesser(lane() % 16, rows - 1), column),
+                             [](const void* address) { sm90::prefetch_to_l1(address); });
+  }
+
  private:
+  // Calls visit(row, column, sums) for each run inside the result. Neighbouring lanes get
+  // neighbouring runs, and the loop stays rolled, however much code `visit` is.
+  template <int kWidth, class Sum, int kValues, class Visit>
+  CKJIT_INLINE void for_each_run(const Sum (&sums)[kValues], char* staging, Visit visit) const {
+    const SharedTile<Sum, 16, kStagingColumns> box{staging};
+    static_assert(box.kBytes == kStagingBuffers * kStagingBytes);
+    constexpr int kAcross = kStagingColumns / kWidth, kBoxValues = kStagingColumns / 2;
+#pragma unroll
+    for (int first = 0; first < kValues; first += kBoxValues) {
+#pragma unroll
+      for (int i = 0; i < kBoxValues; i += 2) {
+        box.write(row_of(i), column_of(i), Array<Sum, 2>{{sums[first + i], sums[first + i + 1]}});
+      }
+      sync_wave();
+#pragma unroll 2
+      for (int run = lane(); run < lesser(rows, 16) * kAcross; run += kWaveSize) {
+        const int row = u32(run) / kAcross, column = u32(run) % kAcross * kWidth;
+        if (2 * first + column < columns)
+          visit(row, 2 * first + column, box.template read<kWidth>(row, column));
+      }
+      sync_wave();
+    }
+  }
+
   static constexpr int kBoxRuns = kStagingColumns / 2 / kRun;
   using Box = Array<Array<float, kRun>, kBoxRuns>;
 

@@ -33,7 +33,6 @@ __global__ void CKJIT_BLOCK_OF(Product::kThreads, kWavesPerSimd)
     gemm_tiled(Finisher::Stack<Config::A> a, Finisher::Stack<Config::B> b, Finisher finisher,
                Config::Mma::Sum* partials, i64 m, i64 n, i64 k, i64 split_depth, i64 partial_pitch,
                u32 tile_rows, u32 tile_columns, u32 batches, bool c_takes_vectors) {
-  admit_next_kernel(gridDim.y > 1);
   // The grid's z carries on where its x reaches the launch limit.
   const u32 block = blockIdx.z * gridDim.x + blockIdx.x, tiles = tile_rows * tile_columns;
   if (block >= tiles * batches) return;
@@ -48,6 +47,8 @@ __global__ void CKJIT_BLOCK_OF(Product::kThreads, kWavesPerSimd)
   Product product({a.at({index, row, first_k}), {a.row_stride, a.column_stride}, extent.rows},
                   {b.at({index, column, first_k}), {b.row_stride, b.column_stride}, extent.columns},
                   lesser(k - first_k, split_depth), block_storage<kSharedBytes>());
+  await_earlier_kernels();
+  admit_next_kernel(gridDim.y > 1);
   Pipeline::run(product);
 
   if (gridDim.y > 1) {

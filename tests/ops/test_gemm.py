@@ -16,6 +16,7 @@ from tests.support import (
     Placed,
     assert_close,
     assert_rounded,
+    default_launches,
     f64,
     gemm_problem,
     integers,
@@ -120,8 +121,8 @@ def test_alpha_and_beta(device, shape):
 
 @pytest.mark.parametrize("shape", [(1, 72, 10001), (1, 72, 10000), (9, 7, 2056)])
 def test_split_along_k(device, shape):
-    problem = gemm_problem(*shape)
-    assert GEMM.instances(problem, device.target)[0].split(problem, device.target).count > 1
+    launches = default_launches(GEMM, gemm_problem(*shape), device.target.name)
+    assert "splitsum" in launches[-1].kernel.id
     check_product(*shape)
 
 

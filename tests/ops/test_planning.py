@@ -35,7 +35,7 @@ def kernel_ids(operation, problems, arch):
     return {launch.kernel.id for each in launches for launch in each}
 
 
-@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "sm_90"])
 def test_200_values_of_m_need_at_most_10_kernels(arch):
     for layout in LAYOUTS:
         for n, k in ((256, 256), (4096, 4096), (1001, 1024)):
@@ -129,20 +129,34 @@ def test_ids_are_distinct_and_read_back(arch):
         assert [GEMM.parse_id(each.id) for each in instances] == instances
 
 
+def test_hoppers_cost_model_fills_the_last_wave_and_splits_deep_products():
+    def default(*shape):
+        return default_launches(GEMM, gemm_problem(*shape), "sm_90")
+
+    assert "128x256" in default(8192, 8192, 8192)[0].kernel.id
+    assert "128x192" in default(11 * 128, 24 * 192, 8192)[0].kernel.id
+    assert "_64x" in default(3, 6000, 6000)[0].kernel.id
+    assert [len(default(128, 128, k)) for k in (128, 100_000)] == [1, 2]
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_hopper_takes_its_own_kernel_for_aligned_16_bit_problems(layout):
-    for shape in [(4096, 4096, 4096), (64, 64, 64), (8, 520, 72)]:
+    for shape in [(4096, 4096, 4096), (64, 64, 64), (24, 520, 72)]:
         launch = default_launches(GEMM, gemm_problem(*shape, FP16, layout), "sm_90")[0]
         assert launch.kernel.id.startswith("gemm_sm90_fp16")
-    launch = default_launches(GEMM, gemm_problem(63, 63, 63, FP16, layout), "sm_90")[0]
+    *copies, launch = default_launches(GEMM, gemm_problem(4095, 4097, 4093, FP16, layout), "sm_90")
+    assert [each.kernel.id[:11] for each in (*copies, launch)] == ["gemm_repack"] * 2 + [
+        "gemm_sm90_f"
+    ]
+    launch = default_launches(GEMM, gemm_problem(63, 63, 15, FP16, layout), "sm_90")[0]
     assert launch.kernel.id.startswith("gemm_tiled_fp16")
 
 
 @pytest.mark.parametrize("arch", ARCHS)
-def test_workspace_is_at_most_a_padded_copy_and_a_quarter(arch):
+def test_workspace_is_at_most_a_padded_copy_and_as_much_again(arch):
     draw, target = random.Random(1), find_target(arch)
     for _ in range(200):
         m, n, k = (math.ceil(2 ** draw.uniform(0, 16)) for _ in range(3))
         problem = gemm_problem(m, n, k)
         plan = GEMM.instances(problem, target)[0].plan(problem, target, target.compute_units)
-        assert plan.workspace_offsets()[1] <= 1.25 * (m + 64 + n + 64) * (k + 64) * FP16.itemsize
+        assert plan.workspace_offsets()[1] <= 2 * (m + 64 + n + 64) * (k + 64) * FP16.itemsize

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ckjit.dispatch.operation import Instance
 from ckjit.ops.gemm import sm90
-from ckjit.ops.gemm.problem import GemmProblem, Matrix
+from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.ops.gemm.repack import Repacked, repacked
 from ckjit.ops.gemm.sm90 import Sm90Gemm, copy_engine_reads, copy_engine_writes
 from ckjit.ops.gemm.tiled import FMA_WARP, TiledGemm, loads_vectors, matrix_warps
@@ -26,10 +26,10 @@ class Tiling(NamedTuple):
     warp_m: int = 16
 
 
-# Each list runs from the largest tile to the smallest, and is short, since every entry that a
-# stream of shapes reaches costs a compile.
-_SM90 = ((128, 256, 2, 4), (128, 128, 1, 6), (64, 128, 1, 8), (64, 64, 1, 8))
-_SM90_FP8 = ((128, 128, 2, 6), *_SM90[1:])
+# Each list is short, since every entry that a stream of shapes reaches costs a compile. Tilings run
+# from the largest to the smallest; Hopper's are tile m and n, cluster and stages.
+_SM90_DIRECT = ((128, 256, 2, 4), (128, 64, 1, 8), (64, 64, 1, 8))
+_SM90 = ((128, 192, 1, 4), (128, 128, 2, 6), (64, 128, 1, 8), *_SM90_DIRECT)
 _CDNA = (
     Tiling(256, 128, 128, 4, 2, "compv3"),
     Tiling(128, 128, 128, 2, 2, "compv3"),
@@ -57,6 +57,8 @@ _FMA = (
     Tiling(64, 64, 64, 4, 2, "mem"),
     Tiling(16, 64, 128, 1, 4, "mem"),
 )
+# NVIDIA multiplies fp32 in plain arithmetic, and has the registers for 64 sums a thread.
+_NVIDIA_FMA = (Tiling(128, 128, 64, 2, 4, "compv4"), *_FMA[1:])
 # Sums of 64 bits take twice the registers.
 _FP64 = (
     Tiling(128, 64, 128, 4, 2, "mem"),
@@ -69,9 +71,12 @@ _CPU = (Tiling(64, 64, 128, 2, 1, "mem"),)
 
 # A tile may pad the result to this many times what the tightest tile would.
 _TOLERATED_PADDING = 1.4
-# A copy costs less than loading element by element if each element is then used this often, and
-# the product has enough multiplications to repay another launch.
-_USES_TO_REPAY_A_COPY, _WORK_TO_REPAY_A_LAUNCH = 64, 2**24
+# A copy costs less than loading element by element if each element is then used this often, or if
+# it is so small that it costs only its launch. A shallow product does not repay that.
+_USES_TO_REPAY_A_COPY, _SMALL_COPY_BYTES = 24, 2**20
+_DEPTH_TO_REPAY_A_LAUNCH = {"cuda": 32, "hip": 256}
+# Hopper's copy engine is slow on lines this short.
+_SHORT_LINE_BYTES = 32
 
 
 def ranked_instances(problem: GemmProblem, target: Target) -> list[Instance[GemmProblem]]:
@@ -79,41 +84,66 @@ def ranked_instances(problem: GemmProblem, target: Target) -> list[Instance[Gemm
 
     Operands that the fastest kernel cannot read are repacked for it, by default where that pays.
     """
-    in_place = _in_place(problem, target) + _rank(_tiled(problem, target, "ab"), problem, target)
-    signature = problem.signature
-    for_hopper = (
-        target.name == "sm_90" and signature.a is signature.b and signature.a in sm90.OPERAND_TYPES
-    )
-    for_hopper &= len(problem.batch_sizes) == 1
-    along_k = for_hopper and signature.a.itemsize == 1
+    first, *others = _in_place(problem, target)
+    others += _rank(_tiled(problem, target, "ab"), problem, target)
+    copying = _copying(problem, target)
+    pays = copying and _copy_pays(problem, target, copying[0].operands)
+    return list(dict.fromkeys([*copying, first, *others] if pays else [first, *copying, *others]))
 
-    def is_readable(matrix: Matrix) -> bool:
-        if for_hopper:
-            return copy_engine_reads(matrix) and (matrix.along_rows or not along_k)
-        return loads_vectors(matrix)
 
-    uses = {"a": problem.n, "b": problem.m}
-    operands = "".join(name for name in uses if not is_readable(getattr(problem, name)))
-    copying: list[Instance[GemmProblem]] = []
-    work = problem.m * problem.n * problem.k * problem.batches
-    if operands and work and target.platform != "cpu":
-        fastest = _in_place(repacked(problem, operands, along_k), target)
-        copying = [
-            Repacked(each, operands, along_k) for each in fastest if type(each) is type(fastest[0])
-        ]
-    pays = work >= _WORK_TO_REPAY_A_LAUNCH and all(
-        uses[name] >= _USES_TO_REPAY_A_COPY for name in operands
-    )
-    first, *others = in_place
-    return list(dict.fromkeys([*copying, *in_place] if pays else [first, *copying, *others]))
+def _copying(problem: GemmProblem, target: Target) -> list[Repacked]:
+    if target.platform == "cpu" or 0 in (problem.m, problem.n, problem.k, problem.batches):
+        return []
+    operands, dtype = {"a": problem.a, "b": problem.b}, problem.a.dtype
+    has_hoppers_types = dtype is problem.b.dtype and dtype in sm90.OPERAND_TYPES
+    unreadable = [name for name, each in operands.items() if not loads_vectors(each)]
+    to_turn = []
+    if target.name == "sm_90" and has_hoppers_types and len(problem.batch_sizes) == 1:
+        unreadable = [name for name, each in operands.items() if not copy_engine_reads(each)]
+        if dtype.itemsize == 1:  # Hopper transposes only 16-bit types.
+            to_turn = [name for name, each in operands.items() if not each.along_rows]
+    names = "".join(sorted({*unreadable, *to_turn}))
+    if not names:
+        return []
+    ranked = _in_place(repacked(problem, names, bool(to_turn)), target)
+    return [
+        Repacked(each, names, bool(to_turn)) for each in ranked if type(each) is type(ranked[0])
+    ]
+
+
+def _copy_pays(problem: GemmProblem, target: Target, operands: str) -> bool:
+    def is_cheap(name: str) -> bool:
+        copied, other = (problem.a, problem.b) if name == "a" else (problem.b, problem.a)
+        nbytes = problem.batches * copied.rows * copied.length * copied.dtype.itemsize
+        return other.rows >= _USES_TO_REPAY_A_COPY or nbytes <= _SMALL_COPY_BYTES
+
+    is_deep = problem.k >= _DEPTH_TO_REPAY_A_LAUNCH[target.platform]
+    return is_deep and all(map(is_cheap, operands))
 
 
 def _in_place(problem: GemmProblem, target: Target) -> list[TiledGemm | Sm90Gemm]:
-    signature, direct = problem.signature, not copy_engine_writes(problem)
-    is_fp8 = signature.a.is_float and signature.a.itemsize == 1
-    hopper = [Sm90Gemm(signature, *shape, direct) for shape in (_SM90_FP8 if is_fp8 else _SM90)]
     strided = "a" * (not loads_vectors(problem.a)) + "b" * (not loads_vectors(problem.b))
-    return _rank(hopper, problem, target) + _rank(_tiled(problem, target, strided), problem, target)
+    hopper, tiled = (
+        _hopper(problem, target),
+        _rank(_tiled(problem, target, strided), problem, target),
+    )
+    is_narrow = any(
+        not each.along_rows and each.rows * each.dtype.itemsize <= _SHORT_LINE_BYTES
+        for each in (problem.a, problem.b)
+    )
+    return [*tiled, *hopper] if is_narrow and not strided else [*hopper, *tiled]
+
+
+def _hopper(problem: GemmProblem, target: Target) -> list[Sm90Gemm]:
+    if target.name != "sm_90":
+        return []
+    signature, direct = problem.signature, not copy_engine_writes(problem)
+    every = [
+        Sm90Gemm(signature, *shape, direct)
+        for shape in (_SM90_DIRECT if direct and signature.a.itemsize == 2 else _SM90)
+    ]
+    usable = [each for each in every if each.obstacle(problem, target) is None]
+    return sorted(usable, key=lambda each: each.rank(problem, target))
 
 
 def _tiled(problem: GemmProblem, target: Target, strided: str) -> list[TiledGemm]:
@@ -141,7 +171,7 @@ def _tilings(
     if strided:
         return _STRIDED if on_matrix_cores and itemsize in (2, 4) else _STRIDED_SMALL
     if not on_matrix_cores:
-        return _FMA[1:] if itemsize == 8 else _FMA
+        return _FMA[1:] if itemsize == 8 else _NVIDIA_FMA if target.platform == "cuda" else _FMA
     if itemsize == 8:
         return _FP64
     if target.matrix_cores == "mfma":
@@ -149,9 +179,7 @@ def _tilings(
     return _WAVE32
 
 
-def _rank(
-    family: Sequence[TiledGemm | Sm90Gemm], problem: GemmProblem, target: Target
-) -> list[TiledGemm | Sm90Gemm]:
+def _rank(family: Sequence[TiledGemm], problem: GemmProblem, target: Target) -> list[TiledGemm]:
     """First the largest tile that wastes little on padding and still fills the chip.
 
     If none fills it, the smallest comes nearest.

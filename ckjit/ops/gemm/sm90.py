@@ -10,6 +10,7 @@ from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.operation import Instance
 from ckjit.dispatch.plan import PARTIALS, Launch, Plan, TensorMap, round_up
 from ckjit.jit.template import Kernel, built_in_kernel
+from ckjit.ops.gemm import sm90_cost
 from ckjit.ops.gemm.finish import Finish
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
 from ckjit.ops.gemm.split import SPLIT_PATTERN, Split
@@ -23,12 +24,11 @@ _WARPGROUP_ROWS, _WARPGROUP_THREADS, _WARP_ROWS = 64, 128, 16
 _STAGING_BYTES_PER_WARPGROUP = 16 * 1024
 _BARRIER_BYTES, _ALIGNMENT_SLACK = 16, 1024
 _MAX_SIDE, _MAX_PITCH_BYTES = 2**31 - 1024, 2**40
-# A persistent grid with a few idle units still beats smaller tiles.
-_ENOUGH_OF_CHIP = 0.7
+_MIN_TILES_PER_SPLIT = 2
 _JOBS = struct.Struct("<iiIIIIii")
 _UNUSED_TENSOR_MAP = bytes(128)
 _ID = re.compile(
-    rf"gemm_sm90_{SIGNATURE_PATTERN}_(?P<m>64|128)x(?P<n>64|128|256)x(?P<k>64|128)"
+    rf"gemm_sm90_{SIGNATURE_PATTERN}_(?P<m>64|128)x(?P<n>64|128|192|256)x(?P<k>64|128)"
     rf"_cluster(?P<cluster>[12])_stages(?P<stages>[2-9])(?P<direct>_direct)?{SPLIT_PATTERN}"
 )
 
@@ -116,21 +116,27 @@ class Sm90Gemm(Instance[GemmProblem]):
             return "fp8 needs two sets of sums, so a tile has at most 128 columns"
         if not self.direct and not copy_engine_writes(problem):
             return "the result needs a 16-bit type, and lines of whole, aligned 16-byte vectors"
-        if self.tile_n < _BOX_ROWS * self.cluster:
-            return f"each block of a cluster needs {_BOX_ROWS} columns of B to load"
+        if self.tile_n % (_BOX_ROWS * self.cluster):
+            return f"each block of a cluster needs a multiple of {_BOX_ROWS} columns of B to load"
         if self.shared_bytes > target.shared_bytes:
             return f"it needs {self.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
         return Split.obstacle(problem, self.split_k)
 
     def split(self, problem: GemmProblem, target: Target) -> Split:
-        blocks = math.prod(problem.tiles(self.tile)) * self.cluster
-        return Split.of(problem, target.compute_units // max(1, blocks), self.tile_k, self.split_k)
+        """One, or enough to fill the chip or half of it: whichever should be fastest."""
+        blocks = max(1, math.prod(problem.tiles(self.tile)) * self.cluster)
+        deepest = problem.k // (_MIN_TILES_PER_SPLIT * self.tile_k)
+        filling = min(target.compute_units // blocks, deepest, Split.most(problem))
+        counts = [self.split_k] if self.split_k else [1, max(1, filling // 2), max(1, filling)]
+        splits = [Split.of(problem, count, self.tile_k) for count in dict.fromkeys(counts)]
+        return min(splits, key=lambda it: sm90_cost.microseconds(self, problem, target, it.count))
 
-    def fills_chip(self, problem: GemmProblem, target: Target) -> bool:
-        blocks = (
-            math.prod(problem.tiles(self.tile)) * self.cluster * self.split(problem, target).count
-        )
-        return blocks >= _ENOUGH_OF_CHIP * target.compute_units
+    def rank(self, problem: GemmProblem, target: Target) -> tuple[bool, float]:
+        """Sorts the fastest first, and last of all a tile that would be half empty."""
+        sides = zip(self.tile, (problem.m, problem.n), strict=False)
+        is_oversized = any(tile >= 2 * max(_BOX_ROWS, side) for tile, side in sides)
+        splits = self.split(problem, target).count
+        return is_oversized, sm90_cost.microseconds(self, problem, target, splits)
 
     def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
         a, b, c = problem.a, problem.b, problem.c
@@ -170,7 +176,7 @@ def _stores(instance: Sm90Gemm, problem: GemmProblem) -> str:
         return "kByCopyEngine"
     if _stages_result(problem):
         return "kByRows"
-    return "kInPairs" if problem.c.has_whole_vectors else "kOneByOne"
+    return "kSumsInVectors" if problem.c.has_whole_vectors else "kSumsOneByOne"
 
 
 def _kernel(instance: Sm90Gemm, problem: GemmProblem) -> Kernel:

@@ -12,7 +12,7 @@ SPLIT_PATTERN = r"(?:_split(?P<split_k>[1-9][0-9]{0,3}))?"
 # Below this depth a block spends more on starting and ending than on multiplying.
 _MIN_DEPTH = 512
 # Partial results are written and read again, so they must stay small beside the operands.
-_MAX_SHARE_OF_OPERANDS = 0.25
+_WORTHWHILE_SHARE = 0.25
 _MAX_SUMS = 2**31 - 2**20
 _SUMS_PER_THREAD = 4
 _THREADS = 128
@@ -27,20 +27,27 @@ class Split:
     """Of a row of partial results."""
 
     @classmethod
-    def of(cls, problem: GemmProblem, wanted: int, tile_k: int, forced: int | None) -> "Split":
-        """As near to `wanted` splits as pays, or to `forced` as whole tiles of k allow."""
-        m, n, k = problem.m, problem.n, problem.k
-        pitch = round_up(n, _SUMS_PER_THREAD)
-        operand_bytes = k * (m * problem.a.dtype.itemsize + n * problem.b.dtype.itemsize)
-        split_bytes = max(1, m * pitch * problem.signature.sum.itemsize)
-        affordable = int(_MAX_SHARE_OF_OPERANDS * operand_bytes) // split_bytes
-        count = forced or max(1, min(wanted, affordable, k // _MIN_DEPTH))
-        depth = round_up(ceil_div(k, count), tile_k)
-        return cls(ceil_div(k, depth) if k else 1, depth, pitch)
+    def of(cls, problem: GemmProblem, count: int, tile_k: int) -> "Split":
+        """As near to `count` as whole tiles of k allow."""
+        depth = round_up(ceil_div(problem.k, count), tile_k)
+        return cls(ceil_div(problem.k, depth) if depth else 1, depth, _pitch(problem))
+
+    @staticmethod
+    def worthwhile(problem: GemmProblem, wanted: int) -> int:
+        """As near to `wanted` splits as usually pays."""
+        affordable = int(_WORTHWHILE_SHARE * Split.most(problem))
+        return max(1, min(wanted, affordable, problem.k // _MIN_DEPTH))
+
+    @staticmethod
+    def most(problem: GemmProblem) -> int:
+        """With more, the partial results would be larger than the operands."""
+        a, b = problem.a, problem.b
+        operand_bytes = problem.k * (a.rows * a.dtype.itemsize + b.rows * b.dtype.itemsize)
+        return operand_bytes // max(1, a.rows * _pitch(problem) * problem.signature.sum.itemsize)
 
     @staticmethod
     def obstacle(problem: GemmProblem, forced: int | None) -> str | None:
-        sums = problem.batches * problem.m * round_up(problem.n, _SUMS_PER_THREAD)
+        sums = problem.batches * problem.m * _pitch(problem)
         return (
             "the result is too large to split" if (forced or 1) > 1 and sums > _MAX_SUMS else None
         )
@@ -61,3 +68,7 @@ class Split:
         arguments = (PARTIALS, finish.struct, rows, problem.m, problem.n, self.pitch, self.count)
         launches = (product, Launch(kernel, grid, _THREADS, arguments, start=Start.EARLY))
         return Plan(launches, {PARTIALS: self.count * rows * self.pitch * total.itemsize})
+
+
+def _pitch(problem: GemmProblem) -> int:
+    return round_up(problem.n, _SUMS_PER_THREAD)

@@ -13,6 +13,7 @@ from ckjit.ops.gemm.finish import Finish
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
 from ckjit.ops.gemm.split import SPLIT_PATTERN, Split
 from ckjit.ops.gemm.types import multiplied_type
+from ckjit.runtime.device import Start
 from ckjit.targets import MAX_BLOCK_THREADS, Dim3, Target, max_grid_x
 
 FMA_WARP = (16, 16, 4)
@@ -145,7 +146,7 @@ class TiledGemm(Instance[GemmProblem]):
         """Aims for two blocks on each compute unit and no more, since a third would run alone."""
         tiles = max(1, math.prod(problem.tiles(self.tile)))
         wanted = 2 * target.compute_units // tiles if tiles < target.compute_units else 1
-        return Split.of(problem, wanted, self.tile[2], self.split_k)
+        return Split.of(problem, self.split_k or Split.worthwhile(problem, wanted), self.tile[2])
 
     def fills_chip(self, problem: GemmProblem, target: Target) -> bool:
         blocks = math.prod(problem.tiles(self.tile)) * self.split(problem, target).count
@@ -172,7 +173,9 @@ class TiledGemm(Instance[GemmProblem]):
         # Elsewhere the kernel's shared memory is static.
         dynamic_bytes = self.shared_bytes(target) if target.platform == "cuda" else 0
         kernel = _kernel(replace(self, split_k=None), Finish(problem), target)
-        return split.plan(problem, Launch(kernel, grid, threads, arguments, dynamic_bytes))
+        return split.plan(
+            problem, Launch(kernel, grid, threads, arguments, dynamic_bytes, Start.EARLY)
+        )
 
 
 def _kernel(instance: TiledGemm, finish: Finish, target: Target) -> Kernel:
