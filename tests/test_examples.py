@@ -7,8 +7,7 @@ from tests.support import ROOT
 
 TOO_LARGE_TO_SIMULATE = ("add_layernorm", "batchnorm_nhwc")
 USER_PAGES = [
-    ROOT / "docs" / f"{name}.md"
-    for name in ("operations", "reduce", "norms", "tensors", "own-kernels")
+    ROOT / "docs" / f"{name}.md" for name in ("gemm", "reduce", "norms", "tensors", "own-kernels")
 ]
 
 

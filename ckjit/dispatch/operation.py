@@ -1,6 +1,8 @@
 """What an operation and its instances provide, and how one instance is chosen."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from ckjit.arrays.layout import Layout
@@ -35,6 +37,26 @@ class Instance(ABC, Generic[ProblemT]):
     @abstractmethod
     def plan(self, problem: ProblemT, target: Target, compute_units: int) -> Plan:
         """`compute_units` is the card's own count. It may shape a grid, never pick a kernel."""
+
+
+@dataclass(frozen=True)
+class ListedInstance(Instance[ProblemT]):
+    """One so closely fitted to a problem that it serves only those for which it is listed."""
+
+    name: str
+
+    @property
+    def id(self) -> str:
+        return self.name
+
+    @abstractmethod
+    def listed_for(self, problem: ProblemT, target: Target) -> Sequence[Instance[ProblemT]]: ...
+
+    def obstacle(self, problem: ProblemT, target: Target) -> str | None:
+        listed = self.listed_for(problem, target)
+        if self in listed:
+            return None
+        return f"the call's types, shape or alignment need one such as {listed[0].id}"
 
 
 class Operation(ABC, Generic[ProblemT]):

@@ -83,6 +83,10 @@ def _expressions(
     for name in names:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise ArgumentError(f"inputs has the key {name!r}; give a name that C++ allows")
+        if name == "Real":
+            raise ArgumentError(
+                "inputs has 'Real', the type that expressions compute in; rename it"
+            )
     found = []
     for (argument, variable), given in texts:
         if given is None:

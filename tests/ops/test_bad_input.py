@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import ckjit
-from tests.support import FP16, FP32
+from ckjit.ops.reduce import reduce_request
+from ckjit.targets import find_target
+from tests.support import FP16, FP32, dense, instances_of
 
 A, B = np.ones((4, 6), FP32), np.ones((6, 5), FP32)
 TILED = "gemm_tiled_fp32_rrr_{}_16x16x4_{}_any-ab"
@@ -130,6 +132,7 @@ ROW = np.ones(6, FP32)
         ({"inputs": {"s": 1}}, ValueError, "'s', which no expression uses"),
         ({"epilogue": "y /* s */", "inputs": {"s": 1}}, ValueError, "no expression uses"),
         ({"epilogue": "y", "inputs": {"y": 1}}, ValueError, "own variable"),
+        ({"epilogue": "y * Real", "inputs": {"Real": 1}}, ValueError, "rename it"),
         ({"epilogue": "y", "inputs": {"a b": 1}}, ValueError, "a name that C.. allows"),
         ({"epilogue": "y", "inputs": dict.fromkeys(range(99))}, ValueError, "the limit is"),
         ({"epilogue": "y * s", "inputs": {"s": "2"}}, TypeError, r"inputs\['s'\] is '2'"),
@@ -171,6 +174,14 @@ def test_batchnorm(arguments, kind, message):
         ckjit.batchnorm(**usual | arguments)
     assert isinstance(raised.value, ckjit.Error)
     assert all((each == 7).all() for each in (out, mean, var))
+
+
+def test_an_instance_of_another_shape_is_refused():
+    (instance, *_) = instances_of(reduce_request(dense((4, 6), FP32), "sum", 0), find_target("cpu"))
+    with pytest.raises(ValueError, match="need one such as reduce_sum_fp32"):
+        ckjit.reduce(A, "sum", 1, instance=instance)
+    with pytest.raises(TypeError, match="is not one of rmsnorm"):
+        ckjit.rmsnorm(A, instance=instance)
 
 
 def test_batchnorm_backward():

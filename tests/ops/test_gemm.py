@@ -71,6 +71,7 @@ def test_every_listed_instance(device, dtype, layout):
         assert not device.is_simulated or amdsim.last_launch().kernel.scratch_bytes == 0
 
 
+@pytest.mark.two_cards
 def test_any_sizes_strides_and_types(device):
     sides = st.integers(1, 300 if device.is_fast else 80)
     sides = sides | sides.map(lambda side: side + -side % 8)
@@ -94,12 +95,14 @@ def test_any_sizes_strides_and_types(device):
 
 
 @pytest.mark.parametrize("argument", range(3), ids="abc".__getitem__)
+@pytest.mark.two_cards
 def test_misaligned_after_aligned(device, argument):
     for placement in [{}, *({"offset": offset} for offset in range(1, 8)), {"pitch": 1025}]:
         placements = [placement if each == argument else {} for each in range(3)]
         check_product(64, 64, 40, placements=placements)
 
 
+@pytest.mark.two_cards
 def test_broadcast_operand(device):
     a = np.broadcast_to(integers((1, 40), FP16), (64, 40))
     b = integers((64, 40), FP16).T
@@ -110,6 +113,7 @@ def test_broadcast_operand(device):
 
 
 @pytest.mark.parametrize("shape", [(72, 88, 136), (72, 87, 136), (8, 16, 4104)])
+@pytest.mark.two_cards
 def test_alpha_and_beta(device, shape):
     m, n, k = shape
     a, b, c = integers((m, k), FP16), integers((n, k), FP16).T, integers((m, n), FP16)
@@ -126,6 +130,7 @@ def test_split_along_k(device, shape):
     check_product(*shape)
 
 
+@pytest.mark.two_cards
 def test_empty_k_scales_out(device):
     out = integers((5, 9), FP16)
     expected = 2 * f64(out)
@@ -134,6 +139,7 @@ def test_empty_k_scales_out(device):
     assert_rounded(ckjit.gemm(np.empty((5, 0), FP16), np.empty((0, 9), FP16)), np.zeros((5, 9)))
 
 
+@pytest.mark.two_cards
 def test_empty_result_needs_no_kernel(device):
     before = ckjit.cache.stats()
     assert ckjit.gemm(np.empty((0, 4), BF16), np.ones((4, 3), BF16)).shape == (0, 3)
@@ -141,6 +147,7 @@ def test_empty_result_needs_no_kernel(device):
     assert ckjit.cache.stats() == before
 
 
+@pytest.mark.two_cards
 def test_mixed_types_meet_in_fp32(device):
     a, b = normal((24, 40), FP16), normal((32, 40), BF16).T
     result = ckjit.gemm(a, b)
@@ -148,6 +155,7 @@ def test_mixed_types_meet_in_fp32(device):
     assert_close(result, f64(a) @ f64(b))
 
 
+@pytest.mark.two_cards
 def test_result_type_is_dtype_or_that_of_out(device):
     a, b = normal((72, 136), FP16), normal((88, 136), FP16).T
     for result in (ckjit.gemm(a, b, dtype="fp32"), ckjit.gemm(a, b, out=np.empty((72, 88), FP32))):
@@ -155,12 +163,14 @@ def test_result_type_is_dtype_or_that_of_out(device):
         assert_close(result, f64(a) @ f64(b))
 
 
+@pytest.mark.two_cards
 def test_nan_stays_in_its_row_and_column(device):
     a, b = integers((72, 136), FP16), integers((88, 136), FP16).T
     a[71, 135], b[0, 87] = np.nan, np.nan
     assert_rounded(ckjit.gemm(a, b), f64(a) @ f64(b))
 
 
+@pytest.mark.two_cards
 def test_out_may_be_an_input(device):
     values = integers((136, 136), FP16)
     both = ckjit.tensor(values)

@@ -1,7 +1,8 @@
 """Batch normalisation: training, inference and backward."""
 
-import operator
 from typing import Any
+
+import numpy as np
 
 from ckjit.arrays.layout import Layout
 from ckjit.dispatch.execute import Request, execute
@@ -137,9 +138,9 @@ def _both_or_neither(**pair: Any) -> dict[str, Any]:
 def _axis(channel_axis: Any) -> int | None:
     if channel_axis is None:
         return None
-    if isinstance(channel_axis, bool) or not hasattr(channel_axis, "__index__"):
+    if not isinstance(channel_axis, int | np.integer) or isinstance(channel_axis, bool):
         raise ArgumentTypeError(f"channel_axis is {channel_axis!r}; give one integer")
-    return operator.index(channel_axis)
+    return int(channel_axis)
 
 
 class Batchnorm(Operation[BatchnormProblem]):

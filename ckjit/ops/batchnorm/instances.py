@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ckjit.dispatch.operation import Instance
+from ckjit.dispatch.operation import ListedInstance
 from ckjit.dispatch.plan import OUT, PARTIALS, Launch, Plan, Slot
 from ckjit.jit.template import built_in_kernel
 from ckjit.ops.batchnorm import fused
@@ -21,26 +21,18 @@ _RUNNING, _SAVED = ("running_mean", "running_var"), ("mean", "inv_std")
 
 
 @dataclass(frozen=True)
-class BatchnormInstance(Instance[BatchnormProblem]):
+class BatchnormInstance(ListedInstance[BatchnormProblem]):
     op = "batchnorm"
 
     strategy: Strategy | Fused | None
     """Of the reduction, which inference lacks."""
-    name: str
-
-    @property
-    def id(self) -> str:
-        return self.name
 
     @property
     def algorithm(self) -> str | None:
         return self.strategy.algorithm if self.strategy else None
 
-    def obstacle(self, problem: BatchnormProblem, target: Target) -> str | None:
-        serving = ranked_instances(problem, target)
-        if self in serving:
-            return None
-        return f"the call's mode, types, axes or alignment need one such as {serving[0].id}"
+    def listed_for(self, problem: BatchnormProblem, target: Target) -> list["BatchnormInstance"]:
+        return ranked_instances(problem, target)
 
     def plan(self, problem: BatchnormProblem, target: Target, compute_units: int) -> Plan:
         if self.strategy is None:
@@ -69,17 +61,17 @@ def ranked_instances(problem: BatchnormProblem, target: Target) -> list[Batchnor
     types = types_in_id(problem.layouts, ("dy", "out", "weight", "bias", *_RUNNING, *_SAVED))
     front, sweep = f"batchnorm_{problem.mode}_{types}", Sweep.of(problem, target).name
     if problem.mode == INFERENCE:
-        return [BatchnormInstance(None, f"{front}_{sweep}")]
+        return [BatchnormInstance(f"{front}_{sweep}", None)]
     kind = BackwardInstance if problem.mode == BACKWARD else BatchnormInstance
     walk, state_bytes = problem.walk, problem.state_bytes
     found = [
-        kind(strategy, f"{front}_{strategy.name(walk, state_bytes)}_{sweep}")
+        kind(f"{front}_{strategy.name(walk, state_bytes)}_{sweep}", strategy)
         for strategy in ranked_strategies(walk, state_bytes, target)
     ]
     if one_kernel := Fused.of(problem, target):
         found.insert(
             0 if one_kernel.pays(problem, target) else len(found),
-            BatchnormInstance(one_kernel, f"{front}_{one_kernel.name}"),
+            BatchnormInstance(f"{front}_{one_kernel.name}", one_kernel),
         )
     return found
 

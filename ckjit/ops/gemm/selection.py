@@ -150,6 +150,9 @@ def _tiled(problem: GemmProblem, target: Target, strided: str) -> list[TiledGemm
     signature = problem.signature
     warps = matrix_warps(target, signature)
     element = multiplied_type(signature.a, signature.b, target) if warps else signature.sum
+    # Transposing single bytes takes the registers of a further stage.
+    is_turned = not (signature.a_along_k or signature.b_along_k)
+    most_stages = 2 if target.matrix_cores == "mfma" and element.itemsize == 1 and is_turned else 8
     found = []
     for tiling in _tilings(target, bool(warps), bool(strided), element.itemsize):
         warp = next((warp for warp in warps if warp[0] == tiling.warp_m), FMA_WARP)
@@ -157,7 +160,13 @@ def _tiled(problem: GemmProblem, target: Target, strided: str) -> list[TiledGemm
         wave = (tiling.waves_m, tiling.waves_n, 1)
         found.append(
             TiledGemm(
-                signature, tile, wave, warp, tiling.pipeline, stages=tiling.stages, strided=strided
+                signature,
+                tile,
+                wave,
+                warp,
+                tiling.pipeline,
+                stages=min(tiling.stages, most_stages),
+                strided=strided,
             )
         )
     return found

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ckjit.dispatch.operation import Instance
+from ckjit.dispatch.operation import ListedInstance
 from ckjit.dispatch.plan import PARTIALS, Launch, Plan, Slot, ceil_div
 from ckjit.jit.source import digest
 from ckjit.jit.template import Kernel, built_in_kernel
@@ -23,25 +23,17 @@ _MAX_ELEMENTS_FOR_EARLY_WEIGHTS = 16
 
 
 @dataclass(frozen=True)
-class LayernormInstance(Instance[LayernormProblem]):
+class LayernormInstance(ListedInstance[LayernormProblem]):
     op = "layernorm"
 
     tiling: Tiling
-    name: str
-
-    @property
-    def id(self) -> str:
-        return self.name
 
     @property
     def algorithm(self) -> str:
         return self.tiling.kind
 
-    def obstacle(self, problem: LayernormProblem, target: Target) -> str | None:
-        serving = ranked_instances(problem, target)
-        if self in serving:
-            return None
-        return f"the call's arrays, row length or alignment need one such as {serving[0].id}"
+    def listed_for(self, problem: LayernormProblem, target: Target) -> list["LayernormInstance"]:
+        return ranked_instances(problem, target)
 
     def plan(self, problem: LayernormProblem, target: Target, compute_units: int) -> Plan:
         tiling, length = self.tiling, problem.length
@@ -117,7 +109,7 @@ def ranked_instances(problem: LayernormProblem, target: Target) -> list[Layernor
         "wide" if problem.wide else None,
     ]
     return [
-        kind(tiling, "_".join(filter(None, [*front, tiling.name, *back])))
+        kind("_".join(filter(None, [*front, tiling.name, *back])), tiling)
         for tiling in ranked_tilings(problem, target)
     ]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ckjit.arrays.dtypes import DType
-from ckjit.dispatch.operation import Instance
+from ckjit.dispatch.operation import ListedInstance
 from ckjit.dispatch.plan import ALPHA, BETA, OUT, PARTIALS, Launch, Plan, Slot
 from ckjit.ops.axes import Axis
 from ckjit.ops.reduce.mappings import Rows
@@ -24,25 +24,17 @@ class ReduceProblem(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ReduceInstance(Instance[ReduceProblem]):
+class ReduceInstance(ListedInstance[ReduceProblem]):
     op = "reduce"
 
     strategy: Strategy
-    name: str
-
-    @property
-    def id(self) -> str:
-        return self.name
 
     @property
     def algorithm(self) -> str:
         return self.strategy.algorithm
 
-    def obstacle(self, problem: ReduceProblem, target: Target) -> str | None:
-        serving = ranked_instances(problem, target)
-        if self in serving:
-            return None
-        return f"the call's op, types, axes or alignment need one such as {serving[0].id}"
+    def listed_for(self, problem: ReduceProblem, target: Target) -> list["ReduceInstance"]:
+        return ranked_instances(problem, target)
 
     def plan(self, problem: ReduceProblem, target: Target, compute_units: int) -> Plan:
         reducer, walk = problem
@@ -57,7 +49,7 @@ class ReduceInstance(Instance[ReduceProblem]):
 def ranked_instances(problem: ReduceProblem, target: Target) -> list[ReduceInstance]:
     (reducer, walk), state_bytes = problem, problem.state_bytes
     return [
-        ReduceInstance(strategy, f"reduce_{reducer.name}_{strategy.name(walk, state_bytes)}")
+        ReduceInstance(f"reduce_{reducer.name}_{strategy.name(walk, state_bytes)}", strategy)
         for strategy in ranked_strategies(walk, state_bytes, target, atomic=reducer.can_be_atomic)
     ]
 
