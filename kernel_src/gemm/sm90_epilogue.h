@@ -145,10 +145,10 @@ template <class Finisher, Stores kStores> struct WarpRows {
 #pragma unroll
     for (int half = 0; half < kStagingColumns; half += kWaveSize) {
       const int column = half + lane();
+      if (first_column + column >= columns) break;
       const auto elements = array_of<16>([&](int row) {
         return sm90::load_shared_16(swizzled(buffer, row, column / 8) + column % 8 * 2);
       });
-      if (first_column + column >= columns) break;
 #pragma unroll
       for (int row = 0; row < 16; ++row) {
         if (row < rows) top[row * finisher.c.row_stride + half] = elements[row];
