@@ -79,7 +79,8 @@ class PoolMemory(OrderedMemory):
         self.pointer = 0
         if nbytes > MAX_BYTES:
             raise device.out_of_memory(nbytes)
-        self.pointer = device.allocate(max(nbytes, VECTOR_BYTES), stream)
+        # A kernel may read the whole of the aligned vector in which an array ends.
+        self.pointer = device.allocate(nbytes + -nbytes % VECTOR_BYTES or VECTOR_BYTES, stream)
 
     def _release(self) -> None:
         if not self.pointer:

@@ -190,7 +190,8 @@ class CudaDevice(GpuDevice):
             [cuda.cuuint32_t(1) for _ in sizes],
             cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            # More would fetch too much where lines do not start on multiples of 128 bytes.
+            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
         return ctypes.string_at(tensor_map.getPtr(), _TENSOR_MAP_BYTES)

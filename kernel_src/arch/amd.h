@@ -48,6 +48,8 @@ template <class Word> CKJIT_INLINE void store_once(Word* pointer, Word word) {
   __builtin_nontemporal_store(word, pointer);
 }
 
+CKJIT_INLINE Bits128 load_from_run(const Bits128* pointer) { return *pointer; }
+
 CKJIT_INLINE float reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
 CKJIT_INLINE float inverse_root(float value) { return __builtin_amdgcn_rsqf(value); }
 CKJIT_INLINE float power_of_two(float exponent) { return __builtin_amdgcn_exp2f(exponent); }

@@ -21,12 +21,12 @@ template <class Number, int kM, int kN, int kK> struct FmaMma {
 
   template <class Tile>
   static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
-    return read<kRows, kLaneRows>(tile, row + lane / kLaneColumns, k);
+    return read<kRows, kLaneRows>(tile, row + lane_row(lane), k);
   }
 
   template <class Tile>
   static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
-    return read<kColumns, kLaneColumns>(tile, row + lane % kLaneColumns, k);
+    return read<kColumns, kLaneColumns>(tile, row + lane_column(lane), k);
   }
 
   static CKJIT_INLINE void multiply(Accumulator& total, const FragmentA& a, const FragmentB& b) {
@@ -40,14 +40,16 @@ template <class Number, int kM, int kN, int kK> struct FmaMma {
     for (int i = 0; i < kValues; ++i) schedule::settle(total[i]);
   }
 
-  static CKJIT_INLINE int row(int lane, int i) {
-    return lane / kLaneColumns + i / kColumns * kLaneRows;
-  }
+  static CKJIT_INLINE int row(int lane, int i) { return lane_row(lane) + i / kColumns * kLaneRows; }
   static CKJIT_INLINE int column(int lane, int i) {
-    return lane % kLaneColumns + i % kColumns * kLaneColumns;
+    return lane_column(lane) + i % kColumns * kLaneColumns;
   }
 
  private:
+  // Each four lanes form a square. NVIDIA serves pairs that read one address in half the time.
+  static CKJIT_INLINE int lane_row(u32 lane) { return lane / (2 * kLaneColumns) * 2 + lane % 2; }
+  static CKJIT_INLINE int lane_column(u32 lane) { return lane / 2 % kLaneColumns; }
+
   template <int kCount, int kStep, class Tile>
   static CKJIT_INLINE Array<Array<Number, kK>, kCount> read(const Tile& tile, int row, int k) {
     Array<Array<Number, kK>, kCount> fragment;

@@ -3,8 +3,17 @@
 
 namespace ckjit {
 
+// 16 x 8 by 8 of k in fp64, from sm_90. The operands are laid out as ldmatrix lays out words.
+CKJIT_INLINE void multiply_doubles(double* total, Array<double, 4> a, Array<double, 2> b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7},"
+      " {%8, %9}, {%0, %1, %2, %3};"
+      : "+d"(total[0]), "+d"(total[1]), "+d"(total[2]), "+d"(total[3])
+      : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+}
+
+// fp32 has no instruction of its own, and takes that of fp64, which holds every product exactly.
 template <class Element, int kM, int kN, int kK> struct MatrixMma {
-  static_assert(kM == 16 && kN == 16 && kK * sizeof(Element) == 32 && sizeof(Element) <= 2);
+  static_assert(kM == 16 && kN == 16 && kK * sizeof(Element) == 32 && sizeof(Element) <= 4);
   static constexpr int kChunk = kVectorWidth<Element>;
 
   static constexpr int kValues = 8, kRun = 2, kInstructions = 2, kReads = 1;
@@ -12,7 +21,7 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
   using Sum = SumOf<Element>;
   using FragmentA = Array<u32, 4>;
   using FragmentB = Array<u32, 4>;
-  using Accumulator = Array<Sum, kValues>;
+  using Accumulator = Array<Choose<kSame<Element, float>, double, Sum>, kValues>;
 
   template <class Tile>
   static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
@@ -37,7 +46,8 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
       else if constexpr (kSame<Element, bf16>) CKJIT_MMA("m16n8k16", "f32.bf16.bf16.f32", "+f");
       else if constexpr (kSame<Element, e4m3fn>) CKJIT_MMA("m16n8k32", "f32.e4m3.e4m3.f32", "+f");
       else if constexpr (kSame<Element, e5m2>) CKJIT_MMA("m16n8k32", "f32.e5m2.e5m2.f32", "+f");
-      else CKJIT_MMA("m16n8k32", "s32.s8.s8.s32", "+r");
+      else if constexpr (kSame<Sum, int>) CKJIT_MMA("m16n8k32", "s32.s8.s8.s32", "+r");
+      else multiply_doubles(&total[4 * half], doubles<4>(a, 0), doubles<2>(b, 2 * half));
     }
 #undef CKJIT_MMA
   }
@@ -46,6 +56,10 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
   static CKJIT_INLINE int column(int lane, int i) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
 
  private:
+  template <int kCount> static CKJIT_INLINE auto doubles(const Array<u32, 4>& words, int first) {
+    return array_of<kCount>([&](int i) { return double(bit_cast<float>(words[first + i])); });
+  }
+
   // Four 8x8 matrices; each lane names one row of one.
   static CKJIT_INLINE Array<u32, 4> load_matrices(const void* row) {
     Array<u32, 4> words;
@@ -70,7 +84,8 @@ template <> struct MatrixMma<double, 16, 16, 8> {
   template <class Tile>
   static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
     return array_of<2>([&](int half) {
-      return tile.template read<2>(row + half * 8 + lane / 4, k + lane % 4 * 2);
+      return tile.template read<2>(row + half * 8 + lane / 4,
+                                   k / 16 * 16 + lane % 4 * 4 + k / 8 % 2 * 2);
     });
   }
 
@@ -80,6 +95,13 @@ template <> struct MatrixMma<double, 16, 16, 8> {
   }
 
   static CKJIT_INLINE void multiply(Accumulator& total, const FragmentA& a, const FragmentB& b) {
+#if __CUDA_ARCH__ >= 900
+    // The small instruction reaches only half the rate here.
+#pragma unroll
+    for (int i = 0; i < kValues; i += 4) {
+      multiply_doubles(&total[i], {{ a[0][0], a[1][0], a[0][1], a[1][1] }}, b[i / 4]);
+    }
+#else
 #pragma unroll
     for (int k = 0; k < 2; ++k) {
 #pragma unroll
@@ -89,6 +111,7 @@ template <> struct MatrixMma<double, 16, 16, 8> {
             : "d"(a[i / 2 % 2][k]), "d"(b[i / 4][k]));
       }
     }
+#endif
   }
 
   static CKJIT_INLINE int row(int lane, int i) { return MatrixMma<f16, 16, 16, 16>::row(lane, i); }

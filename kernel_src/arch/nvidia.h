@@ -46,6 +46,15 @@ template <class Word> CKJIT_INLINE void store_once(Word* pointer, Word word) {
   __stcs(pointer, word);
 }
 
+CKJIT_INLINE Bits128 load_from_run(const Bits128* pointer) {
+  Bits128 bits;
+  asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+               : "l"(pointer)
+               : "memory");
+  return bits;
+}
+
 CKJIT_INLINE float reciprocal(float value) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;

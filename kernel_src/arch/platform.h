@@ -6,6 +6,7 @@
 //   Bits64, Bits128                        what one wide load moves
 //   bit_cast, half_to_float, float_to_half, float_to_bfloat
 //   load_once, store_once                  for global data that the caches need not keep
+//   load_from_run                          the same, where the rest of the line is loaded next
 //   reciprocal, inverse_root, power_of_two of a float, to within an ulp or two
 //   max_or_nan, multiply_high, atomic_add  the last on global memory
 //   await_earlier_kernels()                for a launch that may start before those before it end

@@ -19,6 +19,15 @@ CKJIT_INLINE void prefetch_to_l1(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
+// True in one lane of the warp, always the same. Told so, the compiler needs no loop over the lanes
+// around a copy.
+CKJIT_INLINE bool is_elected() {
+  u32 elected;
+  asm volatile("{ .reg .pred one;\n elect.sync _|one, 0xffffffff;\n selp.u32 %0, 1, 0, one; }"
+               : "=r"(elected));
+  return elected;
+}
+
 CKJIT_INLINE u32 cluster_rank() {
   u32 rank;
   asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
@@ -68,21 +77,26 @@ struct Barrier {
   }
 };
 
-// Copies the map's box at (inner, outer) of one matrix to the same address in kBlocks blocks of the
-// cluster. What lies outside the matrix arrives as zeros.
-template <int kBlocks> CKJIT_INLINE void load_box(u32 to, const TensorMap& map, int inner,
-                                                  int outer, int matrix, Barrier arrived) {
-#define CKJIT_LOAD_BOX "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-  if constexpr (kBlocks == 1) {
-    asm volatile(CKJIT_LOAD_BOX " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to), "l"(&map), "r"(inner),
-                 "r"(outer), "r"(matrix), "r"(arrived.address)
-                 : "memory");
-  } else {
-    asm volatile(CKJIT_LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
-                 "l"(&map), "r"(inner), "r"(outer), "r"(matrix), "r"(arrived.address),
-                 "h"(u16((1 << kBlocks) - 1))
-                 : "memory");
-  }
+struct BoxPlace {
+  int inner, outer, matrix;
+};
+
+// Copies one box of the map to the same address in the kBlocks blocks of the cluster whose bits are
+// set in `blocks`. What lies outside the matrix arrives as zeros. With kOnce, L2 drops it first.
+template <int kBlocks, bool kOnce>
+CKJIT_INLINE void load_box(u32 to, const TensorMap& map, BoxPlace at, Barrier arrived, u16 blocks) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+#define CKJIT_LOAD_BOX(kind, operands)                                                            \
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" kind \
+               " [%0], [%1, {%2, %3, %4}], [%5]" operands ";" ::"r"(to),                          \
+               "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.matrix), "r"(arrived.address),     \
+               "h"(blocks), "l"(policy)                                                           \
+               : "memory")
+  if constexpr (kBlocks == 1 && !kOnce) CKJIT_LOAD_BOX("", "");
+  else if constexpr (kBlocks == 1) CKJIT_LOAD_BOX(".L2::cache_hint", ", %7");
+  else if constexpr (!kOnce) CKJIT_LOAD_BOX(".multicast::cluster", ", %6");
+  else CKJIT_LOAD_BOX(".multicast::cluster.L2::cache_hint", ", %6, %7");
 #undef CKJIT_LOAD_BOX
 }
 
@@ -115,6 +129,15 @@ CKJIT_INLINE void store_matrices(u32 row, const u32 (&words)[4]) {
 CKJIT_INLINE u16 load_shared_16(u32 address) {
   u16 bits;
   asm volatile("ld.shared.u16 %0, [%1];" : "=h"(bits) : "r"(address) : "memory");
+  return bits;
+}
+
+CKJIT_INLINE Bits128 load_shared_128(u32 address) {
+  Bits128 bits;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+               : "r"(address)
+               : "memory");
   return bits;
 }
 

@@ -16,6 +16,15 @@ template <int kCount> CKJIT_INLINE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
+// Two warpgroups, 0 and 1, hand each other the turn. Barrier 0 is the whole block's.
+CKJIT_INLINE void await_turn(int warpgroup) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup), "n"(2 * kWarpgroupThreads) : "memory");
+}
+
+CKJIT_INLINE void give_turn(int warpgroup) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(1 + warpgroup), "n"(2 * kWarpgroupThreads) : "memory");
+}
+
 // Describes a matrix stored in lines of 128 bytes under TMA's 128-byte swizzle. `box_bytes` is the
 // distance between its pieces of 64 rows, and counts only when the lines run across rows.
 CKJIT_INLINE u64 describe_matrix(u32 address, u32 box_bytes) {

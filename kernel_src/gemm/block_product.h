@@ -27,9 +27,9 @@ template <class Config> class BlockProduct {
   static_assert(kTileK % kWarpK == 0 && Config::kWaves.k == 1);
 
   using LoaderA = TileLoader<typename Config::A, typename Mma::Operand, kTileM, kTileK, kThreads,
-                             Config::kAAlongK, Config::kAWidth>;
+                             Config::kAAlongK, Config::kAAccess>;
   using LoaderB = TileLoader<typename Config::B, typename Mma::Operand, kTileN, kTileK, kThreads,
-                             Config::kBAlongK, Config::kBWidth>;
+                             Config::kBAlongK, Config::kBAccess>;
   static constexpr int kBufferBytes = LoaderA::Tile::kBytes + LoaderB::Tile::kBytes;
 
   // Instructions per tile, and per step, for the schedulers.

@@ -1,8 +1,10 @@
 // c = finish(a @ b) on Hopper, for 16-bit or 8-bit operands with aligned rows.
 //
 // Blocks are persistent. One thread feeds a ring of shared stages through TMA, running ahead into
-// the next tile; each of the other warpgroups multiplies 64 rows with wgmma. The blocks of a
-// cluster take tiles one above the other and load each other's share of B.
+// the next tile, and the other warpgroups multiply with wgmma. Either each has 64 rows of every
+// tile, or two take whole tiles in turn (ping-pong), so that one stores while the other multiplies.
+// The blocks of a cluster take neighbouring tiles, and each loads a share of what they have in
+// common.
 #include "arch/sm90_wgmma.h"
 #include "gemm/sm90_epilogue.h"
 #include "gemm/tile_order.h"
@@ -14,12 +16,15 @@ using namespace ckjit::sm90;
 using Element = OPERAND_TYPE;
 using Sum = SumOf<Element>;
 FINISH_DEFINITION;
-constexpr int kTileM = TILE_M, kTileN = TILE_N, kTileK = 128 / sizeof(Element), kStages = STAGES,
-              kCluster = CLUSTER;
-constexpr bool kAAlongK = A_ALONG_K, kBAlongK = B_ALONG_K;
+constexpr int kTileM = TILE_M, kTileN = TILE_N, kTileK = 128 / sizeof(Element), kStages = STAGES;
+constexpr int kClusterM = CLUSTER_M, kClusterN = CLUSTER_N, kCluster = kClusterM * kClusterN;
+constexpr bool kAAlongK = A_ALONG_K, kBAlongK = B_ALONG_K, kPingPong = PING_PONG;
 using Rows = WarpRows<Finisher, STORES>;
 
-constexpr int kConsumers = kTileM / 64, kConsumerWarps = 4 * kConsumers;
+constexpr int kConsumers = kPingPong ? 2 : kTileM / 64, kConsumerWarps = 4 * kConsumers;
+constexpr int kTakers = kPingPong ? 2 : 1;           // Of tiles, in a block.
+constexpr int kSlabs = kPingPong ? kTileM / 64 : 1;  // Of 64 rows, for each warpgroup.
+using Totals = Sum[kSlabs][kTileN / 2];
 constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
 constexpr int kLineBytes = kTileK * sizeof(Element), kBoxBytes = 64 * kLineBytes;
 constexpr int kABytes = kTileM * kLineBytes, kStageBytes = (kTileM + kTileN) * kLineBytes;
@@ -28,7 +33,11 @@ constexpr int kBarrierStart = kStagingStart + kConsumerWarps * kStagingBuffers *
 constexpr int kSwizzleAlignment = 1024;
 constexpr int kSharedBytes = kBarrierStart + kStages * 16 + kSwizzleAlignment;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
-static_assert(kTileM % 64 == 0 && kTileN % (64 * kCluster) == 0);
+static_assert(kTileM % 64 == 0 && kTileN % 64 == 0);
+
+// A block's place in its cluster.
+CKJIT_INLINE u32 rank_down() { return kClusterM > 1 ? cluster_rank() % kClusterM : 0; }
+CKJIT_INLINE u32 rank_across() { return kClusterN > 1 ? cluster_rank() / kClusterM : 0; }
 
 // A position in the ring of stages.
 struct Ring {
@@ -45,61 +54,84 @@ struct Ring {
     stage = 0;
     phase ^= 1;
   }
+
+  CKJIT_INLINE void skip(u32 steps) {
+    phase ^= (stage + steps) / kStages % 2;
+    stage = (stage + steps) % kStages;
+  }
 };
 
 // One tile over one split of k.
 struct Job {
-  int batch, row, column, split, first_k, end_k;
+  int batch, row, column, split, first_k, steps;
 };
 
 struct Jobs {
   int k, split_depth;
-  u32 cluster_rows, tile_columns, batches, splits;
-  int a_batch_step, b_batch_step;  // 0 for an operand that all the batches share, and otherwise 1.
+  u32 cluster_rows, cluster_columns, batches, splits;
+  // The copy engine takes four times as long over a row past the edge as over a real one. So no
+  // tile starts beyond these, and those at the edges compute some results a second time.
+  int last_row, last_column;
 
-  CKJIT_INLINE u32 count() const { return cluster_rows * tile_columns * batches * splits; }
+  CKJIT_INLINE u32 in_a_split() const { return cluster_rows * cluster_columns * batches; }
+  CKJIT_INLINE u32 count() const { return in_a_split() * splits; }
 
   CKJIT_INLINE Job operator[](u32 index) const {
-    const u32 tiles = cluster_rows * tile_columns, matrix = index / tiles;
-    const int split = matrix / batches, first_k = split * split_depth;
+    const u32 tiles = cluster_rows * cluster_columns, matrix = index / tiles;
+    const int split = matrix / batches;
     const TilePlace place =
-        place_in_bands<16 / kCluster>(index % tiles, cluster_rows, tile_columns);
-    const int row = (place.row * kCluster + (kCluster > 1 ? cluster_rank() : 0)) * kTileM;
-    return {int(matrix % batches),
-            row,
-            int(place.column * kTileN),
-            split,
-            first_k,
-            first_k + lesser(split_depth, k - first_k)};
+        place_in_bands<16 / kClusterM>(index % tiles, cluster_rows, cluster_columns);
+    const int row = (place.row * kClusterM + rank_down()) * kTileM;
+    const int column = (place.column * kClusterN + rank_across()) * kTileN;
+    return {int(matrix % batches), lesser(row, last_row), lesser(column, last_column), split,
+            split * split_depth,   steps(index)};
+  }
+
+  CKJIT_INLINE int steps(u32 index) const {
+    const bool is_last_split = index >= in_a_split() * (splits - 1);
+    return u32((is_last_split ? k - (splits - 1) * split_depth : split_depth) + kTileK - 1) /
+           kTileK;
   }
 };
 
+struct Source {
+  int batch_step;  // 0 for an operand that all the batches share, and otherwise 1.
+  int rows;        // That a stage receives. A short operand leaves the rest as it was.
+  int is_read_once;
+};
+
+// Loads this block's share of an operand's kRows, for itself and for the others among `blocks`.
 // The swizzle spans 64 elements, so an operand whose rows are contiguous comes in boxes of 64 rows.
-template <bool kAlongK, int kRows, int kBlocks>
-CKJIT_INLINE void load_rows(u32 to, const TensorMap& map, int row, int k, int batch,
-                            Barrier arrived) {
-  if constexpr (kAlongK) {
-    load_box<kBlocks>(to, map, k, row, batch, arrived);
-  } else {
+template <bool kAlongK, int kRows, int kSharers>
+CKJIT_INLINE void load_share(u32 to, const TensorMap& map, Source source, int sharer, u16 blocks,
+                             int row, int k, int batch, Barrier arrived) {
+  constexpr int kBoxes = kAlongK ? 1 : kRows / kSharers / 64;
+  const int share = kAlongK ? u32(source.rows) / kSharers : kBoxes * 64;
 #pragma unroll
-    for (int box = 0; box < kRows / 64; ++box) {
-      load_box<kBlocks>(to + box * kBoxBytes, map, row + box * 64, k, batch, arrived);
-    }
+  for (int first = sharer * share, box = 0; box < kBoxes && first < source.rows;
+       ++box, first += 64) {
+    const BoxPlace place = {kAlongK ? k : row + first, kAlongK ? row + first : k,
+                            batch * source.batch_step};
+    if (source.is_read_once)
+      load_box<kSharers, true>(to + first * kLineBytes, map, place, arrived, blocks);
+    else load_box<kSharers, false>(to + first * kLineBytes, map, place, arrived, blocks);
   }
 }
 
-CKJIT_INLINE void produce(Ring& ring, const Jobs& jobs, Job job, const TensorMap& a,
-                          const TensorMap& b) {
-  constexpr int kShare = kTileN / kCluster;
-  const int share = kCluster > 1 ? cluster_rank() * kShare : 0;
+CKJIT_INLINE void produce(Ring& ring, Job job, const TensorMap& a_map, const TensorMap& b_map,
+                          Source a, Source b) {
+  constexpr u16 kFirstColumn = (1 << kClusterM) - 1,
+                kFirstRow = ((1 << kCluster) - 1) / kFirstColumn;
+  const u16 with_this_a = kFirstRow << rank_down(),
+            with_this_b = kFirstColumn << kClusterM * rank_across();
 #pragma unroll 1
-  for (int k = job.first_k; k < job.end_k; k += kTileK) {
+  for (int step = 0, k = job.first_k; step < job.steps; ++step, k += kTileK) {
     ring.emptied().wait(ring.phase ^ 1);
-    ring.filled().arrive_expecting(kStageBytes);
-    load_rows<kAAlongK, kTileM, 1>(ring.a(), a, job.row, k, job.batch * jobs.a_batch_step,
-                                   ring.filled());
-    load_rows<kBAlongK, kShare, kCluster>(ring.b() + share * kLineBytes, b, job.column + share, k,
-                                          job.batch * jobs.b_batch_step, ring.filled());
+    ring.filled().arrive_expecting((a.rows + b.rows) * kLineBytes);
+    load_share<kAAlongK, kTileM, kClusterN>(ring.a(), a_map, a, rank_across(), with_this_a, job.row,
+                                            k, job.batch, ring.filled());
+    load_share<kBAlongK, kTileN, kClusterM>(ring.b(), b_map, b, rank_down(), with_this_b,
+                                            job.column, k, job.batch, ring.filled());
     ring.advance();
   }
 }
@@ -113,64 +145,72 @@ CKJIT_INLINE void release(Barrier emptied) {
 }
 
 // Starts the multiplies of one stage, once it has arrived.
-CKJIT_INLINE void multiply_stage(const Ring& ring, int consumer, Sum (&totals)[kTileN / 2],
-                                 bool keep) {
+CKJIT_INLINE void multiply_stage(const Ring& ring, int first_slab, Totals& totals, bool keep) {
   // A step is 32 bytes along a line, or 16 lines; descriptors count in 16 bytes.
   constexpr int kAStep = (kAAlongK ? 32 : 16 * kLineBytes) / 16,
                 kBStep = (kBAlongK ? 32 : 16 * kLineBytes) / 16;
-  const u64 a = describe_matrix(ring.a() + consumer * kBoxBytes, kBoxBytes);
+  const u64 a = describe_matrix(ring.a() + first_slab * kBoxBytes, kBoxBytes);
   const u64 b = describe_matrix(ring.b(), kBoxBytes);
   ring.filled().wait(ring.phase);
   begin_multiplies();
 #pragma unroll
   for (int step = 0; step < kLineBytes / 32; ++step) {
-    multiply<Element, kTileN, kAAlongK, kBAlongK>(totals, a + step * kAStep, b + step * kBStep,
-                                                  step > 0 || keep);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      multiply<Element, kTileN, kAAlongK, kBAlongK>(totals[slab],
+                                                    a + slab * kBoxBytes / 16 + step * kAStep,
+                                                    b + step * kBStep, step > 0 || keep);
+    }
   }
   commit_multiplies();
 }
 
-CKJIT_INLINE void consume(Ring& ring, Job job, int consumer, Sum (&totals)[kTileN / 2]) {
+// Calls started_all() once the last multiplies are on their way.
+template <class Notify> CKJIT_INLINE void consume(Ring& ring, int steps, int first_slab,
+                                                  Totals& totals, Notify started_all) {
   Barrier previous;
-  int k = job.first_k;
+  int step = 0;
   // An unrolled or skippable loop makes the compiler copy accumulators, which serialises wgmma.
 #pragma unroll 1
   do {
-    multiply_stage(ring, consumer, totals, k > job.first_k);
+    multiply_stage(ring, first_slab, totals, step > 0);
     // This stage's multiplies stay in flight, so the matrix cores never wait for the next ones.
     wait_for_multiplies<1>();
-    if (k > job.first_k) release(previous);
+    if (step > 0) release(previous);
     previous = ring.emptied();
     ring.advance();
-    k += kTileK;
-  } while (k < job.end_k);
+  } while (++step < steps);
+  started_all();
   wait_for_multiplies<0>();
-  pin(totals);
+#pragma unroll
+  for (auto& slab : totals) pin(slab);
   release(previous);
 }
 
 // The matrix cores keep only about 14 bits of a sum of fp8 products, so each stage's is added to
 // the totals outside them. The other warpgroup multiplies meanwhile.
-CKJIT_INLINE void consume_fp8(Ring& ring, Job job, int consumer, Sum (&totals)[kTileN / 2]) {
-  Sum of_stage[kTileN / 2];
+CKJIT_INLINE void consume_fp8(Ring& ring, int steps, int slab, Sum (&totals)[kTileN / 2]) {
+  static_assert(!kIsFloat8<Element> || !kPingPong);
+  Totals of_stage;
 #pragma unroll
   for (int i = 0; i < kTileN / 2; ++i) totals[i] = 0;
 #pragma unroll 1
-  for (int k = job.first_k; k < job.end_k; k += kTileK) {
-    multiply_stage(ring, consumer, of_stage, false);
+  for (int step = 0; step < steps; ++step) {
+    multiply_stage(ring, slab, of_stage, false);
     wait_for_multiplies<0>();
-    pin(of_stage);
+    pin(of_stage[0]);
     release(ring.emptied());
     ring.advance();
 #pragma unroll
-    for (int i = 0; i < kTileN / 2; ++i) totals[i] += of_stage[i];
+    for (int i = 0; i < kTileN / 2; ++i) totals[i] += of_stage[0][i];
   }
 }
 
 __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     gemm_sm90(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
               const __grid_constant__ TensorMap c_map, const __grid_constant__ Finisher finisher,
-              Sum* partials, int m, int n, i64 partial_pitch, Jobs jobs) {
+              Sum* partials, int m, int n, i64 partial_pitch, Jobs jobs, Source a_source,
+              Source b_source) {
   char* const storage = block_storage<kSharedBytes>();
   const u32 unaligned = shared_address(storage);
   Ring ring{(unaligned + kSwizzleAlignment - 1) / kSwizzleAlignment * kSwizzleAlignment};
@@ -181,46 +221,69 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     prefetch(b);
     for (Ring fresh = ring; fresh.phase == 0; fresh.advance()) {
       fresh.filled().initialise(1);
-      fresh.emptied().initialise(kConsumerWarps * kCluster);
+      fresh.emptied().initialise(kConsumerWarps / kTakers * kCluster);
     }
     Barrier::publish_initialised();
   }
   if constexpr (kCluster > 1) sync_cluster();
   else sync_shared();
+
+  // What reads the result may be done only once.
+  if (finisher.beta.value != 0 && jobs.splits == 1)
+    jobs.last_row = jobs.last_column = Range<int>::kHighest;
+  const u32 first_job = blockIdx.x / kCluster, clusters = gridDim.x / kCluster;
   await_earlier_kernels();
   admit_next_kernel();
 
-  const u32 first_job = blockIdx.x / kCluster, clusters = gridDim.x / kCluster;
   if (warp >= kConsumerWarps) {
-    if constexpr (kConsumers > 1) shrink_registers<40>();
-    if (threadIdx.x == kConsumerWarps * kWaveSize) {
+    if constexpr (kConsumers > 1) shrink_registers<24>();
+    if (warp == kConsumerWarps && is_elected()) {
       for (u32 index = first_job; index < jobs.count(); index += clusters)
-        produce(ring, jobs, jobs[index], a, b);
-      // The other block still signals this one's barriers, which must outlive that.
+        produce(ring, jobs[index], a, b, a_source, b_source);
+      // The other blocks still signal this one's barriers, which must outlive that.
       for (int stage = 0; kCluster > 1 && stage < kStages; ++stage, ring.advance()) {
         ring.emptied().wait(ring.phase ^ 1);
       }
     }
   } else {
-    if constexpr (kConsumers > 1) grow_registers<232>();
+    if constexpr (kConsumers > 1) grow_registers<240>();
     char* const staging = storage + (ring.shared - unaligned) + kStagingStart +
                           warp * kStagingBuffers * kStagingBytes;
+    const int taker = kPingPong ? warp / 4 : 0, first_slab = kPingPong ? 0 : warp / 4;
     u32 stores = 0;
-    Sum totals[kTileN / 2];
-    for (u32 index = first_job; index < jobs.count(); index += clusters) {
+    Totals totals;
+    for (u32 index = first_job + taker * clusters; index < jobs.count();
+         index += kTakers * clusters) {
       const Job job = jobs[index];
-      const int row = job.row + warp * 16;
-      const Rows mine{finisher, {{{job.batch}}, row, job.column}, m - row, n - job.column};
-      mine.prefetch(kTileN);
-      if constexpr (kIsFloat8<Element>) consume_fp8(ring, job, warp / 4, totals);
-      else consume(ring, job, warp / 4, totals);
-
-      if (jobs.splits == 1) {
-        mine.store(totals, c_map, staging, stores);
+      const auto rows_of = [&](int slab) {
+        const int row = job.row + (first_slab + slab) * 64 + warp % 4 * 16;
+        return Rows{finisher, {{{job.batch}}, row, job.column}, m - row, n - job.column};
+      };
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) rows_of(slab).prefetch(kTileN);
+      // A barrier tells only two phases apart, so a taker may not look at the ring out of turn.
+      if (kPingPong && index != first_job) {
+        ring.skip(jobs.steps(index - clusters));
+        await_turn(taker);
+      }
+      if constexpr (kIsFloat8<Element>) {
+        consume_fp8(ring, job.steps, first_slab, totals[0]);
       } else {
-        const i64 partial_row = (i64(job.split) * jobs.batches + job.batch) * m + row;
-        mine.store_partial(totals, partials + partial_row * partial_pitch + job.column,
-                           partial_pitch, staging);
+        consume(ring, job.steps, first_slab, totals, [&] {
+          if (kPingPong && index + clusters < jobs.count()) give_turn(1 - taker);
+        });
+      }
+
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        const Rows mine = rows_of(slab);
+        if (jobs.splits == 1) {
+          mine.store(totals[slab], c_map, staging, stores);
+        } else {
+          const i64 row = (i64(job.split) * jobs.batches + job.batch) * m + mine.corner.row;
+          mine.store_partial(totals[slab], partials + row * partial_pitch + job.column,
+                             partial_pitch);
+        }
       }
     }
     wait_for_stores<0>();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arch/sm90_copy.h"
+#include "common/straddling.h"
 #include "gemm/finish.h"
 #include "gemm/shared_tile.h"
 
@@ -29,12 +30,13 @@ template <class Finisher, Stores kStores> struct WarpRows {
   static CKJIT_INLINE int column_of(int i) { return i / 4 * 8 + lane() % 4 * 2 + i % 2; }
 
   // Rows of partial results are padded to whole vectors.
-  template <class Sum, int kValues> CKJIT_INLINE void store_partial(const Sum (&sums)[kValues],
-                                                                    Sum* to, i64 pitch,
-                                                                    char* staging) const {
-    for_each_run<4>(sums, staging, [&](int row, int column, const Array<Sum, 4>& run) {
-      Vector<Sum, 4>::pack(run).store(to + row * pitch + column);
-    });
+  template <class Sum, int kValues>
+  CKJIT_INLINE void store_partial(const Sum (&sums)[kValues], Sum* to, i64 pitch) const {
+#pragma unroll
+    for (int i = 0; i < kValues; i += 2) {
+      if (row_of(i) < rows && column_of(i) < columns)
+        Vector<Sum, 2>::pack({{sums[i], sums[i + 1]}}).store(to + row_of(i) * pitch + column_of(i));
+    }
   }
 
   // `stores` counts the boxes that the warp has staged.
@@ -46,17 +48,32 @@ template <class Finisher, Stores kStores> struct WarpRows {
       for_each_run<kWidth>(sums, staging, [&](int row, int column, const Array<Sum, kWidth>& run) {
         finisher.store(corner.moved(row, column), run);
       });
+    } else if constexpr (kStores == kByRows) {
+      constexpr int kBoxes = 2 * kValues / kStagingColumns;
+      const u32 buffers = shared_address(staging);
+#pragma unroll
+      for (int first = 0; first < kBoxes; first += kStagingBuffers) {
+        const int column = first * kStagingColumns, boxes = lesser(kBoxes - first, kStagingBuffers);
+        if (rows <= 0 || column >= columns) break;
+#pragma unroll
+        for (int box = 0; box < boxes; ++box) {
+          stage(finish_box(sums, (first + box) * kStagingColumns / 2),
+                buffers + box * kStagingBytes);
+        }
+        sync_wave();
+        write_rows(buffers, column, boxes);
+        sync_wave();
+      }
     } else {
 #pragma unroll
       for (int box = 0; box < 2 * kValues / kStagingColumns; ++box) {
         if (rows <= 0 || box * kStagingColumns >= columns) break;
         const auto values = finish_box(sums, box * kStagingColumns / 2);
         const u32 buffer = shared_address(staging) + stores++ % kStagingBuffers * kStagingBytes;
-        if (kStores == kByCopyEngine && lane() == 0) sm90::wait_for_stores<kStagingBuffers - 1>();
+        sm90::wait_for_stores<kStagingBuffers - 1>();
         sync_wave();
         stage(values, buffer);
-        if constexpr (kStores == kByCopyEngine) send(map, buffer, box * kStagingColumns);
-        else write_rows(buffer, box * kStagingColumns);
+        send(map, buffer, box * kStagingColumns);
       }
     }
   }
@@ -135,23 +152,33 @@ template <class Finisher, Stores kStores> struct WarpRows {
   CKJIT_INLINE void send(const sm90::TensorMap& map, u32 buffer, int column) const {
     sm90::publish_to_copy_engine();
     sync_wave();
-    if (lane() == 0)
+    if (sm90::is_elected())
       sm90::store_box(map, corner.column + column, corner.row, corner.batch[0], buffer);
   }
 
-  CKJIT_INLINE void write_rows(u32 buffer, int first_column) const {
-    sync_wave();
-    u16* top = reinterpret_cast<u16*>(finisher.c.template at<true>(corner)) + first_column + lane();
+  // A row goes out as aligned vectors, with single elements before and after them.
+  CKJIT_INLINE void write_rows(u32 buffers, int first_column, int boxes) const {
+    const u32 lanes_in_row = 8 * boxes, chunk = lane() % lanes_in_row;
+    const int length = lesser(columns - first_column, boxes * kStagingColumns);
+    const auto staged = [&](u32 row, u32 chunk) {
+      return swizzled(buffers + chunk / 8 % kStagingBuffers * kStagingBytes, row, chunk % 8);
+    };
+    u16* const top = reinterpret_cast<u16*>(finisher.c.template at<true>(corner)) + first_column;
+#pragma unroll 4
+    for (int first = 0; first < 16; first += kWaveSize / lanes_in_row) {
+      const int row = first + lane() / lanes_in_row;
+      u16* const to = top + row * finisher.c.row_stride;
+      const int head = lesser<int>(-u32(u64(to)) % 16 / 2, length),
+                tail = length - u32(length - head) % 8;
+      const Straddling<u16> vector{sm90::load_shared_128(staged(row, chunk)),
+                                   sm90::load_shared_128(staged(row, chunk + 1))};
+      const auto shifted = vector.from_byte(2 * head);
+      if (row < rows && head + 8 * chunk < tail) shifted.store(to + head + 8 * chunk);
 #pragma unroll
-    for (int half = 0; half < kStagingColumns; half += kWaveSize) {
-      const int column = half + lane();
-      if (first_column + column >= columns) break;
-      const auto elements = array_of<16>([&](int row) {
-        return sm90::load_shared_16(swizzled(buffer, row, column / 8) + column % 8 * 2);
-      });
-#pragma unroll
-      for (int row = 0; row < 16; ++row) {
-        if (row < rows) top[row * finisher.c.row_stride + half] = elements[row];
+      for (int edge = chunk; edge < 16; edge += lanes_in_row) {
+        const u32 column = edge < 8 ? edge : tail + edge - 8;
+        const u16 element = sm90::load_shared_16(staged(row, column / 8) + column % 8 * 2);
+        if (row < rows && column < (edge < 8 ? head : length)) to[column] = element;
       }
     }
   }

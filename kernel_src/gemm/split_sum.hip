@@ -1,4 +1,5 @@
 // Finishes a product that was split along k: adds the splits' sums, in a fixed order.
+#include "common/block_reduce.h"
 #include "gemm/finish.h"
 
 using namespace ckjit;
@@ -9,32 +10,46 @@ FINISH_DEFINITION;
 constexpr int kWidth = 4, kSplitsInFlight = 8;
 using Sums = Vector<Sum, kWidth>;
 
-// A split's sums are the rows of every batch, `pitch` apart. They number less than 2^31.
+struct Adding {
+  static CKJIT_INLINE Array<Sum, kWidth> merge(Array<Sum, kWidth> a, Array<Sum, kWidth> b) {
+    return array_of<kWidth>([&](int i) { return a[i] + b[i]; });
+  }
+};
+
+// A split's sums are the rows of every batch, `pitch` apart. They number less than 2^31. Each
+// vector of them has `sharers` lanes of one wave, a power of two, which take the splits in turn.
 __global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
     gemm_split_sum(const Sum* partials, Finisher finisher, u32 rows, u32 m, u32 n, u32 pitch,
-                   int splits) {
-  const u32 first = (blockIdx.x * THREADS + threadIdx.x) * kWidth;
-  const u32 row = first / pitch, column = first % pitch;
+                   int splits, int sharers, bool c_takes_vectors) {
+  const u32 lane = threadIdx.x % kWaveSize, side_by_side = kWaveSize / sharers;
+  const u32 wave = blockIdx.x * (THREADS / kWaveSize) + threadIdx.x / kWaveSize;
+  const u32 wanted = (wave * side_by_side + lane % side_by_side) * kWidth;
+  const u32 first = lesser(wanted, rows * pitch - kWidth), row = first / pitch,
+            column = first % pitch;
+  const int sharer = lane / side_by_side;
   const Finisher::At at{finisher.batches[row / m], row % m, column};
-  await_earlier_kernels();
+  // The next kernel can then take each multiprocessor as soon as the product leaves it.
   admit_next_kernel(true);
-  if (row >= rows) return;
+  await_earlier_kernels();
 
   Array<Sum, kWidth> totals = {};
-  for (int batch = 0; batch < splits; batch += kSplitsInFlight) {
+  for (int batch = sharer; batch < splits; batch += kSplitsInFlight * sharers) {
     const auto shares = array_of<kSplitsInFlight>([&](int i) {
-      return Sums::load(partials + u64(lesser(batch + i, splits - 1)) * rows * pitch + first);
+      const int split = batch + i * sharers;
+      return split < splits ? Sums::load(partials + u64(split) * rows * pitch + first) : Sums{};
     });
 #pragma unroll
-    for (int split = 0; split < kSplitsInFlight; ++split) {
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i) {
-        totals[i] += batch + split < splits ? shares[split].unpack()[i] : 0;
-      }
-    }
+    for (int i = 0; i < kSplitsInFlight; ++i) totals = Adding::merge(totals, shares[i].unpack());
   }
+  totals = merge_in_wave<Adding>(totals, side_by_side, sharers);
+  if (sharer > 0 || wanted != first) return;
+
+  if (c_takes_vectors && kVectorWidth<Finisher::Out> >= kWidth) {
+    finisher.store(at, totals);
+  } else {
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) {
-    if (column + i < n) finisher.store(at.moved(0, i), Array<Sum, 1>{{totals[i]}});
+    for (int i = 0; i < kWidth; ++i) {
+      if (column + i < n) finisher.store(at.moved(0, i), Array<Sum, 1>{{totals[i]}});
+    }
   }
 }

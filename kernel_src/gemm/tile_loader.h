@@ -1,6 +1,8 @@
 // Moves one operand's tiles from global memory, through registers, into a shared tile.
 #pragma once
 
+#include "common/straddling.h"
+#include "gemm/access.h"
 #include "gemm/shared_tile.h"
 
 namespace ckjit::gemm {
@@ -12,12 +14,12 @@ struct OperandStrides {
 
 // A thread moves patches. When k is the contiguous axis, a patch is one vector of a row. Otherwise
 // it is a few vectors that run across rows, which the thread transposes in its registers.
-// Vectors need their axis contiguous, aligned, and whole or padded with zeros; with kWidth 1 any
-// strides will do.
+// Aligned lines must be whole vectors, or padded with zeros.
 template <class Source, class Operand, int kRows, int kDepth, int kThreads, bool kAlongK,
-          int kWidth>
+          Access kAccess>
 class TileLoader {
  public:
+  static constexpr int kWidth = kAccess == kAnyStrides ? 1 : kVectorWidth<Source>;
   using Tile = SharedTile<Operand, kRows, kDepth, !kAlongK && (kWidth > 1)>;
   using Loaded = Vector<Source, kWidth>;
 
@@ -30,7 +32,8 @@ class TileLoader {
   static_assert(kRows % kPatchRows == 0 && kDepth % kPatchDepth == 0);
 
   struct Registers {
-    Loaded loaded[kPatches][kPatchLoads];
+    Choose<kAccess == kUnaligned, Straddling<Source>, Loaded> loaded[kPatches][kPatchLoads];
+    int depth_inside;
   };
 
   // `origin` is the block's first element. Rows past the edge repeat the last ones: they only feed
@@ -38,11 +41,15 @@ class TileLoader {
   CKJIT_INLINE TileLoader(const Source* origin, OperandStrides strides, int rows_inside)
       : origin_(reinterpret_cast<const char*>(origin)),
         k_bytes_((kAlongK && kWidth > 1 ? 1 : strides.k) * i64(sizeof(Source))) {
+    const u32 slack = kAccess == kUnaligned ? misalignment(origin) : 0;
+    origin_ -= slack;
     const i64 row_bytes = strides.row * i64(sizeof(Source));
 #pragma unroll
     for (int patch = 0; patch < kPatches; ++patch) {
       const int row = lesser(first_row(patch), (rows_inside - 1) / kPatchRows * kPatchRows);
-      offsets_[patch] = Offset(row) * Offset(row_bytes) + Offset(first_k(patch)) * Offset(k_bytes_);
+      offsets_[patch] =
+          slack + Offset(row) * Offset(row_bytes) + Offset(first_k(patch)) * Offset(k_bytes_);
+      rows_left_[patch] = lesser(rows_inside - row, kWidth);
     }
   }
 
@@ -55,10 +62,18 @@ class TileLoader {
 #pragma unroll
       for (int k = 0; k < kPatchLoads; ++k) {
         const bool inside = !kRagged || first_k(patch) + k < depth_inside;
-        registers.loaded[patch][k] =
-            inside ? Loaded::load(start + k * k_bytes_ + offsets_[patch]) : Loaded{};
+        auto& loaded = registers.loaded[patch][k];
+        if constexpr (kAccess == kUnaligned) {
+          const int k_left = kRagged ? lesser(depth_inside - first_k(patch), kWidth) : kWidth;
+          const int count = kAlongK ? k_left : rows_left_[patch];
+          loaded = inside ? Straddling<Source>::load(start, offset_of(patch, k), count)
+                          : Straddling<Source>{};
+        } else {
+          loaded = inside ? Loaded::load(start + k * k_bytes_ + offsets_[patch]) : Loaded{};
+        }
       }
     }
+    registers.depth_inside = depth_inside;
   }
 
   CKJIT_INLINE void store(const Registers& registers, Tile tile) const {
@@ -66,7 +81,8 @@ class TileLoader {
     for (int patch = 0; patch < kPatches; ++patch) {
       if (kPatches * kThreads > kTilePatches && threadIdx.x + patch * kThreads >= kTilePatches)
         break;
-      const auto& loaded = registers.loaded[patch];
+      const auto loaded =
+          array_of<kPatchLoads>([&](int k) { return settled(registers, patch, k); });
       // Where a thread's patches lie one below the other, they share an address register.
       constexpr bool kStacked = kAlongK && kThreads % kDown == 0;
       const Tile target = tile.below(kStacked ? patch * (kThreads / kDown) : 0);
@@ -110,9 +126,22 @@ class TileLoader {
     return number(patch) / (kAlongK ? 1 : kSideBySide) % kDown * kPatchDepth;
   }
 
+  CKJIT_INLINE u32 offset_of(int patch, int k) const { return offsets_[patch] + k * u32(k_bytes_); }
+
+  // Tiles lie whole vectors apart, so a load is as far from alignment in each.
+  CKJIT_INLINE Loaded settled(const Registers& registers, int patch, int k) const {
+    if constexpr (kAccess == kUnaligned) {
+      const Loaded vector = registers.loaded[patch][k].from_byte(offset_of(patch, k));
+      return kAlongK ? cut_off(vector, registers.depth_inside - first_k(patch)) : vector;
+    } else {
+      return registers.loaded[patch][k];
+    }
+  }
+
   const char* origin_;
   i64 k_bytes_;
   Offset offsets_[kPatches];
+  int rows_left_[kPatches];
 };
 
 }  // namespace ckjit::gemm

@@ -16,7 +16,7 @@ struct Config {
   using Mma = MMA;
   static constexpr Shape kTile = {TILE}, kWaves = {WAVES}, kWarp = {WARP};
   static constexpr bool kAAlongK = A_ALONG_K, kBAlongK = B_ALONG_K;
-  static constexpr int kAWidth = A_WIDTH, kBWidth = B_WIDTH;
+  static constexpr Access kAAccess = A_ACCESS, kBAccess = B_ACCESS;
 };
 
 FINISH_DEFINITION;

@@ -4,6 +4,7 @@ import struct
 
 import amdsim
 import pytest
+from amd_code.profile import reads_input
 
 from ckjit.dispatch.plan import Struct
 from ckjit.jit.signature import Parameter, argument_layout
@@ -31,7 +32,9 @@ CALLS = {
     "gemm-fp16": (GEMM, gemm_problem(4096, 4096, 4096, FP16)),
     "gemm-bf16": (GEMM, gemm_problem(4096, 4096, 4096, BF16, "rrr")),
     "gemm-fp32": (GEMM, gemm_problem(4096, 4096, 4096, FP32)),
-    "gemm-split": (GEMM, gemm_problem(1, 4096, 4096, FP16)),
+    "gemm-split": (GEMM, gemm_problem(256, 256, 65536, FP16)),
+    "gemm-skinny": (GEMM, gemm_problem(1, 4096, 4096, FP16)),
+    "gemm-unaligned": (GEMM, gemm_problem(3, 4099, 4096, FP16, "rrr")),
     "gemm-ragged": (GEMM, gemm_problem(4095, 4097, 4093, FP16)),
     "gemm-int8": (GEMM, gemm_problem(4096, 4096, 4096, "int8")),
     "gemm-fp64": (GEMM, gemm_problem(4096, 4096, 4096, "fp64")),
@@ -79,9 +82,7 @@ def test_packed_arguments_match_the_metadata(arch, call):
 def test_gemm_runs_on_the_matrix_cores(arch, call):
     if not amdsim.find_objdump():
         unavailable("llvm-objdump is not installed")
-    (product,) = (
-        each for each in default_launches(*CALLS[call], arch) if "tiled" in each.kernel.id
-    )
+    (product,) = (each for each in default_launches(*CALLS[call], arch) if reads_input(each))
     _, kernel = amd_kernel(product, arch)
     assert any(each.opcode.startswith("v_mfma") for each in kernel.instructions)
 

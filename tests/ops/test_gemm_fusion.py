@@ -180,6 +180,15 @@ def test_unaligned_operands_are_repacked(device, orders):
 
 
 @pytest.mark.two_cards
+@pytest.mark.parametrize("operands", ["a", "b", "ab"])
+def test_one_launch_repacks_operands_of_two_types_and_ranks(device, operands):
+    a, b = integers((2, 24, 160), FP16), integers((40, 80), "int8").T
+    any_loads = "gemm_tiled_fp16-int8-fp16_rcr_64x64x16_4x2x1_16x16x4_mem2_intrawave_any-ab"
+    result = ckjit.gemm(ckjit.tensor(a)[:, ::-1, ::2], b, instance=f"{any_loads}_repack-{operands}")
+    assert_rounded(result, f64(a)[:, ::-1, ::2] @ f64(b))
+
+
+@pytest.mark.two_cards
 def test_an_id_may_force_a_split(device):
     a, b = (ckjit.tensor(integers((rows, 328), FP16)) for rows in (72, 88))
     default = instances_of(gemm_request(a, b.T), device.target)[0]

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 import pytest
 
@@ -134,8 +135,9 @@ def test_hoppers_cost_model_fills_the_last_wave_and_splits_deep_products():
         return default_launches(GEMM, gemm_problem(*shape), "sm_90")
 
     assert "128x256" in default(8192, 8192, 8192)[0].kernel.id
-    assert "128x192" in default(11 * 128, 24 * 192, 8192)[0].kernel.id
-    assert "_64x" in default(3, 6000, 6000)[0].kernel.id
+    assert "128x192" in default(11 * 128, 12 * 192, 2048)[0].kernel.id
+    assert "_64x" in default(40, 6400, 6400)[0].kernel.id
+    assert "pingpong" in default(8192, 8192, 512)[0].kernel.id
     assert [len(default(128, 128, k)) for k in (128, 100_000)] == [1, 2]
 
 
@@ -145,11 +147,23 @@ def test_hopper_takes_its_own_kernel_for_aligned_16_bit_problems(layout):
         launch = default_launches(GEMM, gemm_problem(*shape, FP16, layout), "sm_90")[0]
         assert launch.kernel.id.startswith("gemm_sm90_fp16")
     *copies, launch = default_launches(GEMM, gemm_problem(4095, 4097, 4093, FP16, layout), "sm_90")
-    assert [each.kernel.id[:11] for each in (*copies, launch)] == ["gemm_repack"] * 2 + [
-        "gemm_sm90_f"
-    ]
-    launch = default_launches(GEMM, gemm_problem(63, 63, 15, FP16, layout), "sm_90")[0]
-    assert launch.kernel.id.startswith("gemm_tiled_fp16")
+    assert [each.kernel.id[:11] for each in (*copies, launch)] == ["gemm_repack", "gemm_sm90_f"]
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "sm_80", "sm_90"])
+def test_a_long_operand_that_is_used_once_is_read_in_place_in_vectors(arch):
+    def default(*arguments):
+        return default_launches(GEMM, gemm_problem(*arguments), arch)[0].kernel.id
+
+    assert re.match(r"gemm_skinny.*long-b.*steps\d$", default(3, 6000, 6000))
+    assert re.match(r"gemm_skinny.*long-a.*unaligned-ab$", default(6000, 3, 6001))
+    assert re.match(r"gemm_tiled.*unaligned-ab$", default(3, 6001, 6000, FP16, "rrr"))
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "sm_90"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_small_ragged_product_is_one_launch(arch, layout):
+    assert len(default_launches(GEMM, gemm_problem(63, 61, 401, FP16, layout), arch)) == 1
 
 
 @pytest.mark.parametrize("arch", ARCHS)

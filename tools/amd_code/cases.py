@@ -13,13 +13,14 @@ from ckjit.dispatch.execute import Request
 from ckjit.dispatch.operation import Instance, Layouts, select
 from ckjit.errors import ArgumentError
 from ckjit.ops.gemm import GEMM, gemm_request
-from ckjit.ops.gemm.problem import Signature
+from ckjit.ops.gemm.problem import GemmProblem, Signature
 from ckjit.ops.gemm.repack import Repacked
-from ckjit.ops.gemm.tiled import TiledGemm
+from ckjit.ops.gemm.skinny import SkinnyGemm
+from ckjit.ops.gemm.tiled import TiledGemm, loads_vectors
 from ckjit.targets import Target
 
 # Enough for the deepest pipeline's steady loop to run more often than its drain.
-_MINIATURE_K_TILES = 48
+_MINIATURE_K_TILES, _MINIATURE_ROUNDS = 48, 4
 _MINIATURE_ELEMENTS = 2**19
 
 
@@ -66,7 +67,7 @@ def case_of_workload(workload: Workload, target: Target) -> Case:
     call = _call(workload)
     instance = call.default(target)
     if isinstance(workload, Gemm):
-        return Case(str(workload), instance, _gemm_miniature(instance), call)
+        return Case(str(workload), instance, _gemm_miniature(instance, target), call)
     assert isinstance(workload, OnOneShape)
     return Case(str(workload), instance, _call(_shrunk(workload)), call)
 
@@ -76,10 +77,10 @@ def _call(workload: Workload) -> Call:
 
 
 def case_of_id(id: str, target: Target) -> Case:
-    instance = TiledGemm.from_id(id)
+    instance = TiledGemm.from_id(id) or SkinnyGemm.from_id(id)
     if instance is None:
-        raise ArgumentError(f"{id!r} is not the id of a tiled gemm instance")
-    miniature = _gemm_miniature(instance)
+        raise ArgumentError(f"{id!r} is not the id of a tiled or skinny gemm instance")
+    miniature = _gemm_miniature(instance, target)
     return Case("", select(GEMM, miniature.problem, target, instance), miniature)
 
 
@@ -89,26 +90,29 @@ def default_gemm_cases(target: Target) -> Iterator[Case]:
     types += ["fp16-int8-fp16", "e4m3fn-e4m3fn-bf16", "e4m3fnuz-e4m3fnuz-bf16"]
     seen = set()
     for names, layout in itertools.product(types, ("rcr", "rrr", "crr", "ccr")):
-        for m, n, k in itertools.product((64, 63), repeat=3):
+        for m, n, k in itertools.product((64, 63, 16, 15), (64, 63, 16, 15), (64, 63)):
             problem = _gemm_call(m, n, k, Signature.parse(names, layout)).problem
-            listed = GEMM.instances(problem, target)
-            instances = [each for each in listed if not isinstance(each, Repacked)]
-            for instance in instances:
-                is_fallback = _tiled(instance).strided != _tiled(instances[0]).strided
-                if instance not in seen and not is_fallback:
+            for instance in GEMM.instances(problem, target):
+                if instance not in seen and _may_be_a_default(instance, problem):
                     seen.add(instance)
-                    yield Case("", instance, _gemm_miniature(instance))
+                    yield Case("", instance, _gemm_miniature(instance, target))
 
 
-def _tiled(instance: Instance[Any]) -> TiledGemm:
-    instance = instance.inner if isinstance(instance, Repacked) else instance
-    assert isinstance(instance, TiledGemm), "every gemm instance for AMD is a tiled one"
-    return instance
+def _may_be_a_default(instance: Instance[Any], problem: GemmProblem) -> bool:
+    """A repacked one is met again with aligned operands, and the general one is a last resort."""
+    if isinstance(instance, TiledGemm) and instance.strided == "ab":
+        return not (loads_vectors(problem.a) or loads_vectors(problem.b))
+    return not isinstance(instance, Repacked)
 
 
-def _gemm_miniature(instance: Instance[Any]) -> Call:
-    m, n, k = _tiled(instance).tile
-    return _gemm_call(m, n, k * _MINIATURE_K_TILES, _tiled(instance).signature)
+def _gemm_miniature(instance: Instance[Any], target: Target) -> Call:
+    inner = instance.inner if isinstance(instance, Repacked) else instance
+    assert isinstance(inner, TiledGemm | SkinnyGemm), "AMD has no other gemm kernel"
+    if isinstance(inner, TiledGemm):
+        m, n, k = inner.tile
+        return _gemm_call(m, n, k * _MINIATURE_K_TILES, inner.signature)
+    m, n, k = inner.tile(target)
+    return _gemm_call(m, n, k * _MINIATURE_ROUNDS, inner.signature)
 
 
 def _gemm_call(m: int, n: int, k: int, signature: Signature) -> Call:

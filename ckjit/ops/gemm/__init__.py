@@ -13,6 +13,7 @@ from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.ops.gemm.repack import REPACKED_ID, Repacked
 from ckjit.ops.gemm.selection import ranked_instances
 from ckjit.ops.gemm.shapes import Shapes
+from ckjit.ops.gemm.skinny import SkinnyGemm
 from ckjit.ops.gemm.sm90 import Sm90Gemm
 from ckjit.ops.gemm.tiled import TiledGemm
 from ckjit.ops.gemm.types import OPERAND_TYPES, RESULT_TYPES, natural_result
@@ -118,7 +119,11 @@ class Gemm(Operation[GemmProblem]):
     def parse_id(self, id: str) -> Instance[GemmProblem] | None:
         parts = REPACKED_ID.fullmatch(id)
         inner_id = parts["inner"] if parts else id
-        inner = TiledGemm.from_id(inner_id) or Sm90Gemm.from_id(inner_id)
+        inner = (
+            TiledGemm.from_id(inner_id)
+            or Sm90Gemm.from_id(inner_id)
+            or SkinnyGemm.from_id(inner_id)
+        )
         return (
             Repacked(inner, parts["operands"], bool(parts["along_k"])) if parts and inner else inner
         )

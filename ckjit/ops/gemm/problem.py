@@ -60,11 +60,15 @@ class Matrix:
         return (self.row_stride if self.along_rows else self.step) * self.dtype.itemsize
 
     @property
+    def has_contiguous_lines(self) -> bool:
+        return (self.step if self.along_rows else self.row_stride) == 1
+
+    @property
     def has_aligned_lines(self) -> bool:
         """Whether every line is contiguous and starts at a multiple of 16 bytes."""
-        is_contiguous = (self.step if self.along_rows else self.row_stride) == 1
         steps = [self.pitch_bytes, *(step * self.dtype.itemsize for step in self.batch_strides)]
-        return is_contiguous and self.aligned and all(step % VECTOR_BYTES == 0 for step in steps)
+        is_aligned = self.aligned and all(step % VECTOR_BYTES == 0 for step in steps)
+        return self.has_contiguous_lines and is_aligned
 
     @property
     def has_whole_vectors(self) -> bool:

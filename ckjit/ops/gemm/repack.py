@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.operation import Instance
@@ -40,12 +41,12 @@ class Repacked(Instance[GemmProblem]):
     def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
         after = repacked(problem, self.operands, self.along_k)
         product = self.inner.plan(after, target, compute_units)
-        launches, workspace = [], dict(product.workspace)
-        for name in self.operands:
-            source, copy = getattr(problem, name), getattr(after, name)
-            launch, workspace[copy.slot] = _copying(source, copy, problem.batch_sizes)
-            launches.append(launch)
-        return Plan((*launches, *product.launches), workspace)
+        copies = [
+            _Copy(getattr(problem, name), getattr(after, name), problem.batch_sizes)
+            for name in "ab"
+        ]
+        workspace = {each.copy.slot: each.nbytes for each in copies if each.is_made}
+        return Plan((_launch(*copies), *product.launches), {**product.workspace, **workspace})
 
 
 def repacked(problem: GemmProblem, operands: str, along_k: bool) -> GemmProblem:
@@ -74,35 +75,64 @@ def _copy_of(source: Matrix, batch_sizes: tuple[int, ...], along_k: bool) -> Mat
     return copy if lined is source else copy.transposed
 
 
-def _copying(source: Matrix, copy: Matrix, batch_sizes: tuple[int, ...]) -> tuple[Launch, int]:
-    """With the copy's size in bytes."""
-    if not copy.along_rows:
-        source, copy = source.transposed, copy.transposed
-    itemsize = source.dtype.itemsize
-    width = VECTOR_BYTES // itemsize
-    along = Axis(ceil_div(source.length, width), (source.step * width, width, width))
-    down = Axis(source.rows, (source.row_stride, copy.row_stride, 0))
-    steps = zip(batch_sizes, source.batch_strides, copy.batch_strides, strict=True)
-    batches = [Axis(size, (old, new, 0)) for size, old, new in steps if old]
-    # Neighbouring threads read neighbouring memory.
-    walked = [along, down, *batches] if source.along_rows else [down, along, *batches]
-    vectors, wide = axes.count(walked), axes.needs_wide_offsets(walked)
+class _Copy(NamedTuple):
+    source: Matrix
+    copy: Matrix
+    """The source itself, for an operand that is read in place."""
+    batch_sizes: tuple[int, ...]
+
+    @property
+    def is_made(self) -> bool:
+        return self.copy is not self.source
+
+    @property
+    def lined(self) -> tuple[Matrix, Matrix]:
+        """Both, with the copy's lines as their rows."""
+        source, copy, _ = self
+        return (source, copy) if copy.along_rows else (source.transposed, copy.transposed)
+
+    @property
+    def walked(self) -> list[Axis]:
+        """Counts vectors. Neighbouring threads read neighbouring memory."""
+        if not self.is_made:
+            return [Axis(0, (0, 0, 0))]
+        source, copy = self.lined
+        width = VECTOR_BYTES // source.dtype.itemsize
+        along = Axis(ceil_div(source.length, width), (source.step * width, width, width))
+        down = Axis(source.rows, (source.row_stride, copy.row_stride, 0))
+        steps = zip(self.batch_sizes, source.batch_strides, copy.batch_strides, strict=True)
+        batches = [Axis(size, (old, new, 0)) for size, old, new in steps if old]
+        return [along, down, *batches] if source.along_rows else [down, along, *batches]
+
+    @property
+    def nbytes(self) -> int:
+        _, copy = self.lined
+        return axes.count(self.walked[2:]) * copy.rows * copy.row_stride * copy.dtype.itemsize
+
+    def struct(self, rank: int, wide: bool) -> bytes:
+        """Walk, of kernel_src/gemm/repack.hip."""
+        (source, _), walked = self.lined, self.walked
+        padding = [Axis(1, (0, 0, 0))] * (rank - len(walked))
+        return axes.pack(wide, *walked, *padding, axes.count(walked), source.step, source.length)
+
+
+def _launch(a: _Copy, b: _Copy) -> Launch:
+    blocks = sum(ceil_div(axes.count(each.walked), _THREADS) for each in (a, b))
+    wide = any(axes.needs_wide_offsets(each.walked, blocks * _THREADS) for each in (a, b))
+    rank = max(len(each.walked) for each in (a, b))
+    a_bytes, b_bytes = (each.source.dtype.itemsize for each in (a, b))
     kernel = built_in_kernel(
         "gemm/repack.hip",
-        f"gemm_repack_{8 * itemsize}bit_axes{len(walked)}{'_wide' * wide}",
-        ELEMENT_BYTES=itemsize,
+        f"gemm_repack_{8 * a_bytes}-{8 * b_bytes}bit_axes{rank}{'_wide' * wide}",
+        A_BYTES=a_bytes,
+        B_BYTES=b_bytes,
         OFFSET_TYPE=axes.offset_type(wide),
-        RANK=len(walked),
+        RANK=rank,
         THREADS=_THREADS,
     )
-    grid = (min(ceil_div(vectors, _THREADS), max_grid_x(_THREADS)), 1, 1)
     arguments = (
-        source.slot,
-        copy.slot,
-        axes.pack(wide, *walked),
-        vectors,
-        source.step,
-        source.length,
+        *(a.source.slot, a.copy.slot, b.source.slot, b.copy.slot),
+        *(a.struct(rank, wide), b.struct(rank, wide)),
     )
-    nbytes = axes.count([down, *batches]) * copy.row_stride * itemsize
-    return Launch(kernel, grid, _THREADS, arguments, start=Start.EARLY), nbytes
+    grid = (min(blocks, max_grid_x(_THREADS)), 1, 1)
+    return Launch(kernel, grid, _THREADS, arguments, start=Start.EARLY)

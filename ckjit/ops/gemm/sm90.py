@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ckjit.arrays.dtypes import BF16, FP16, FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.operation import Instance
-from ckjit.dispatch.plan import PARTIALS, Launch, Plan, TensorMap, round_up
+from ckjit.dispatch.plan import PARTIALS, Launch, Plan, TensorMap, power_of_two_up_to, round_up
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm import sm90_cost
 from ckjit.ops.gemm.finish import Finish
@@ -25,11 +25,18 @@ _STAGING_BYTES_PER_WARPGROUP = 16 * 1024
 _BARRIER_BYTES, _ALIGNMENT_SLACK = 16, 1024
 _MAX_SIDE, _MAX_PITCH_BYTES = 2**31 - 1024, 2**40
 _MIN_TILES_PER_SPLIT = 2
-_JOBS = struct.Struct("<iiIIIIii")
+_MAX_SUMS = 128
+_GROUPS = 8
+_JOBS, _SOURCE = struct.Struct("<iiIIIIii"), struct.Struct("<iii")
+# With this many tiles or fewer that read it, an operand passes through L2 only once.
+_READERS_AT_ONCE = 2
+# A tile's corner keeps every type's vectors aligned, and a box is whole repeats of the swizzle.
+_CORNER_STEP, _SWIZZLED_ROWS = 16, 8
 _UNUSED_TENSOR_MAP = bytes(128)
 _ID = re.compile(
     rf"gemm_sm90_{SIGNATURE_PATTERN}_(?P<m>64|128)x(?P<n>64|128|192|256)x(?P<k>64|128)"
-    rf"_cluster(?P<cluster>[12])_stages(?P<stages>[2-9])(?P<direct>_direct)?{SPLIT_PATTERN}"
+    rf"_cluster(?P<down>[12])x(?P<across>[12])_stages(?P<stages>[2-9])(?P<ping_pong>_pingpong)?"
+    rf"(?P<direct>_direct)?{SPLIT_PATTERN}"
 )
 
 
@@ -52,15 +59,18 @@ def _stages_result(problem: GemmProblem) -> bool:
 
 @dataclass(frozen=True)
 class Sm90Gemm(Instance[GemmProblem]):
-    """Persistent blocks of wgmma fed by TMA; `cluster` blocks along m share their loads of B."""
+    """Persistent blocks of wgmma fed by TMA; the blocks of a cluster share their loads."""
 
     op = "gemm"
 
     signature: Signature
     tile_m: int
     tile_n: int
-    cluster: int
+    cluster_m: int
+    cluster_n: int
     stages: int
+    ping_pong: bool = False
+    """Two warpgroups take whole tiles in turn, so that one stores while the other multiplies."""
     direct: bool = False
     """The warps store the result themselves, so it may have any type and strides."""
     split_k: int | None = None
@@ -70,7 +80,9 @@ class Sm90Gemm(Instance[GemmProblem]):
     def id(self) -> str:
         return (
             f"gemm_sm90_{self.signature}_{self.tile_m}x{self.tile_n}x{self.tile_k}"
-            f"_cluster{self.cluster}_stages{self.stages}{'_direct' * self.direct}"
+            f"_cluster{self.cluster_m}x{self.cluster_n}_stages{self.stages}"
+            + "_pingpong" * self.ping_pong
+            + "_direct" * self.direct
             + (f"_split{self.split_k}" if self.split_k else "")
         )
 
@@ -79,10 +91,13 @@ class Sm90Gemm(Instance[GemmProblem]):
         parts = _ID.fullmatch(id)
         if not parts:
             return None
-        m, n, cluster, stages = (int(parts[name]) for name in ("m", "n", "cluster", "stages"))
+        m, n, down, across, stages = (
+            int(parts[name]) for name in ("m", "n", "down", "across", "stages")
+        )
         signature = Signature.parse(parts["types"], parts["layout"])
         split_k = int(parts["split_k"] or 0) or None
-        found = cls(signature, m, n, cluster, stages, bool(parts["direct"]), split_k)
+        ping_pong, direct = bool(parts["ping_pong"]), bool(parts["direct"])
+        found = cls(signature, m, n, down, across, stages, ping_pong, direct, split_k)
         return found if found.tile_k == int(parts["k"]) else None
 
     @property
@@ -92,13 +107,27 @@ class Sm90Gemm(Instance[GemmProblem]):
     @property
     def tile(self) -> Dim3:
         """What one cluster computes."""
-        return self.tile_m * self.cluster, self.tile_n, self.tile_k
+        return self.tile_m * self.cluster_m, self.tile_n * self.cluster_n, self.tile_k
+
+    @property
+    def cluster(self) -> int:
+        return self.cluster_m * self.cluster_n
+
+    @property
+    def consumers(self) -> int:
+        """The warpgroups that multiply."""
+        return 2 if self.ping_pong else self.tile_m // _WARPGROUP_ROWS
 
     @property
     def shared_bytes(self) -> int:
         stage = (self.tile_m + self.tile_n) * _LINE_BYTES + _BARRIER_BYTES
-        staging = self.tile_m // _WARPGROUP_ROWS * _STAGING_BYTES_PER_WARPGROUP
+        staging = self.consumers * _STAGING_BYTES_PER_WARPGROUP
         return self.stages * stage + staging + _ALIGNMENT_SLACK
+
+    def clusters_at_once(self, compute_units: int) -> int:
+        """A cluster lies within one of eight groups of multiprocessors, each an even number."""
+        left_over = _GROUPS * max(0, self.cluster - 2)
+        return max(1, (compute_units - left_over) // self.cluster)
 
     def obstacle(self, problem: GemmProblem, target: Target) -> str | None:
         if target.name != "sm_90":
@@ -112,22 +141,28 @@ class Sm90Gemm(Instance[GemmProblem]):
             return "a and b need contiguous lines aligned to 16 bytes, and at most one batch axis"
         if a.dtype.itemsize == 1 and not (a.along_rows and b.along_rows):
             return "8-bit operands need k to be their contiguous axis"
-        if a.dtype in _FP8_TYPES and self.tile_n > 128:
-            return "fp8 needs two sets of sums, so a tile has at most 128 columns"
+        if a.dtype in _FP8_TYPES and (self.tile_n > 128 or self.ping_pong):
+            return "fp8 needs two sets of sums: at most 128 columns a tile, and no ping-pong"
+        if self.ping_pong and self.tile_m * self.tile_n > _MAX_SUMS * _WARPGROUP_THREADS:
+            return f"in ping-pong a thread can hold {_MAX_SUMS} results"
         if not self.direct and not copy_engine_writes(problem):
             return "the result needs a 16-bit type, and lines of whole, aligned 16-byte vectors"
-        if self.tile_n % (_BOX_ROWS * self.cluster):
-            return f"each block of a cluster needs a multiple of {_BOX_ROWS} columns of B to load"
+        shares = ((a, self.tile_m // self.cluster_n), (b, self.tile_n // self.cluster_m))
+        if any(rows % _BOX_ROWS and not operand.along_rows for operand, rows in shares):
+            return f"a block's share of an operand that lies across k is a multiple of {_BOX_ROWS}"
         if self.shared_bytes > target.shared_bytes:
             return f"it needs {self.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
         return Split.obstacle(problem, self.split_k)
 
     def split(self, problem: GemmProblem, target: Target) -> Split:
-        """One, or enough to fill the chip or half of it: whichever should be fastest."""
-        blocks = max(1, math.prod(problem.tiles(self.tile)) * self.cluster)
+        """One, or enough to fill the chip or half of it or more: whichever should be fastest."""
+        tiles = max(1, math.prod(problem.tiles(self.tile)))
         deepest = problem.k // (_MIN_TILES_PER_SPLIT * self.tile_k)
-        filling = min(target.compute_units // blocks, deepest, Split.most(problem))
-        counts = [self.split_k] if self.split_k else [1, max(1, filling // 2), max(1, filling)]
+        filling = min(
+            self.clusters_at_once(target.compute_units) // tiles, deepest, Split.most(problem)
+        )
+        tried = [1, max(1, filling // 2), power_of_two_up_to(filling), max(1, filling)]
+        counts = [self.split_k] if self.split_k else tried
         splits = [Split.of(problem, count, self.tile_k) for count in dict.fromkeys(counts)]
         return min(splits, key=lambda it: sm90_cost.microseconds(self, problem, target, it.count))
 
@@ -141,16 +176,26 @@ class Sm90Gemm(Instance[GemmProblem]):
     def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
         a, b, c = problem.a, problem.b, problem.c
         tiles, split = problem.tiles(self.tile), self.split(problem, target)
-        clusters = min(math.prod(tiles) * split.count, compute_units // self.cluster)
-        batch_steps = (int(each.batch_strides[0] != 0) for each in (a, b))
+        clusters = min(math.prod(tiles) * split.count, self.clusters_at_once(compute_units))
+        (a_map, a_source), (b_map, b_source) = (
+            _source(a, self.tile_m, self.cluster_n, problem.batches, tiles[1]),
+            _source(b, self.tile_n, self.cluster_m, problem.batches, tiles[0]),
+        )
+        last_corner = (
+            max(0, round_up(side, _CORNER_STEP) - tile)
+            for side, tile in ((problem.m, self.tile_m), (problem.n, self.tile_n))
+        )
         arguments = (
-            _tensor_map(a, self.tile_m, problem.batches),
-            _tensor_map(b, self.tile_n // self.cluster, problem.batches),
+            *(a_map, b_map),
             _UNUSED_TENSOR_MAP if self.direct else _tensor_map(c, _WARP_ROWS, problem.batches),
             *(Finish(problem).struct, PARTIALS, problem.m, problem.n, split.pitch),
-            _JOBS.pack(problem.k, split.depth, *tiles, split.count, *batch_steps),
+            *(
+                _JOBS.pack(problem.k, split.depth, *tiles, split.count, *last_corner),
+                a_source,
+                b_source,
+            ),
         )
-        threads = (self.tile_m // _WARPGROUP_ROWS + 1) * _WARPGROUP_THREADS
+        threads = (self.consumers + 1) * _WARPGROUP_THREADS
         grid, kernel = (
             (clusters * self.cluster, 1, 1),
             _kernel(replace(self, split_k=None), problem),
@@ -158,6 +203,18 @@ class Sm90Gemm(Instance[GemmProblem]):
         return split.plan(
             problem, Launch(kernel, grid, threads, arguments, self.shared_bytes, Start.EARLY)
         )
+
+
+def _source(
+    operand: Matrix, tile_rows: int, sharers: int, batches: int, readers: int
+) -> tuple[TensorMap, bytes]:
+    """The copy engine is slow over rows past the edge, so a short operand has fewer loaded."""
+    step = sharers * _SWIZZLED_ROWS if sharers > 1 else 1
+    rows = min(tile_rows, round_up(operand.rows, step if operand.along_rows else _BOX_ROWS))
+    is_stack = operand.batch_strides[0] != 0
+    is_read_once = readers * (1 if is_stack else batches) <= _READERS_AT_ONCE
+    source = _SOURCE.pack(is_stack, rows, is_read_once)
+    return _tensor_map(operand, rows // sharers, batches), source
 
 
 def _tensor_map(matrix: Matrix, box_rows: int, batches: int) -> TensorMap:
@@ -189,9 +246,11 @@ def _kernel(instance: Sm90Gemm, problem: GemmProblem) -> Kernel:
         TILE_M=instance.tile_m,
         TILE_N=instance.tile_n,
         STAGES=instance.stages,
-        CLUSTER=instance.cluster,
+        CLUSTER_M=instance.cluster_m,
+        CLUSTER_N=instance.cluster_n,
         A_ALONG_K=instance.signature.a_along_k,
         B_ALONG_K=instance.signature.b_along_k,
+        PING_PONG=instance.ping_pong,
         STORES=stores,
         SHARED_BYTES=instance.shared_bytes,
     )

@@ -1,6 +1,6 @@
 """About how long Hopper's kernel takes, to choose its tile and its split.
 
-The constants are a fit to timings of 16-bit products on an H100, by docs/benchmarks.md's method.
+The constants are a fit to timings of 16-bit products on an H100; see docs/benchmarks.md.
 """
 
 from __future__ import annotations
@@ -9,47 +9,89 @@ import math
 from typing import TYPE_CHECKING
 
 from ckjit.dispatch.plan import ceil_div
-from ckjit.ops.gemm.problem import GemmProblem
+from ckjit.ops.gemm.problem import GemmProblem, Matrix
 from ckjit.targets import Target
 
 if TYPE_CHECKING:
     from ckjit.ops.gemm.sm90 import Sm90Gemm
 
-# In microseconds. A step multiplies 128 bytes of k.
-_STEP_PER_RESULT, _STEP_PER_LOADED_LINE = 1.84e-5, 0.93e-3
-_MEMORY_LATENCY = 0.48
-_STORE_PER_RESULT, _DIRECT_STORE_COST = 4.79e-5, 4.04
-_TILE_START, _CLUSTER_LAUNCH, _SPLIT_SUM_LAUNCH = 0.09, 0.15, 1.63
+_LINE_BYTES, _SECTOR_BYTES = 128, 32
+# In microseconds. A step multiplies one line of k.
+_STEP_PER_RESULT, _STEP_PER_LINE, _MEMORY_LATENCY = 1.91e-5, 0.883e-3, 0.303
+_STORE_PER_RESULT, _STORE_PER_PARTIAL = 4.2e-5, 12.1e-5
+_TILE_START, _LAUNCH_PER_CLUSTER_BLOCK, _SPLIT_SUM_LAUNCH = 0.05, 0.134, 0.887
 # In bytes a microsecond.
-_L2_RATE, _MEMORY_RATE, _PARTIALS_RATE = 10.91e6, 3.02e6, 1.62e6
-# The matrix cores, L2 and memory overlap, but not perfectly when they take about as long.
-_OVERLAP = 4
+_L2_RATE, _MEMORY_RATE, _PARTIALS_RATE = 12.4e6, 3.6e6, 2.31e6
+# In plain stores.
+_DIRECT_STORE, _FUSED_ARITHMETIC = 2.94, 1.8
+# In aligned lines, for a line that starts off a multiple of 128 bytes, or even of 32.
+_OFF_A_LINE, _OFF_A_SECTOR = 1.32, 2.02
+# Every block asks for the same few sectors of a narrow operand, which crowds L2 besides.
+_NARROW_LINE, _NARROW_CROWDING = 2.03, 3.62
+# The matrix cores and L2 overlap, but not perfectly when they take about as long.
+_OVERLAP = 2.77
+# The share of L2's time that memory's is longer by.
+_L2_IN_MEMORY = 0.282
+# In ping-pong the matrix cores never drain, and one warpgroup stores the last tile alone.
+_PING_PONG_STEP, _PING_PONG_LAST_STORE = 0.92, 1.51
 
 
 def microseconds(instance: Sm90Gemm, problem: GemmProblem, target: Target, splits: int) -> float:
     """Beyond a launch."""
-    tile, cluster = instance.tile, instance.cluster
-    m, n, k, itemsize = problem.m, problem.n, problem.k, problem.a.dtype.itemsize
-    rows, columns, depth = instance.tile_m, instance.tile_n, instance.tile_k
-    jobs = max(1, math.prod(problem.tiles(tile)) * splits)
-    waves, steps = (
-        ceil_div(jobs, max(1, target.compute_units // cluster)),
-        ceil_div(k, splits * depth),
+    jobs = max(1, math.prod(problem.tiles(instance.tile)) * splits)
+    waves = ceil_div(jobs, instance.clusters_at_once(target.compute_units))
+    multiplying = _multiplying(instance, problem, jobs, waves, splits)
+
+    a_store = min(instance.tile_m, problem.m) * min(instance.tile_n, problem.n)
+    extra = _LAUNCH_PER_CLUSTER_BLOCK * (instance.cluster - 1)
+    if splits > 1:
+        sums = splits * problem.batches * problem.m * problem.n
+        extra += _SPLIT_SUM_LAUNCH + sums * problem.signature.sum.itemsize / _PARTIALS_RATE
+        storing = a_store * _STORE_PER_PARTIAL
+    else:
+        arithmetic = _FUSED_ARITHMETIC * bool(problem.activation or problem.epilogue)
+        storing = (
+            a_store * _STORE_PER_RESULT * (arithmetic + (_DIRECT_STORE if instance.direct else 1))
+        )
+    if instance.ping_pong:
+        return extra + max(multiplying, waves * storing) + _PING_PONG_LAST_STORE * storing
+    return extra + multiplying + waves * storing + (waves - 1) * _TILE_START
+
+
+def _multiplying(
+    instance: Sm90Gemm, problem: GemmProblem, jobs: int, waves: int, splits: int
+) -> float:
+    a, b, c = problem.a, problem.b, problem.c
+    steps = ceil_div(problem.k, splits * instance.tile_k)
+    shares = ((a, instance.tile_m, instance.cluster_n), (b, instance.tile_n, instance.cluster_m))
+    lines = sum(_lines(operand, rows) / sharers for operand, rows, sharers in shares)
+    crowding = sum(
+        _NARROW_CROWDING * instance.tile_k / sharers
+        for each, _, sharers in shares
+        if _is_narrow(each)
     )
 
-    step = max(rows * columns * _STEP_PER_RESULT, (rows + columns) * _STEP_PER_LOADED_LINE)
-    from_l2 = jobs * steps * (min(tile[0], m) + min(columns, n)) * depth * itemsize / _L2_RATE
-    operand_bytes = problem.batches * (m + n) * k * itemsize
-    from_memory = operand_bytes / _MEMORY_RATE + waves * steps * _MEMORY_LATENCY / instance.stages
-    limits = (waves * steps * step, from_l2, from_memory)
-    multiplying = math.pow(sum(limit**_OVERLAP for limit in limits), 1 / _OVERLAP)
+    step = max(instance.tile_m * instance.tile_n * _STEP_PER_RESULT, lines * _STEP_PER_LINE)
+    in_turn = waves * steps * step
+    from_l2 = jobs * instance.cluster * steps * (lines + crowding) * _LINE_BYTES / _L2_RATE
+    moved = problem.batches * sum(
+        each.rows * each.length * each.dtype.itemsize for each in (a, b, c)
+    )
+    waiting = waves * steps * _MEMORY_LATENCY / instance.stages
+    from_memory = moved / _MEMORY_RATE + waiting + _L2_IN_MEMORY * from_l2
+    on_chip = math.pow(in_turn**_OVERLAP + from_l2**_OVERLAP, 1 / _OVERLAP)
+    return max(on_chip * (_PING_PONG_STEP if instance.ping_pong and waves > 1 else 1), from_memory)
 
-    if splits > 1:
-        storing = (
-            _SPLIT_SUM_LAUNCH
-            + splits * problem.batches * m * n * problem.signature.sum.itemsize / _PARTIALS_RATE
-        )
-    else:
-        a_tile = min(rows, m) * min(columns, n) * _STORE_PER_RESULT
-        storing = waves * a_tile * (_DIRECT_STORE_COST if instance.direct else 1)
-    return multiplying + storing + waves * _TILE_START + _CLUSTER_LAUNCH * (cluster > 1)
+
+def _is_narrow(operand: Matrix) -> bool:
+    return not operand.along_rows and operand.rows * operand.dtype.itemsize < _LINE_BYTES
+
+
+def _lines(operand: Matrix, tile_rows: int) -> float:
+    """What a step's loads of it cost, in aligned lines."""
+    if _is_narrow(operand):
+        return _NARROW_LINE * _LINE_BYTES / operand.dtype.itemsize
+    rows = min(tile_rows, operand.rows)
+    if operand.pitch_bytes % _SECTOR_BYTES:
+        return rows * _OFF_A_SECTOR
+    return rows * _OFF_A_LINE if operand.pitch_bytes % _LINE_BYTES else rows

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ckjit.dispatch.plan import PARTIALS, Launch, Plan, ceil_div, round_up
+from ckjit.dispatch.plan import PARTIALS, Launch, Plan, ceil_div, power_of_two_from, round_up
 from ckjit.jit.template import built_in_kernel
 from ckjit.ops.gemm.finish import Finish
 from ckjit.ops.gemm.problem import GemmProblem
@@ -15,6 +15,7 @@ _MIN_DEPTH = 512
 _WORTHWHILE_SHARE = 0.25
 _MAX_SUMS = 2**31 - 2**20
 _SUMS_PER_THREAD = 4
+_SPLITS_PER_THREAD, _MAX_SHARERS = 8, 8
 _THREADS = 128
 
 
@@ -64,8 +65,12 @@ class Split:
             THREADS=_THREADS,
         )
         rows = problem.batches * problem.m
-        grid = (ceil_div(rows * self.pitch, _THREADS * _SUMS_PER_THREAD), 1, 1)
-        arguments = (PARTIALS, finish.struct, rows, problem.m, problem.n, self.pitch, self.count)
+        sharers = min(power_of_two_from(ceil_div(self.count, _SPLITS_PER_THREAD)), _MAX_SHARERS)
+        grid = (ceil_div(rows * self.pitch * sharers, _THREADS * _SUMS_PER_THREAD), 1, 1)
+        arguments = (
+            *(PARTIALS, finish.struct, rows, problem.m, problem.n, self.pitch),
+            *(self.count, sharers, problem.c.has_whole_vectors),
+        )
         launches = (product, Launch(kernel, grid, _THREADS, arguments, start=Start.EARLY))
         return Plan(launches, {PARTIALS: self.count * rows * self.pitch * total.itemsize})
 

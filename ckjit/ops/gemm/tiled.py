@@ -4,11 +4,11 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from ckjit.arrays.dtypes import DType
-from ckjit.arrays.layout import VECTOR_BYTES
+from ckjit.arrays.dtypes import FP32, DType
 from ckjit.dispatch.operation import Instance
 from ckjit.dispatch.plan import PARTIALS, Launch, Plan, ceil_div
 from ckjit.jit.template import Kernel, built_in_kernel
+from ckjit.ops.gemm.access import ACCESS_PATTERN, Access, access_of, access_suffix
 from ckjit.ops.gemm.finish import Finish
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
 from ckjit.ops.gemm.split import SPLIT_PATTERN, Split
@@ -29,6 +29,7 @@ _MATRIX_WARPS: dict[tuple[str | None, int], tuple[Dim3, ...]] = {
     ("wmma", 2): ((16, 16, 16),),
     ("mma", 1): ((16, 16, 32),),
     ("mma", 2): ((16, 16, 16),),
+    ("mma", 4): ((16, 16, 8),),
     ("mma", 8): ((16, 16, 8),),
 }
 _MAX_TILE = 512
@@ -38,19 +39,28 @@ _TRIPLE = "[1-9][0-9]{0,3}x[1-9][0-9]{0,3}x[1-9][0-9]{0,3}"
 _ID = re.compile(
     rf"gemm_tiled_{SIGNATURE_PATTERN}_(?P<tile>{_TRIPLE})_(?P<wave>{_TRIPLE})_(?P<warp>{_TRIPLE})"
     r"_(?P<pipeline>mem|compv3|compv4)(?P<stages>(?<=mem)[0-9]|(?<!mem))"
-    rf"_(?P<scheduler>intrawave|interwave)(?:_any-(?P<strided>a|b|ab))?{SPLIT_PATTERN}"
+    rf"_(?P<scheduler>intrawave|interwave){ACCESS_PATTERN}{SPLIT_PATTERN}"
 )
 
 
 def matrix_warps(target: Target, signature: Signature) -> tuple[Dim3, ...]:
     """The warp tiles of the target's matrix cores for these types."""
     operand = multiplied_type(signature.a, signature.b, target)
+    # NVIDIA has fp32 only by way of fp64, which on Hopper alone is faster than plain arithmetic.
+    if target.platform == "cuda" and operand is FP32 and target.name != "sm_90":
+        return ()
     return _MATRIX_WARPS.get((target.matrix_cores, operand.itemsize), ())
 
 
-def loads_vectors(operand: Matrix) -> bool:
+def fastest_access(operand: Matrix) -> Access:
     """Offsets within a tile are 32-bit and unsigned when the loads are vectors."""
-    return operand.has_whole_vectors and 0 <= operand.pitch_bytes * _MAX_TILE < 2**32
+    if not (operand.has_contiguous_lines and 0 <= operand.pitch_bytes * _MAX_TILE < 2**32):
+        return Access.ANY_STRIDES
+    return Access.ALIGNED if operand.has_whole_vectors else Access.UNALIGNED
+
+
+def loads_vectors(operand: Matrix) -> bool:
+    return fastest_access(operand) is Access.ALIGNED
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,8 @@ class TiledGemm(Instance[GemmProblem]):
     scheduler: str = "intrawave"
     stages: int = 2
     """Tiles on their way in registers, in the mem pipeline."""
+    unaligned: str = ""
+    """The operands whose contiguous lines may start and end anywhere."""
     strided: str = ""
     """The operands that are loaded element by element, and so may have any strides."""
     split_k: int | None = None
@@ -76,9 +88,9 @@ class TiledGemm(Instance[GemmProblem]):
     def id(self) -> str:
         shapes = "_".join(_spelled(shape) for shape in (self.tile, self.wave, self.warp))
         pipeline = f"mem{self.stages}" if self.pipeline == "mem" else self.pipeline
-        strided = f"_any-{self.strided}" if self.strided else ""
+        access = access_suffix(self.unaligned, self.strided)
         split = f"_split{self.split_k}" if self.split_k else ""
-        return f"gemm_tiled_{self.signature}_{shapes}_{pipeline}_{self.scheduler}{strided}{split}"
+        return f"gemm_tiled_{self.signature}_{shapes}_{pipeline}_{self.scheduler}{access}{split}"
 
     @classmethod
     def from_id(cls, id: str) -> "TiledGemm | None":
@@ -87,9 +99,12 @@ class TiledGemm(Instance[GemmProblem]):
             return None
         tile, wave, warp = (_triple(parts[name]) for name in ("tile", "wave", "warp"))
         signature = Signature.parse(parts["types"], parts["layout"])
-        stages, strided = int(parts["stages"] or cls.stages), parts["strided"] or ""
-        order = parts["pipeline"], parts["scheduler"], stages
-        return cls(signature, tile, wave, warp, *order, strided, int(parts["split_k"] or 0) or None)
+        order = parts["pipeline"], parts["scheduler"], int(parts["stages"] or cls.stages)
+        slower = parts["unaligned"] or "", parts["strided"] or ""
+        return cls(signature, tile, wave, warp, *order, *slower, int(parts["split_k"] or 0) or None)
+
+    def access(self, name: str) -> Access:
+        return access_of(name, self.unaligned, self.strided)
 
     def shared_type(self, target: Target) -> DType:
         a, b, *_ = self.signature
@@ -116,8 +131,9 @@ class TiledGemm(Instance[GemmProblem]):
         if signature != self.signature:
             return f"the call's types and layouts are {problem.signature}"
         for name, operand in (("a", problem.a), ("b", problem.b)):
-            if name not in self.strided and not loads_vectors(operand):
-                return f"its {name} needs contiguous lines of whole, aligned 16-byte vectors"
+            if not self.access(name).covers(fastest_access(operand)):
+                aligned = " of whole, aligned 16-byte vectors" * (name not in self.unaligned)
+                return f"its {name} needs contiguous lines{aligned}"
         return self.flaw(target) or Split.obstacle(problem, self.split_k)
 
     def flaw(self, target: Target) -> str | None:
@@ -202,8 +218,8 @@ def _kernel(instance: TiledGemm, finish: Finish, target: Target) -> Kernel:
         PIPELINE=pipelines[instance.pipeline],
         A_ALONG_K=signature.a_along_k,
         B_ALONG_K=signature.b_along_k,
-        A_WIDTH=1 if "a" in instance.strided else VECTOR_BYTES // signature.a.itemsize,
-        B_WIDTH=1 if "b" in instance.strided else VECTOR_BYTES // signature.b.itemsize,
+        A_ACCESS=instance.access("a").value,
+        B_ACCESS=instance.access("b").value,
         SHARED_BYTES=instance.shared_bytes(target),
     )
 

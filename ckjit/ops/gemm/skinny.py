@@ -1,0 +1,164 @@
+"""Instances of kernel_src/gemm/skinny.hip, for products with a short side."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+
+from ckjit.arrays.layout import VECTOR_BYTES
+from ckjit.dispatch.operation import Instance
+from ckjit.dispatch.plan import PARTIALS, Launch, Plan, ceil_div
+from ckjit.jit.template import Kernel, built_in_kernel
+from ckjit.ops.gemm.access import ACCESS_PATTERN, Access, access_of, access_suffix, slower_operands
+from ckjit.ops.gemm.finish import Finish
+from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
+from ckjit.ops.gemm.split import SPLIT_PATTERN, Split
+from ckjit.ops.gemm.tiled import matrix_warps
+from ckjit.ops.gemm.types import multiplied_type
+from ckjit.runtime.device import Start
+from ckjit.targets import Dim3, Target, max_grid_x
+
+SHORT_ROWS = 16
+_MAX_K = 2**30
+# A round through k takes about half as long as a launch that adds splits.
+_ROUNDS_TO_REPAY_A_SPLIT = 3
+_ID = re.compile(
+    rf"gemm_skinny_{SIGNATURE_PATTERN}_long-(?P<long>[ab])_rows(?P<rows>16|32)"
+    rf"_waves(?P<waves>[1248])_steps(?P<steps>[124]){ACCESS_PATTERN}{SPLIT_PATTERN}"
+)
+
+
+def fastest_access(operand: Matrix) -> Access:
+    if operand.step != 1:
+        return Access.ANY_STRIDES
+    return Access.ALIGNED if operand.along_rows and operand.has_aligned_lines else Access.UNALIGNED
+
+
+@dataclass(frozen=True)
+class SkinnyGemm(Instance[GemmProblem]):
+    """A block's `waves` share the k of one small tile, each with `steps` loads a row in flight."""
+
+    op = "gemm"
+
+    signature: Signature
+    long: str
+    """The operand that streams, a or b."""
+    rows: int
+    """Of that operand in a tile, beside 16 of the other."""
+    waves: int
+    steps: int
+    unaligned: str = ""
+    strided: str = ""
+    split_k: int | None = None
+    """The blocks that share k. By default the shape decides."""
+
+    @property
+    def id(self) -> str:
+        return (
+            f"gemm_skinny_{self.signature}_long-{self.long}_rows{self.rows}"
+            f"_waves{self.waves}_steps{self.steps}{access_suffix(self.unaligned, self.strided)}"
+            + (f"_split{self.split_k}" if self.split_k else "")
+        )
+
+    @classmethod
+    def from_id(cls, id: str) -> "SkinnyGemm | None":
+        parts = _ID.fullmatch(id)
+        if not parts:
+            return None
+        rows, waves, steps = (int(parts[name]) for name in ("rows", "waves", "steps"))
+        signature = Signature.parse(parts["types"], parts["layout"])
+        slower = parts["unaligned"] or "", parts["strided"] or ""
+        split_k = int(parts["split_k"] or 0) or None
+        return cls(signature, parts["long"], rows, waves, steps, *slower, split_k)
+
+    def access(self, name: str) -> Access:
+        return access_of(name, self.unaligned, self.strided)
+
+    def stretch(self, target: Target) -> int:
+        """Of k, that a wave has in flight. See kernel_src/arch/mma_direct.h."""
+        a, b, *_ = self.signature
+        run = VECTOR_BYTES // min(a.itemsize, b.itemsize)
+        if target.name.startswith("gfx11"):
+            operand = multiplied_type(a, b, target)
+            return self.steps * max(run, 2 * VECTOR_BYTES // operand.itemsize)
+        return self.steps * run * (2 if target.matrix_cores == "wmma" else 4)
+
+    def tile(self, target: Target) -> Dim3:
+        m, n = (self.rows, SHORT_ROWS) if self.long == "a" else (SHORT_ROWS, self.rows)
+        return m, n, self.waves * self.stretch(target)
+
+    def obstacle(self, problem: GemmProblem, target: Target) -> str | None:
+        if problem.signature != self.signature:
+            return f"the call's types and layouts are {problem.signature}"
+        if not matrix_warps(target, self.signature):
+            return "it needs matrix cores for these types"
+        for name, operand in (("a", problem.a), ("b", problem.b)):
+            if not self.access(name).covers(fastest_access(operand)):
+                aligned = ", aligned to 16 bytes" * (self.access(name) is Access.ALIGNED)
+                return f"its {name} needs contiguous lines along k{aligned}"
+        if not 0 < problem.k <= _MAX_K:
+            return "k must be from 1 to 2^30"
+        if math.prod(problem.tiles(self.tile(target))) > max_grid_x(self.waves * target.wave_size):
+            return "the result has more tiles than a grid has blocks"
+        return Split.obstacle(problem, self.split_k)
+
+    def split(self, problem: GemmProblem, target: Target) -> Split:
+        """Aims for two blocks on each compute unit."""
+        tile = self.tile(target)
+        tiles, rounds = max(1, math.prod(problem.tiles(tile))), ceil_div(problem.k, tile[2])
+        count = 1
+        if tiles < target.compute_units and rounds >= _ROUNDS_TO_REPAY_A_SPLIT:
+            count = max(1, min(2 * target.compute_units // tiles, Split.most(problem)))
+        return Split.of(problem, self.split_k or count, tile[2])
+
+    def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
+        tiles, split = problem.tiles(self.tile(target)), self.split(problem, target)
+        sides = [(problem.a.struct, tiles[0]), (problem.b.struct, tiles[1])]
+        (few, short_tiles), (many, long_tiles) = reversed(sides) if self.long == "a" else sides
+        arguments = (
+            *(few, many, Finish(problem).struct, PARTIALS, problem.m, problem.n, problem.k),
+            *(split.depth, split.pitch, short_tiles, long_tiles, problem.batches),
+        )
+        kernel = _kernel(replace(self, split_k=None), Finish(problem), target)
+        grid, threads = (math.prod(tiles), split.count, 1), self.waves * target.wave_size
+        return split.plan(problem, Launch(kernel, grid, threads, arguments, start=Start.EARLY))
+
+
+def skinny_instances(problem: GemmProblem, target: Target) -> list[SkinnyGemm]:
+    """The fastest first. Few tiles need all of k at once; many need light blocks."""
+    unaligned, strided = slower_operands(problem, fastest_access)
+    long = "a" if problem.m > problem.n else "b"
+    deep, few, some, many = (
+        SkinnyGemm(problem.signature, long, *shape, unaligned, strided)
+        for shape in ((16, 8, 4), (16, 8, 2), (32, 8, 1), (32, 4, 1))
+    )
+    per_unit = math.prod(problem.tiles(few.tile(target))) / target.compute_units
+    # Four steps fit in the registers only as they are loaded.
+    fits_deep = not (unaligned or strided) and problem.a.dtype is problem.b.dtype
+    if fits_deep and problem.k >= deep.tile(target)[2] and per_unit >= 0.5:
+        best = deep
+    elif problem.k <= many.tile(target)[2] or per_unit >= 4:
+        best = many
+    else:
+        best = few if per_unit <= 1 else some
+    listed = dict.fromkeys([best, *[deep] * fits_deep, few, some, many])
+    return [each for each in listed if each.obstacle(problem, target) is None]
+
+
+def _kernel(instance: SkinnyGemm, finish: Finish, target: Target) -> Kernel:
+    signature = instance.signature
+    short, long = ("b", "a") if instance.long == "a" else ("a", "b")
+    return built_in_kernel(
+        "gemm/skinny.hip",
+        instance.id + finish.suffix,
+        SHORT_TYPE=getattr(signature, short),
+        LONG_TYPE=getattr(signature, long),
+        OPERAND_TYPE=multiplied_type(signature.a, signature.b, target),
+        FINISH_DEFINITION=finish.definition,
+        A_IS_LONG=long == "a",
+        LONG_ROWS=instance.rows,
+        WAVES=instance.waves,
+        STEPS=instance.steps,
+        STRETCH=instance.stretch(target),
+        SHORT_ACCESS=instance.access(short).value,
+        LONG_ACCESS=instance.access(long).value,
+    )

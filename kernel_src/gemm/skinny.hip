@@ -1,0 +1,107 @@
+// c = finish(a @ b) where one side is short, so that the time is that of reading the long operand.
+//
+// Nothing is used twice, and so nothing passes through shared memory. A block takes 16 rows of the
+// short operand and a few of the long one, and its waves take stretches of k in turn: it reads long
+// runs, and few tiles fill the chip. Blocks along the grid's y split k, as in tiled.hip.
+#include "arch/mma_direct.h"
+#include "gemm/finish.h"
+#include "gemm/row_stream.h"
+
+using namespace ckjit;
+using namespace ckjit::gemm;
+
+using Short = SHORT_TYPE;
+using Long = LONG_TYPE;
+using Direct = DirectMma<OPERAND_TYPE>;
+using Mma = Direct::Mma;
+using Sum = Mma::Sum;
+FINISH_DEFINITION;
+constexpr bool kAIsLong = A_IS_LONG;
+constexpr int kLongRows = LONG_ROWS, kRepeats = kLongRows / 16, kWaves = WAVES, kSteps = STEPS;
+constexpr int kTileM = kAIsLong ? kLongRows : 16, kTileN = kAIsLong ? 16 : kLongRows;
+constexpr int kThreads = kWaves * kWaveSize;
+// A lane loads whole vectors even of an operand that is widened.
+constexpr int kRun = kMax<Direct::kDepth, kMax<kVectorWidth<Short>, kVectorWidth<Long>>>;
+constexpr int kStepDepth = Direct::kGroups * kRun, kStretch = kSteps * kStepDepth;
+static_assert(kStretch == STRETCH, "the planner and the kernel disagree on a wave's stretch of k");
+
+// The long operand always goes in second: NVIDIA takes that one's registers as they were loaded.
+struct Product {
+  RowStream<Short, Direct, SHORT_ACCESS, 1, kRun> few;
+  RowStream<Long, Direct, LONG_ACCESS, kRepeats, kRun> many;
+  Mma::Accumulator totals[kRepeats] = {};
+
+  // All the loads of a stretch are in flight at once.
+  template <bool kRagged> CKJIT_INLINE void add_stretch(int first) {
+    const int in_step = Direct::group(threadIdx.x % kWaveSize) * kRun;
+    const auto k = [&](int step) { return first + step * kStepDepth + in_step; };
+    const auto of_many =
+        array_of<kSteps>([&](int step) { return many.load<kRagged, true>(k(step)); });
+    const auto of_few =
+        array_of<kSteps>([&](int step) { return few.load<kRagged, false>(k(step)); });
+    schedule::fence();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const auto left = few.fragments<kRagged>(of_few[step], 0, k(step));
+#pragma unroll
+      for (int repeat = 0; repeat < kRepeats; ++repeat) {
+        const auto right = many.fragments<kRagged>(of_many[step], repeat, k(step));
+#pragma unroll
+        for (int i = 0; i < few.kPieces; ++i) Direct::multiply(totals[repeat], left[i], right[i]);
+      }
+    }
+  }
+};
+
+__global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
+    gemm_skinny(Finisher::Stack<Short> few, Finisher::Stack<Long> many, Finisher finisher,
+                Sum* partials, i64 m, i64 n, i64 k, int split_depth, i64 partial_pitch,
+                u32 short_tiles, u32 long_tiles, u32 batches) {
+  const u32 batch = blockIdx.x / short_tiles / long_tiles;
+  const i64 short_row = i64(blockIdx.x % short_tiles) * 16;
+  const i64 long_row = i64(blockIdx.x / short_tiles % long_tiles) * kLongRows;
+  const i64 row = kAIsLong ? long_row : short_row, column = kAIsLong ? short_row : long_row;
+  const int rows = lesser<i64>(m - row, kTileM), columns = lesser<i64>(n - column, kTileN);
+  const i64 first_k = i64(blockIdx.y) * split_depth;
+  const int depth = lesser<i64>(k - first_k, split_depth);
+  const int wave = wave_index(), lane = threadIdx.x % kWaveSize;
+  const auto index = finisher.batches[batch];
+
+  Product product{{few.at({index, short_row, first_k}), few.row_stride, few.column_stride,
+                   kAIsLong ? columns : rows, depth},
+                  {many.at({index, long_row, first_k}), many.row_stride, many.column_stride,
+                   kAIsLong ? rows : columns, depth}};
+  await_earlier_kernels();
+  admit_next_kernel(gridDim.y > 1);
+  int first = wave * kStretch;
+#pragma unroll 1
+  for (; first + kStretch <= depth; first += kWaves * kStretch) product.add_stretch<false>(first);
+  if (first < depth) product.add_stretch<true>(first);
+
+  // The padding keeps a wave's rows in different banks.
+  __shared__ Sum of_waves[kWaves][kTileM][kTileN + 4];
+#pragma unroll
+  for (int repeat = 0; repeat < kRepeats; ++repeat) {
+#pragma unroll
+    for (int i = 0; i < Mma::kValues; ++i) {
+      const int of_few = Mma::row(lane, i), of_many = 16 * repeat + Mma::column(lane, i);
+      of_waves[wave][kAIsLong ? of_many : of_few][kAIsLong ? of_few : of_many] =
+          product.totals[repeat][i];
+    }
+  }
+  sync_shared();
+
+#pragma unroll
+  for (u32 done = 0; done < kTileM * kTileN; done += kThreads) {
+    const int down = (done + threadIdx.x) / kTileN, across = (done + threadIdx.x) % kTileN;
+    if (down >= rows || across >= columns) break;
+    const Sum total = fold<kWaves>([&](int each) { return of_waves[each][down][across]; },
+                                   [](Sum x, Sum y) { return x + y; });
+    if (gridDim.y > 1) {
+      const i64 partial_row = (i64(blockIdx.y) * batches + batch) * m + row + down;
+      partials[partial_row * partial_pitch + column + across] = total;
+    } else {
+      finisher.store({index, row + down, column + across}, Array<Sum, 1>{{total}});
+    }
+  }
+}
