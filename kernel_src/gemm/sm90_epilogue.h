@@ -156,29 +156,36 @@ template <class Finisher, Stores kStores> struct WarpRows {
       sm90::store_box(map, corner.column + column, corner.row, corner.batch[0], buffer);
   }
 
-  // A row goes out as aligned vectors, with single elements before and after them.
+  // A row goes out as aligned vectors, with single elements before and after them. Rows eight apart
+  // are equally far from alignment, and have the same swizzle.
   CKJIT_INLINE void write_rows(u32 buffers, int first_column, int boxes) const {
     const u32 lanes_in_row = 8 * boxes, chunk = lane() % lanes_in_row;
-    const int length = lesser(columns - first_column, boxes * kStagingColumns);
+    const u32 length = lesser(columns - first_column, boxes * kStagingColumns);
     const auto staged = [&](u32 row, u32 chunk) {
       return swizzled(buffers + chunk / 8 % kStagingBuffers * kStagingBytes, row, chunk % 8);
     };
     u16* const top = reinterpret_cast<u16*>(finisher.c.template at<true>(corner)) + first_column;
-#pragma unroll 4
-    for (int first = 0; first < 16; first += kWaveSize / lanes_in_row) {
+#pragma unroll 2
+    for (int first = 0; first < 8; first += kWaveSize / lanes_in_row) {
       const int row = first + lane() / lanes_in_row;
       u16* const to = top + row * finisher.c.row_stride;
-      const int head = lesser<int>(-u32(u64(to)) % 16 / 2, length),
-                tail = length - u32(length - head) % 8;
-      const Straddling<u16> vector{sm90::load_shared_128(staged(row, chunk)),
-                                   sm90::load_shared_128(staged(row, chunk + 1))};
-      const auto shifted = vector.from_byte(2 * head);
-      if (row < rows && head + 8 * chunk < tail) shifted.store(to + head + 8 * chunk);
+      const u32 head = lesser(-misalignment(to) % 16 / 2, length),
+                tail = length - (length - head) % 8;
+      const u32 low = staged(row, chunk), high = staged(row, chunk + 1);
 #pragma unroll
-      for (int edge = chunk; edge < 16; edge += lanes_in_row) {
-        const u32 column = edge < 8 ? edge : tail + edge - 8;
-        const u16 element = sm90::load_shared_16(staged(row, column / 8) + column % 8 * 2);
-        if (row < rows && column < (edge < 8 ? head : length)) to[column] = element;
+      for (int down = 0; down < 16; down += 8) {
+        u16* const line = to + down * finisher.c.row_stride;
+        const Straddling<u16> both{sm90::load_shared_128(low + down * 128),
+                                   sm90::load_shared_128(high + down * 128)};
+        const auto vector = both.from_byte(2 * head);
+        if (row + down < rows && head + 8 * chunk < tail) vector.store(line + head + 8 * chunk);
+#pragma unroll
+        for (u32 done = 0; done < 16; done += lanes_in_row) {
+          const u32 edge = done + chunk, column = edge < 8 ? edge : tail + edge - 8;
+          const u16 element =
+              sm90::load_shared_16(staged(row, column / 8) + column % 8 * 2 + down * 128);
+          if (row + down < rows && column < (edge < 8 ? head : length)) line[column] = element;
+        }
       }
     }
   }
