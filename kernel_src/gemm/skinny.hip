@@ -72,11 +72,11 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
                   {many.at({index, long_row, first_k}), many.row_stride, many.column_stride,
                    kAIsLong ? rows : columns, depth}};
   await_earlier_kernels();
-  admit_next_kernel(gridDim.y > 1);
   int first = wave * kStretch;
 #pragma unroll 1
   for (; first + kStretch <= depth; first += kWaves * kStretch) product.add_stretch<false>(first);
   if (first < depth) product.add_stretch<true>(first);
+  admit_next_kernel(true);
 
   // The padding keeps a wave's rows in different banks.
   __shared__ Sum of_waves[kWaves][kTileM][kTileN + 4];

@@ -15,6 +15,7 @@ TILINGS = [
     "128x128x64_cluster1x2_stages6_pingpong",
     "64x256x64_cluster2x1_stages3_pingpong",
     "64x64x64_cluster1x1_stages8",
+    "64x128x64_cluster2x1_stages8",
 ]
 
 

@@ -7,23 +7,11 @@ from ckjit.ops.gemm.access import Access, slower_operands
 from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.ops.gemm.repack import Repacked, repacked
 from ckjit.ops.gemm.skinny import SHORT_ROWS, SkinnyGemm, skinny_instances
-from ckjit.ops.gemm.sm90 import Sm90Gemm, copy_engine_reads, copy_engine_writes
+from ckjit.ops.gemm.sm90 import Sm90Gemm, copy_engine_reads
+from ckjit.ops.gemm.sm90_tilings import hopper_instances
 from ckjit.ops.gemm.tiled import TiledGemm, fastest_access, loads_vectors
 from ckjit.ops.gemm.tilings import tiled_instances
 from ckjit.targets import Target
-
-# Hopper's tile, cluster, stages and ping-pong. The lists are short, since every entry that a stream
-# of shapes reaches costs a compile.
-_SM90_DIRECT = ((128, 256, 2, 1, 4, False), (128, 128, 1, 2, 6, True), (64, 64, 1, 1, 8, False))
-_SM90 = (
-    *_SM90_DIRECT,
-    (128, 192, 1, 2, 4, False),
-    (128, 128, 2, 2, 6, False),
-    (128, 128, 2, 1, 6, False),
-    (64, 128, 1, 1, 8, False),
-    (128, 64, 1, 1, 8, False),
-)
-_SM90_NARROWEST = min(min(shape[:2]) for shape in _SM90)
 
 # A copy costs less than loading in place if each element is then used more often than this, or if
 # it is so small that it costs little more than its launch.
@@ -51,7 +39,7 @@ def ranked_instances(problem: GemmProblem, target: Target) -> list[Instance[Gemm
     skinny = []
     if min(problem.m, problem.n) <= 2 * SHORT_ROWS or _is_small(problem):
         skinny = skinny_instances(problem, target)
-    suits = skinny and _suits(skinny[0], problem, target, ranked[0])
+    suits = skinny and _suits(skinny[0], problem, ranked[0])
     general = tiled_instances(problem, target, "", "ab")
     return list(dict.fromkeys([*skinny[: bool(suits)], *ranked, *skinny, *general]))
 
@@ -61,22 +49,16 @@ def _is_small(problem: GemmProblem) -> bool:
     return results <= _SMALL_RESULTS and results * problem.k <= _SMALL_MULTIPLIES
 
 
-def _suits(
-    skinny: SkinnyGemm, problem: GemmProblem, target: Target, rival: Instance[GemmProblem]
-) -> bool:
+def _suits(skinny: SkinnyGemm, problem: GemmProblem, rival: Instance[GemmProblem]) -> bool:
     """For one launch in place of two, or to stream an operand whose lines run along k."""
     reads_vectors = loads_vectors(problem.a) and loads_vectors(problem.b)
     if _is_small(problem) and not reads_vectors and not isinstance(rival, Sm90Gemm):
         return True
-    short, long = sorted((problem.m, problem.n))
     if skinny.access(skinny.long) is Access.ANY_STRIDES or problem.k < _SKINNY_DEPTH:
         return False
-    if isinstance(rival, Sm90Gemm):
-        # Hopper's is as fast once its tiles fill the chip, and reads the short operand less often.
-        fills_chip = problem.batches * long >= _SM90_NARROWEST * target.compute_units
-        is_lighter = short <= SHORT_ROWS // 2 or (short <= SHORT_ROWS and not fills_chip)
-        return is_lighter and not skinny.strided
-    return short <= SHORT_ROWS
+    # Hopper's own kernel transposes a short operand for nothing.
+    is_outdone = skinny.strided and isinstance(rival, Sm90Gemm)
+    return min(problem.m, problem.n) <= SHORT_ROWS and not is_outdone
 
 
 def _copying(problem: GemmProblem, target: Target) -> list[Repacked]:
@@ -115,23 +97,12 @@ def _in_place(problem: GemmProblem, target: Target) -> list[TiledGemm | Sm90Gemm
     # Beside a long unaligned operand, the other's alignment is not worth a kernel of its own.
     if ("a" if problem.m > problem.n else "b") in unaligned and not strided:
         unaligned = "ab"
-    hopper, tiled = _hopper(problem, target), tiled_instances(problem, target, unaligned, strided)
+    hopper, tiled = (
+        hopper_instances(problem, target),
+        tiled_instances(problem, target, unaligned, strided),
+    )
     is_narrow = any(
         not each.along_rows and each.rows * each.dtype.itemsize <= _SHORT_LINE_BYTES
         for each in (problem.a, problem.b)
     )
     return [*tiled, *hopper] if is_narrow and not (unaligned or strided) else [*hopper, *tiled]
-
-
-def _hopper(problem: GemmProblem, target: Target) -> list[Sm90Gemm]:
-    if target.name != "sm_90":
-        return []
-    signature, direct = problem.signature, not copy_engine_writes(problem)
-    shapes = _SM90_DIRECT if direct and signature.a.itemsize == 2 else _SM90
-    every = [Sm90Gemm(signature, *shape, direct) for shape in shapes]
-    if not signature.b_along_k:
-        # Here a changing n reaches the direct kernels too, so a thin result forgoes a wide tile.
-        forgone = {192: problem.m <= 256, 256: problem.n < 256}
-        every = [each for each in every if not forgone.get(each.tile_n)]
-    usable = [each for each in every if each.obstacle(problem, target) is None]
-    return sorted(usable, key=lambda each: each.rank(problem, target))

@@ -21,6 +21,7 @@ SHORT_ROWS = 16
 _MAX_K = 2**30
 # A round through k takes about half as long as a launch that adds splits.
 _ROUNDS_TO_REPAY_A_SPLIT = 3
+_RESIDENT_WAVES = {"cuda": 16, "hip": 32, "cpu": 1}
 _ID = re.compile(
     rf"gemm_skinny_{SIGNATURE_PATTERN}_long-(?P<long>[ab])_rows(?P<rows>16|32)"
     rf"_waves(?P<waves>[1248])_steps(?P<steps>[124]){ACCESS_PATTERN}{SPLIT_PATTERN}"
@@ -127,20 +128,23 @@ def skinny_instances(problem: GemmProblem, target: Target) -> list[SkinnyGemm]:
     """The fastest first. Few tiles need all of k at once; many need light blocks."""
     unaligned, strided = slower_operands(problem, fastest_access)
     long = "a" if problem.m > problem.n else "b"
-    deep, few, some, many = (
-        SkinnyGemm(problem.signature, long, *shape, unaligned, strided)
-        for shape in ((16, 8, 4), (16, 8, 2), (32, 8, 1), (32, 4, 1))
+    shapes = ((16, 8, 4), (16, 4, 4), (16, 8, 2), (32, 8, 1), (32, 4, 1))
+    *deep, few, some, many = (
+        SkinnyGemm(problem.signature, long, *shape, unaligned, strided) for shape in shapes
     )
     per_unit = math.prod(problem.tiles(few.tile(target))) / target.compute_units
     # Four steps fit in the registers only as they are loaded.
-    fits_deep = not (unaligned or strided) and problem.a.dtype is problem.b.dtype
-    if fits_deep and problem.k >= deep.tile(target)[2] and per_unit >= 0.5:
-        best = deep
+    if unaligned or strided or problem.a.dtype is not problem.b.dtype:
+        deep = []
+    if deep and problem.k >= deep[0].tile(target)[2] and per_unit >= 0.5:
+        # The last blocks to run must still keep enough loads in flight.
+        resident = _RESIDENT_WAVES[target.platform]
+        best = max(deep, key=lambda each: per_unit * each.waves / resident % 1 or 1)
     elif problem.k <= many.tile(target)[2] or per_unit >= 4:
         best = many
     else:
         best = few if per_unit <= 1 else some
-    listed = dict.fromkeys([best, *[deep] * fits_deep, few, some, many])
+    listed = dict.fromkeys([best, *deep, few, some, many])
     return [each for each in listed if each.obstacle(problem, target) is None]
 
 

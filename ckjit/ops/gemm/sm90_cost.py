@@ -17,23 +17,21 @@ if TYPE_CHECKING:
 
 _LINE_BYTES, _SECTOR_BYTES = 128, 32
 # In microseconds. A step multiplies one line of k.
-_STEP_PER_RESULT, _STEP_PER_LINE, _MEMORY_LATENCY = 1.91e-5, 0.883e-3, 0.303
-_STORE_PER_RESULT, _STORE_PER_PARTIAL = 4.2e-5, 12.1e-5
-_TILE_START, _LAUNCH_PER_CLUSTER_BLOCK, _SPLIT_SUM_LAUNCH = 0.05, 0.134, 0.887
+_STEP_PER_RESULT, _STEP_PER_LINE, _MEMORY_LATENCY = 1.98e-5, 1.0e-3, 0.289
+_STORE_PER_RESULT, _STORE_PER_PARTIAL = 3.86e-5, 10.0e-5
+_TILE_START, _CLUSTER_LAUNCH, _SPLIT_SUM_LAUNCH = 0.295, 0.34, 0.853
 # In bytes a microsecond.
-_L2_RATE, _MEMORY_RATE, _PARTIALS_RATE = 12.4e6, 3.6e6, 2.31e6
-# In plain stores.
-_DIRECT_STORE, _FUSED_ARITHMETIC = 2.94, 1.8
+_L2_RATE, _MEMORY_RATE, _PARTIALS_RATE = 11.6e6, 3.44e6, 2.16e6
+# In plain stores of a tile by two warpgroups.
+_DIRECT_STORE, _FUSED_ARITHMETIC, _LONE_WARPGROUP, _PING_PONG_LAST_STORE = 2.72, 1.8, 1.2, 1.13
 # In aligned lines, for a line that starts off a multiple of 128 bytes, or even of 32.
-_OFF_A_LINE, _OFF_A_SECTOR = 1.32, 2.02
+_OFF_A_LINE, _OFF_A_SECTOR = 1.6, 2.2
 # Every block asks for the same few sectors of a narrow operand, which crowds L2 besides.
-_NARROW_LINE, _NARROW_CROWDING = 2.03, 3.62
+_NARROW_LINE, _NARROW_CROWDING = 1.77, 3.32
 # The matrix cores and L2 overlap, but not perfectly when they take about as long.
-_OVERLAP = 2.77
+_OVERLAP = 8
 # The share of L2's time that memory's is longer by.
-_L2_IN_MEMORY = 0.282
-# In ping-pong the matrix cores never drain, and one warpgroup stores the last tile alone.
-_PING_PONG_STEP, _PING_PONG_LAST_STORE = 0.92, 1.51
+_L2_IN_MEMORY = 0.256
 
 
 def microseconds(instance: Sm90Gemm, problem: GemmProblem, target: Target, splits: int) -> float:
@@ -43,16 +41,15 @@ def microseconds(instance: Sm90Gemm, problem: GemmProblem, target: Target, split
     multiplying = _multiplying(instance, problem, jobs, waves, splits)
 
     a_store = min(instance.tile_m, problem.m) * min(instance.tile_n, problem.n)
-    extra = _LAUNCH_PER_CLUSTER_BLOCK * (instance.cluster - 1)
+    extra = _CLUSTER_LAUNCH * (instance.cluster > 1)
     if splits > 1:
         sums = splits * problem.batches * problem.m * problem.n
         extra += _SPLIT_SUM_LAUNCH + sums * problem.signature.sum.itemsize / _PARTIALS_RATE
         storing = a_store * _STORE_PER_PARTIAL
     else:
         arithmetic = _FUSED_ARITHMETIC * bool(problem.activation or problem.epilogue)
-        storing = (
-            a_store * _STORE_PER_RESULT * (arithmetic + (_DIRECT_STORE if instance.direct else 1))
-        )
+        direct = _DIRECT_STORE * (_LONE_WARPGROUP if instance.consumers == 1 else 1)
+        storing = a_store * _STORE_PER_RESULT * (arithmetic + (direct if instance.direct else 1))
     if instance.ping_pong:
         return extra + max(multiplying, waves * storing) + _PING_PONG_LAST_STORE * storing
     return extra + multiplying + waves * storing + (waves - 1) * _TILE_START
@@ -80,7 +77,7 @@ def _multiplying(
     waiting = waves * steps * _MEMORY_LATENCY / instance.stages
     from_memory = moved / _MEMORY_RATE + waiting + _L2_IN_MEMORY * from_l2
     on_chip = math.pow(in_turn**_OVERLAP + from_l2**_OVERLAP, 1 / _OVERLAP)
-    return max(on_chip * (_PING_PONG_STEP if instance.ping_pong and waves > 1 else 1), from_memory)
+    return max(on_chip, from_memory)
 
 
 def _is_narrow(operand: Matrix) -> bool:
