@@ -72,7 +72,8 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
 };
 
 // As mma.sync of 8x8x4, with the same layout of the result. A lane reads two consecutive k, and
-// gives them to successive instructions: A and B agree on that order, so the sum is the same.
+// gives them to successive instructions: A and B agree on that order, so the sum is the same. Two
+// steps take alternate chunks of 16 k, which keeps neighbouring rows in different banks.
 template <> struct MatrixMma<double, 16, 16, 8> {
   static constexpr int kValues = 8, kRun = 2, kInstructions = 8, kReads = 2;
   using Operand = double;
@@ -95,7 +96,7 @@ template <> struct MatrixMma<double, 16, 16, 8> {
   }
 
   static CKJIT_INLINE void multiply(Accumulator& total, const FragmentA& a, const FragmentB& b) {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
     // The small instruction reaches only half the rate here.
 #pragma unroll
     for (int i = 0; i < kValues; i += 4) {

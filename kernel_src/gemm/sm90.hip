@@ -7,7 +7,8 @@
 // common.
 #include "arch/sm90_wgmma.h"
 #include "gemm/sm90_epilogue.h"
-#include "gemm/tile_order.h"
+#include "gemm/sm90_jobs.h"
+#include "gemm/sm90_loader.h"
 
 using namespace ckjit;
 using namespace ckjit::gemm;
@@ -16,7 +17,8 @@ using namespace ckjit::sm90;
 using Element = OPERAND_TYPE;
 using Sum = SumOf<Element>;
 FINISH_DEFINITION;
-constexpr int kTileM = TILE_M, kTileN = TILE_N, kTileK = 128 / sizeof(Element), kStages = STAGES;
+constexpr int kTileM = TILE_M, kTileN = TILE_N, kTileK = kLineBytes / sizeof(Element),
+              kStages = STAGES;
 constexpr int kClusterM = CLUSTER_M, kClusterN = CLUSTER_N, kCluster = kClusterM * kClusterN;
 constexpr bool kAAlongK = A_ALONG_K, kBAlongK = B_ALONG_K, kPingPong = PING_PONG;
 using Rows = WarpRows<Finisher, STORES>;
@@ -26,7 +28,7 @@ constexpr int kTakers = kPingPong ? 2 : 1;           // Of tiles, in a block.
 constexpr int kSlabs = kPingPong ? kTileM / 64 : 1;  // Of 64 rows, for each warpgroup.
 using Totals = Sum[kSlabs][kTileN / 2];
 constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
-constexpr int kLineBytes = kTileK * sizeof(Element), kBoxBytes = 64 * kLineBytes;
+constexpr int kBoxBytes = 64 * kLineBytes;
 constexpr int kABytes = kTileM * kLineBytes, kStageBytes = (kTileM + kTileN) * kLineBytes;
 constexpr int kStagingStart = kStages * kStageBytes;
 constexpr int kBarrierStart = kStagingStart + kConsumerWarps * kStagingBuffers * kStagingBytes;
@@ -35,9 +37,7 @@ constexpr int kSharedBytes = kBarrierStart + kStages * 16 + kSwizzleAlignment;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 static_assert(kTileM % 64 == 0 && kTileN % 64 == 0);
 
-// A block's place in its cluster.
-CKJIT_INLINE u32 rank_down() { return kClusterM > 1 ? cluster_rank() % kClusterM : 0; }
-CKJIT_INLINE u32 rank_across() { return kClusterN > 1 ? cluster_rank() / kClusterM : 0; }
+using Jobs = JobsOf<kTileM, kTileN, kTileK, kClusterM, kClusterN>;
 
 // A position in the ring of stages.
 struct Ring {
@@ -61,76 +61,19 @@ struct Ring {
   }
 };
 
-// One tile over one split of k.
-struct Job {
-  int batch, row, column, split, first_k, steps;
-};
-
-struct Jobs {
-  int k, split_depth;
-  u32 cluster_rows, cluster_columns, batches, splits;
-  // The copy engine takes four times as long over a row past the edge as over a real one. So no
-  // tile starts beyond these, and those at the edges compute some results a second time.
-  int last_row, last_column;
-
-  CKJIT_INLINE u32 in_a_split() const { return cluster_rows * cluster_columns * batches; }
-  CKJIT_INLINE u32 count() const { return in_a_split() * splits; }
-
-  CKJIT_INLINE Job operator[](u32 index) const {
-    const u32 tiles = cluster_rows * cluster_columns, matrix = index / tiles;
-    const int split = matrix / batches;
-    const TilePlace place =
-        place_in_bands<16 / kClusterM>(index % tiles, cluster_rows, cluster_columns);
-    const int row = (place.row * kClusterM + rank_down()) * kTileM;
-    const int column = (place.column * kClusterN + rank_across()) * kTileN;
-    return {int(matrix % batches), lesser(row, last_row), lesser(column, last_column), split,
-            split * split_depth,   steps(index)};
-  }
-
-  CKJIT_INLINE int steps(u32 index) const {
-    const bool is_last_split = index >= in_a_split() * (splits - 1);
-    return u32((is_last_split ? k - (splits - 1) * split_depth : split_depth) + kTileK - 1) /
-           kTileK;
-  }
-};
-
-struct Source {
-  int batch_step;  // 0 for an operand that all the batches share, and otherwise 1.
-  int rows;        // That a stage receives. A short operand leaves the rest as it was.
-  int is_read_once;
-};
-
-// Loads this block's share of an operand's kRows, for itself and for the others among `blocks`.
-// The swizzle spans 64 elements, so an operand whose rows are contiguous comes in boxes of 64 rows.
-template <bool kAlongK, int kRows, int kSharers>
-CKJIT_INLINE void load_share(u32 to, const TensorMap& map, Source source, int sharer, u16 blocks,
-                             int row, int k, int batch, Barrier arrived) {
-  constexpr int kBoxes = kAlongK ? 1 : kRows / kSharers / 64;
-  const int share = kAlongK ? u32(source.rows) / kSharers : kBoxes * 64;
-#pragma unroll
-  for (int first = sharer * share, box = 0; box < kBoxes && first < source.rows;
-       ++box, first += 64) {
-    const BoxPlace place = {kAlongK ? k : row + first, kAlongK ? row + first : k,
-                            batch * source.batch_step};
-    if (source.is_read_once)
-      load_box<kSharers, true>(to + first * kLineBytes, map, place, arrived, blocks);
-    else load_box<kSharers, false>(to + first * kLineBytes, map, place, arrived, blocks);
-  }
-}
-
 CKJIT_INLINE void produce(Ring& ring, Job job, const TensorMap& a_map, const TensorMap& b_map,
                           Source a, Source b) {
   constexpr u16 kFirstColumn = (1 << kClusterM) - 1,
                 kFirstRow = ((1 << kCluster) - 1) / kFirstColumn;
-  const u16 with_this_a = kFirstRow << rank_down(),
-            with_this_b = kFirstColumn << kClusterM * rank_across();
+  const u16 with_this_a = kFirstRow << Jobs::rank_down(),
+            with_this_b = kFirstColumn << kClusterM * Jobs::rank_across();
 #pragma unroll 1
   for (int step = 0, k = job.first_k; step < job.steps; ++step, k += kTileK) {
     ring.emptied().wait(ring.phase ^ 1);
     ring.filled().arrive_expecting((a.rows + b.rows) * kLineBytes);
-    load_share<kAAlongK, kTileM, kClusterN>(ring.a(), a_map, a, rank_across(), with_this_a, job.row,
-                                            k, job.batch, ring.filled());
-    load_share<kBAlongK, kTileN, kClusterM>(ring.b(), b_map, b, rank_down(), with_this_b,
+    load_share<kAAlongK, kTileM, kClusterN>(ring.a(), a_map, a, Jobs::rank_across(), with_this_a,
+                                            job.row, k, job.batch, ring.filled());
+    load_share<kBAlongK, kTileN, kClusterM>(ring.b(), b_map, b, Jobs::rank_down(), with_this_b,
                                             job.column, k, job.batch, ring.filled());
     ring.advance();
   }

@@ -52,7 +52,11 @@ def read_only(array):
         ({"stream": "fast"}, TypeError, "stream"),
         ({"instance": 3}, TypeError, "instance"),
         ({"instance": "fastest"}, ValueError, "such as gemm_tiled_fp32"),
-        ({"instance": "gemm_sm90_fp16_rcr_64x64x64_cluster1_stages8"}, ValueError, "only on sm_90"),
+        (
+            {"instance": "gemm_sm90_fp16_rcr_64x64x64_cluster1x1_stages8"},
+            ValueError,
+            "only on sm_90",
+        ),
         ({"instance": TILED.format("24x64x16_1x1x1", "compv4_intrawave")}, ValueError, "multiple"),
         (
             {"instance": TILED.format("64x64x16_1x1x1", "compv4_interwave")},
