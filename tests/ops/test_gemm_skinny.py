@@ -56,7 +56,8 @@ def test_every_listed_skinny_instance(device, shape, layout):
 )
 def test_skinny_types(device, types):
     first, second = (ckjit.empty((), name).dtype for name in types.split())
-    for k in (592, 589) if not device.is_simulated else (589,):
+    # Widened fp8 streams only in aligned lines.
+    for k in (592,) if "e4m3fn" in types else (592, 589)[device.is_simulated :]:
         a, b = integers((3, k), first), integers((20, k), second).T
         instances = instances_of(gemm_request(ckjit.tensor(a), ckjit.tensor(b)), device.target)
         if "16x16x4" in instances[-1].id:

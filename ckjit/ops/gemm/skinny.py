@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 
+from ckjit.arrays.dtypes import FP8_TYPES
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.operation import Instance
 from ckjit.dispatch.plan import PARTIALS, Launch, Plan, ceil_div
@@ -127,6 +128,11 @@ class SkinnyGemm(Instance[GemmProblem]):
 def skinny_instances(problem: GemmProblem, target: Target) -> list[SkinnyGemm]:
     """The fastest first. Few tiles need all of k at once; many need light blocks."""
     unaligned, strided = slower_operands(problem, fastest_access)
+    a, b = problem.a.dtype, problem.b.dtype
+    # Widening two fp8 operands, besides gathering them, takes more registers than there are.
+    is_widened_fp8 = a in FP8_TYPES and b in FP8_TYPES and multiplied_type(a, b, target) is not a
+    if is_widened_fp8 and (unaligned or strided):
+        return []
     long = "a" if problem.m > problem.n else "b"
     shapes = ((16, 8, 4), (16, 4, 4), (16, 8, 2), (32, 8, 1), (32, 4, 1))
     *deep, few, some, many = (
@@ -134,7 +140,7 @@ def skinny_instances(problem: GemmProblem, target: Target) -> list[SkinnyGemm]:
     )
     per_unit = math.prod(problem.tiles(few.tile(target))) / target.compute_units
     # Four steps fit in the registers only as they are loaded.
-    if unaligned or strided or problem.a.dtype is not problem.b.dtype:
+    if unaligned or strided or a is not b:
         deep = []
     if deep and problem.k >= deep[0].tile(target)[2] and per_unit >= 0.5:
         # The last blocks to run must still keep enough loads in flight.
