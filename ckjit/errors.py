@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+_MOST_LISTED, _MOST_COMPARED = 16, 200
+
 
 class Error(Exception):
     """The base of every error that ckjit raises."""
@@ -32,5 +34,23 @@ class DeviceError(Error):
 
 
 def unknown_choice(argument: str, given: object, valid: Iterable[str]) -> ArgumentError:
-    """The error for a name that is not one of a few."""
-    return ArgumentError(f"{argument} is {given!r}; use one of {', '.join(valid)}")
+    """The error for a name that is not one of these. Of many, only the nearest are listed."""
+    names = list(valid)
+    listed = names if len(names) <= _MOST_LISTED else nearest(given, names, cutoff=0)
+    which = "one of" if listed is names else "one such as"
+    return ArgumentError(
+        f"{argument} is {given!r}; use {which} {', '.join(listed)}"
+        + suggestion(given, names) * (listed is names)
+    )
+
+
+def suggestion(given: object, valid: Iterable[str]) -> str:
+    """To end a message with, if any name is near."""
+    near = nearest(given, valid, cutoff=0.6)
+    return f"; did you mean {' or '.join(near)}?" if near else ""
+
+
+def nearest(given: object, valid: Iterable[str], cutoff: float) -> list[str]:
+    from difflib import get_close_matches
+
+    return get_close_matches(str(given)[:_MOST_COMPARED].strip().lower(), list(valid), 3, cutoff)

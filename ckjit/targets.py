@@ -36,6 +36,15 @@ class Target:
             return "fnuz"
         return "ocp" if self.name == "gfx950" or self.name.startswith("gfx120") else None
 
+    def registers_per_thread(self, block_threads: int) -> int:
+        """Of 32 bits, when one block has a compute unit to itself. The cpu has no such limit."""
+        waves_per_simd = -(-block_threads // (4 * self.wave_size))
+        if self.platform == "cuda":
+            return min(255, 512 // waves_per_simd)
+        if self.matrix_cores == "mfma":
+            return 512 // waves_per_simd
+        return min(256, 1024 // waves_per_simd) if self.platform == "hip" else 2**16
+
     def can_cache(self, result_bytes: int) -> bool:
         """Whether a result can stay in the cache while its inputs stream through."""
         return result_bytes <= self.cache_bytes * 2 // 3

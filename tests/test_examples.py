@@ -7,10 +7,12 @@ from tests.support import ROOT
 
 TOO_LARGE_TO_SIMULATE = ("add_layernorm", "batchnorm_nhwc")
 USER_PAGES = [
-    ROOT / "docs" / f"{name}.md" for name in ("gemm", "reduce", "norms", "tensors", "own-kernels")
+    ROOT / "docs" / f"{name}.md"
+    for name in ("gemm", "reduce", "norms", "instances", "tensors", "own-kernels")
 ]
 
 
+@pytest.mark.two_cards
 @pytest.mark.parametrize(
     "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
 )

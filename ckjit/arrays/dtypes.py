@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ckjit.errors import ArgumentTypeError
+from ckjit.errors import ArgumentTypeError, suggestion
 
 
 class DType(Enum):
@@ -80,7 +80,10 @@ def to_dtype(given: Any, argument: str) -> DType:
     name = _name_of_object(given) if is_dtype(given) else str(given).strip().lower()
     if name not in _BY_NAME:
         known = ", ".join(dtype.name for dtype in DType)
-        raise ArgumentTypeError(f"{argument} has the dtype {name!r}; ckjit knows {known}")
+        raise ArgumentTypeError(
+            f"{argument} has the dtype {name!r}; ckjit knows {known}"
+            + suggestion(name, _BY_NAME) * isinstance(given, str)
+        )
     return _BY_NAME[name]
 
 

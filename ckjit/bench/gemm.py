@@ -9,8 +9,9 @@ from ckjit.arrays.dtypes import FP8_TYPES, DType
 from ckjit.arrays.layout import Layout
 from ckjit.bench.workload import Array, Expected, Workload, accumulation_error
 from ckjit.dispatch.execute import Request
-from ckjit.errors import ArgumentError
+from ckjit.errors import ArgumentError, suggestion
 from ckjit.ops.gemm import gemm_request
+from ckjit.ops.gemm.declarable import LAYOUTS
 from ckjit.ops.gemm.types import natural_result
 
 # NVIDIA's matrix cores keep about 14 bits of a sum of fp8 products.
@@ -31,6 +32,7 @@ class GemmWorkload(Workload):
         if len(self.layout) != 3 or set(self.layout) - {"r", "c"}:
             raise ArgumentError(
                 f"layout is {self.layout!r}; give r or c for each of A, B and C, as in rcr"
+                + suggestion(self.layout, LAYOUTS)
             )
 
     def __str__(self) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ckjit.cli import bench, cache
+from ckjit.cli import bench, cache, instances
 from ckjit.cli.output import JsonOption, print_json, print_table, printable
 from ckjit.diagnosis import diagnose
 from ckjit.errors import Error
@@ -19,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(bench.app, name="bench")
+app.add_typer(instances.app, name="instances")
 app.add_typer(cache.app, name="cache")
 
 

@@ -1,29 +1,17 @@
 """ckjit bench."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from ckjit.arrays.dtypes import DType, to_dtype
-from ckjit.arrays.views import integers
-from ckjit.bench.gemm import GemmWorkload
 from ckjit.bench.measure import Measurement, measure
-from ckjit.bench.norms import BatchnormWorkload, LayernormWorkload
-from ckjit.bench.reduce import ReduceWorkload
-from ckjit.bench.workload import INITS, Workload
+from ckjit.bench.workload import INITS
 from ckjit.cli.output import JsonOption, print_json
+from ckjit.cli.problems import WorkloadFor, for_each_operation
 from ckjit.errors import ArgumentError, unknown_choice
-from ckjit.ops import checks
-from ckjit.ops.gemm.types import OPERAND_TYPES, native_fp8
-from ckjit.ops.reduce.reducers import OPS, canonical_op
 from ckjit.runtime.discovery import default_device
 
-app = typer.Typer(no_args_is_help=True, help="Run, check and time an operation on made-up data.")
-
-Lengths = Annotated[str, typer.Option("-D", help="The input's lengths.")]
-Dtype = Annotated[str, typer.Option(help="The data's type, such as fp16, bf16 or fp32.")]
 Init = Annotated[
     str,
     typer.Option(
@@ -43,13 +31,8 @@ InstanceId = Annotated[
 ]
 
 
-@app.command()
-def gemm(
-    m: Annotated[int, typer.Option("-M", "-m", min=1, help="Rows of A and C.")] = 512,
-    n: Annotated[int, typer.Option("-N", "-n", min=1, help="Columns of B and C.")] = 512,
-    k: Annotated[int, typer.Option("-K", "-k", min=0, help="Columns of A, rows of B.")] = 512,
-    dtype: Dtype = "fp16",
-    layout: Annotated[str, typer.Option(help="Row- or column-major, for A, B and C.")] = "rcr",
+def _bench(
+    workload_for: WorkloadFor,
     init: Init = "decimal",
     verify: Verify = None,
     timed: Timed = True,
@@ -57,111 +40,7 @@ def gemm(
     verbose: Verbose = False,
     as_json: JsonOption = False,
 ) -> None:
-    """C = A @ B."""
-    workload = GemmWorkload(m, n, k, _operand_type(dtype), layout.strip().lower())
-    _report(workload, init, verify, timed, instance, verbose, as_json)
-
-
-@app.command()
-def reduce(
-    lengths: Lengths = "16,64,32,960",
-    axes: Annotated[str | None, typer.Option("-R", help="The axes to reduce; else all.")] = None,
-    op: Annotated[str, typer.Option(help=", ".join(OPS) + ".")] = "sum",
-    indices: Annotated[bool, typer.Option("--indices", help="For min, max and absmax.")] = False,
-    dtype: Dtype = "fp16",
-    init: Init = "decimal",
-    verify: Verify = None,
-    timed: Timed = True,
-    instance: InstanceId = None,
-    verbose: Verbose = False,
-    as_json: JsonOption = False,
-) -> None:
-    """A reduction over some axes."""
-    shape = _integer_list(lengths, "-D")
-    reduced = tuple(range(len(shape))) if axes is None else _integer_list(axes, "-R")
-    workload = ReduceWorkload(canonical_op(op), shape, reduced, to_dtype(dtype, "--dtype"), indices)
-    _report(workload, init, verify, timed, instance, verbose, as_json)
-
-
-def _row_norm_command(op: str) -> Callable[..., None]:
-    def command(
-        lengths: Lengths = "12288,1024",
-        axes: Annotated[str, typer.Option("-R", help="The axes to normalise over.")] = "-1",
-        residual: Annotated[bool, typer.Option(help="Add a residual first.")] = False,
-        dtype: Dtype = "fp16",
-        init: Init = "decimal",
-        verify: Verify = None,
-        timed: Timed = True,
-        instance: InstanceId = None,
-        verbose: Verbose = False,
-        as_json: JsonOption = False,
-    ) -> None:
-        shape, reduced = _integer_list(lengths, "-D"), _integer_list(axes, "-R")
-        workload = LayernormWorkload(op, shape, reduced, _dtype(dtype), residual)
-        _report(workload, init, verify, timed, instance, verbose, as_json)
-
-    return command
-
-
-app.command("layernorm", help="layernorm with a weight and a bias.")(_row_norm_command("layernorm"))
-app.command("rmsnorm", help="rmsnorm with a weight.")(_row_norm_command("rmsnorm"))
-
-BatchAxes = Annotated[
-    str | None, typer.Option("-R", help="Every axis but the channels'; else all but the last.")
-]
-
-
-@app.command()
-def batchnorm(
-    lengths: Lengths = "16,8,128,256",
-    axes: BatchAxes = None,
-    training: Annotated[bool, typer.Option("--training/--inference")] = True,
-    dtype: Dtype = "fp16",
-    init: Init = "decimal",
-    verify: Verify = None,
-    timed: Timed = True,
-    instance: InstanceId = None,
-    verbose: Verbose = False,
-    as_json: JsonOption = False,
-) -> None:
-    """batchnorm with a weight, a bias and running statistics."""
-    workload = _batchnorm("batchnorm" if training else "batchnorm inference", lengths, axes, dtype)
-    _report(workload, init, verify, timed, instance, verbose, as_json)
-
-
-@app.command("batchnorm-backward", hidden=True)
-@app.command("batchnorm_backward")
-def batchnorm_backward(
-    lengths: Lengths = "16,8,128,256",
-    axes: BatchAxes = None,
-    dtype: Dtype = "fp16",
-    init: Init = "decimal",
-    verify: Verify = None,
-    timed: Timed = True,
-    instance: InstanceId = None,
-    verbose: Verbose = False,
-    as_json: JsonOption = False,
-) -> None:
-    """batchnorm's gradients, with the statistics recomputed."""
-    workload = _batchnorm("batchnorm_backward", lengths, axes, dtype)
-    _report(workload, init, verify, timed, instance, verbose, as_json)
-
-
-def _batchnorm(op: str, lengths: str, axes: str | None, dtype: str) -> Workload:
-    shape = _integer_list(lengths, "-D")
-    reduced = tuple(range(len(shape) - 1)) if axes is None else _integer_list(axes, "-R")
-    return BatchnormWorkload(op, shape, reduced, _dtype(dtype))
-
-
-def _report(
-    workload: Workload,
-    init: str,
-    verify: int | None,
-    timed: bool,
-    instance: str | None,
-    verbose: bool,
-    as_json: bool,
-) -> None:
+    workload = workload_for(default_device().target)
     if (start := init.strip().lower()) not in INITS:
         raise unknown_choice("--init", init, INITS)
     if start == "none" and verify:
@@ -190,22 +69,4 @@ def _summary(found: Measurement, verdict: str) -> str:
     return f"{found.workload} on {found.device}: {speed}{found.instance}, {verdict}{wrong}"
 
 
-def _dtype(name: str, allowed: tuple[DType, ...] = checks.FLOAT_TYPES) -> DType:
-    dtype = to_dtype(name, "--dtype")
-    checks.require_type(dtype, "--dtype", allowed)
-    return dtype
-
-
-def _operand_type(name: str) -> DType:
-    """fp8 is the device's own e4m3, or OCP's where it has none."""
-    if name.strip().lower() == "fp8":
-        return (*native_fp8(default_device().target), DType.e4m3fn)[0]
-    return _dtype(name, OPERAND_TYPES)
-
-
-def _integer_list(text: str, flag: str) -> tuple[int, ...]:
-    try:
-        values = [int(part) for part in text.split(",")]
-    except ValueError:
-        raise ArgumentError(f"{flag} is {text!r}; give integers with commas between") from None
-    return integers(values, flag)
+app = for_each_operation(_bench, "Run, check and time an operation on made-up data.")

@@ -12,7 +12,7 @@ from ckjit.arrays.overlap import overlap
 from ckjit.arrays.tensor import Tensor
 from ckjit.cache.lookup import counters
 from ckjit.dispatch.arguments import Arguments
-from ckjit.dispatch.operation import Instance, Operation, select
+from ckjit.dispatch.operation import Chooser, Described, Instance, Operation, select
 from ckjit.dispatch.plan import Launch, Plan, Slot, Struct
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.jit.signature import Parameter
@@ -122,12 +122,14 @@ def execute(request: Request, instance: Any, stream: Any) -> Any:
 
 def prepare(request: Request, call: Call, instance: Any) -> tuple[Prepared, dict[str, Tensor]]:
     """The loaded kernels, and the arrays as they are to see them."""
-    if instance is not None and not isinstance(instance, str | Instance):
-        raise ArgumentTypeError(f"instance is {instance!r}; give an Instance or its id")
     operation, arrays, _, options = request
     written = [name for name in operation.written(options) if name in arrays]
     tensors = {name: call.view(name, writes=name in written) for name in arrays}
     layouts = tuple([(name, tensor.layout) for name, tensor in tensors.items()])
+    if instance is not None and not isinstance(instance, str | Instance):
+        if not isinstance(instance, Chooser):
+            raise ArgumentTypeError(f"instance is {instance!r}; give an Instance or its id")
+        instance = instance.choose(Described(operation, layouts, options, call.device.target))
     prepared = _remembered(operation, call.device, layouts, options, instance)
     for name in written:
         _keep_apart(name, written, tensors, call, operation)

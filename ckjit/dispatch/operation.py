@@ -3,16 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from functools import lru_cache
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from ckjit.arrays.layout import Layout
 from ckjit.dispatch.plan import Plan
-from ckjit.errors import ArgumentError, ArgumentTypeError
+from ckjit.errors import ArgumentError, ArgumentTypeError, nearest
 from ckjit.targets import Target
 
 ProblemT = TypeVar("ProblemT")
 Layouts = dict[str, Layout]
 """Of a call's arrays, by name."""
+
+
+class Flaw(NamedTuple):
+    """Why a configuration cannot be built for a target, whatever the problem."""
+
+    field: str
+    """The field of an Algorithm that is most to blame."""
+    kind: str
+    reason: str
 
 
 class Instance(ABC, Generic[ProblemT]):
@@ -90,6 +100,34 @@ class Operation(ABC, Generic[ProblemT]):
         return None
 
 
+class Described(NamedTuple):
+    """All of a call that decides its instance."""
+
+    operation: Operation[Any]
+    layouts: tuple[tuple[str, Layout], ...]
+    options: Any
+    target: Target
+
+    @property
+    def problem(self) -> Any:
+        return _problem(self)
+
+    def instances(self) -> list[Instance[Any]]:
+        return self.operation.instances(self.problem, self.target)
+
+
+@lru_cache(maxsize=1024)
+def _problem(call: Described) -> Any:
+    return call.operation.problem(dict(call.layouts), call.options)
+
+
+class Chooser(ABC):
+    """Stands in a call for `instance`, and is asked on every one."""
+
+    @abstractmethod
+    def choose(self, call: Described) -> Instance[Any]: ...
+
+
 def select(
     operation: Operation[ProblemT], problem: ProblemT, target: Target, wanted: Any = None
 ) -> Instance[ProblemT]:
@@ -101,7 +139,9 @@ def select(
         named = (each for each in listed if id in (each.id, each.algorithm))
         wanted = next(named, None) or operation.parse_id(id)
         if wanted is None:
-            ids = ", ".join(each.id for each in listed)
+            names = {each.id: None for each in listed}
+            names |= {each.algorithm: None for each in listed if each.algorithm}
+            ids = ", ".join(nearest(id, names, cutoff=0))
             raise ArgumentError(f"instance is {id!r}; for this call, use one such as {ids}")
     if wanted.op != operation.name:
         raise ArgumentTypeError(f"instance {wanted.id} is not one of {operation.name}")

@@ -143,3 +143,22 @@ def test_doctor_says_how_to_mend_a_missing_compiler(tmp_path):
     ended = run_python("-m", "ckjit", "doctor", PATH=tmp_path, CXX=None)
     assert ended.returncode == 1
     assert re.search(r"compiler cpu +problem .*Install g\+\+", ended.stdout)
+
+
+@pytest.mark.parametrize(
+    "op", ["gemm", "reduce", "layernorm", "rmsnorm", "batchnorm", "batchnorm_backward"]
+)
+def test_instances_lists_for_an_absent_card_and_compiles_nothing(run, op):
+    before = ckjit.cache.stats()
+    code, out = run(f"instances {op} --arch GFX942 --json")
+    rows = json.loads(out)
+    assert code == 0
+    assert [row["default"] for row in rows] == [True] + [False] * (len(rows) - 1)
+    assert {(row["op"], row["arch"]) for row in rows} == {(op, "gfx942")}
+    assert ckjit.cache.stats() == before
+
+
+def test_instances_takes_fp8_as_the_named_architectures(run):
+    assert "e4m3fnuz-" in run("instances gemm --dtype fp8 --arch gfx942")[1]
+    assert "e4m3fn-" in run("instances gemm --dtype fp8 --arch sm_90")[1]
+    assert "did you mean" in run("instances gemm --layout rcx")[0]

@@ -93,7 +93,7 @@ def test_gemm(arguments, kind, message):
         ({"op": "argmin", "x": np.ones((4, 200)), "out": np.ones(4, "i1")}, TypeError, "up to 199"),
         ({"propagate_nan": "False"}, TypeError, "give True or False"),
         ({"alpha": 1e300}, ValueError, "alpha is too large for fp32"),
-        ({"op": "max", "instance": "atomic"}, ValueError, "such as reduce_max"),
+        ({"op": "max", "instance": "atomic"}, ValueError, "such as twocall"),
         ({"out": read_only(np.ones(4, FP32))}, ValueError, "out is read-only"),
         ({"x": np.empty((4, 0), FP16), "op": "argmin"}, ValueError, "empty axis has no argmin"),
         ({"x": np.empty((4, 0), FP16), "op": "max"}, ValueError, "empty axis has no max"),

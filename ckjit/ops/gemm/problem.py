@@ -100,10 +100,14 @@ class Signature(NamedTuple):
     def sum(self) -> DType:
         return sum_type(self.a, self.b)
 
+    @property
+    def layout(self) -> str:
+        return f"{'r' if self.a_along_k else 'c'}{'c' if self.b_along_k else 'r'}r"
+
     def __str__(self) -> str:
         names = [dtype.name for dtype in (self.a, self.b, self.c)]
         types = names[0] if len(set(names)) == 1 else "-".join(names)
-        return f"{types}_{'r' if self.a_along_k else 'c'}{'c' if self.b_along_k else 'r'}r"
+        return f"{types}_{self.layout}"
 
 
 @dataclass(frozen=True)

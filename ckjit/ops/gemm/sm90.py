@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ckjit.arrays.dtypes import BF16, FP16, FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES
-from ckjit.dispatch.operation import Instance
+from ckjit.dispatch.operation import Flaw, Instance
 from ckjit.dispatch.plan import PARTIALS, Launch, Plan, TensorMap, power_of_two_up_to, round_up
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm import sm90_cost
@@ -110,6 +110,10 @@ class Sm90Gemm(Instance[GemmProblem]):
         return self.tile_m * self.cluster_m, self.tile_n * self.cluster_n, self.tile_k
 
     @property
+    def pipeline(self) -> str:
+        return "tma_pingpong" if self.ping_pong else "tma"
+
+    @property
     def cluster(self) -> int:
         return self.cluster_m * self.cluster_n
 
@@ -139,20 +143,41 @@ class Sm90Gemm(Instance[GemmProblem]):
             return "a and b need one type: fp16, bf16, int8 or OCP's fp8"
         if not (copy_engine_reads(a) and copy_engine_reads(b)):
             return "a and b need contiguous lines aligned to 16 bytes, and at most one batch axis"
-        if a.dtype.itemsize == 1 and not (a.along_rows and b.along_rows):
-            return "8-bit operands need k to be their contiguous axis"
-        if a.dtype in _FP8_TYPES and (self.tile_n > 128 or self.ping_pong):
-            return "fp8 needs two sets of sums: at most 128 columns a tile, and no ping-pong"
-        if self.ping_pong and self.tile_m * self.tile_n > _MAX_SUMS * _WARPGROUP_THREADS:
-            return f"in ping-pong a thread can hold {_MAX_SUMS} results"
         if not self.direct and not copy_engine_writes(problem):
             return "the result needs a 16-bit type, and lines of whole, aligned 16-byte vectors"
-        shares = ((a, self.tile_m // self.cluster_n), (b, self.tile_n // self.cluster_m))
-        if any(rows % _BOX_ROWS and not operand.along_rows for operand, rows in shares):
-            return f"a block's share of an operand that lies across k is a multiple of {_BOX_ROWS}"
+        flaw = self.flaw(target)
+        return flaw.reason if flaw else Split.obstacle(problem, self.split_k)
+
+    def flaw(self, target: Target) -> Flaw | None:
+        operand, _, _, a_along_k, b_along_k = self.signature
+        if operand.itemsize == 1 and not (a_along_k and b_along_k):
+            return Flaw("pipeline", "pipeline", "8-bit operands need k to be their contiguous axis")
+        if not {self.cluster_m, self.cluster_n} <= {1, 2}:
+            return Flaw("cluster", "block size", "a cluster has 1 or 2 blocks along each side")
+        if self.tile_m not in (64, 128) or self.tile_n not in (64, 128, 192, 256):
+            return Flaw("tile", "divisibility", "a tile is 64 or 128 by 64, 128, 192 or 256")
+        if operand in _FP8_TYPES and (self.tile_n > 128 or self.ping_pong):
+            reason = "fp8 needs two sets of sums: at most 128 columns a tile, and no ping-pong"
+            return Flaw("pipeline" if self.ping_pong else "tile", "registers", reason)
+        if self.ping_pong and self.tile_m * self.tile_n > _MAX_SUMS * _WARPGROUP_THREADS:
+            return Flaw("tile", "registers", f"in ping-pong a thread can hold {_MAX_SUMS} results")
+        shares = (
+            (a_along_k, self.tile_m // self.cluster_n),
+            (b_along_k, self.tile_n // self.cluster_m),
+        )
+        if any(rows % _BOX_ROWS and not along_k for along_k, rows in shares):
+            reason = (
+                f"a block's share of an operand that lies across k is a multiple of {_BOX_ROWS}"
+            )
+            return Flaw("cluster", "divisibility", reason)
+        if not 2 <= self.stages <= 9:
+            return Flaw("stages", "pipeline", "the ring has 2 to 9 stages")
         if self.shared_bytes > target.shared_bytes:
-            return f"it needs {self.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
-        return Split.obstacle(problem, self.split_k)
+            reason = (
+                f"it needs {self.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
+            )
+            return Flaw("stages", "shared memory", reason)
+        return None
 
     def split(self, problem: GemmProblem, target: Target) -> Split:
         """One, or enough to fill the chip or half of it or more: whichever should be fastest."""

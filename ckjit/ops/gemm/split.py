@@ -8,6 +8,7 @@ from ckjit.ops.gemm.finish import Finish
 from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.runtime.device import Start
 
+MAX_SPLITS = 9999
 SPLIT_PATTERN = r"(?:_split(?P<split_k>[1-9][0-9]{0,3}))?"
 # Below this depth a block spends more on starting and ending than on multiplying.
 _MIN_DEPTH = 512

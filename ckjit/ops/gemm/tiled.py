@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from ckjit.arrays.dtypes import FP32, DType
-from ckjit.dispatch.operation import Instance
+from ckjit.dispatch.operation import Flaw, Instance
 from ckjit.dispatch.plan import PARTIALS, Launch, Plan, ceil_div
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm.access import ACCESS_PATTERN, Access, access_of, access_suffix
@@ -35,6 +35,7 @@ _MATRIX_WARPS: dict[tuple[str | None, int], tuple[Dim3, ...]] = {
 _MAX_TILE = 512
 _MAX_ACCUMULATOR_BYTES = 1024
 _EPILOGUE_ROW_BYTES = 256
+_ADDRESS_REGISTERS = 16
 _TRIPLE = "[1-9][0-9]{0,3}x[1-9][0-9]{0,3}x[1-9][0-9]{0,3}"
 _ID = re.compile(
     rf"gemm_tiled_{SIGNATURE_PATTERN}_(?P<tile>{_TRIPLE})_(?P<wave>{_TRIPLE})_(?P<warp>{_TRIPLE})"
@@ -134,28 +135,53 @@ class TiledGemm(Instance[GemmProblem]):
             if not self.access(name).covers(fastest_access(operand)):
                 aligned = " of whole, aligned 16-byte vectors" * (name not in self.unaligned)
                 return f"its {name} needs contiguous lines{aligned}"
-        return self.flaw(target) or Split.obstacle(problem, self.split_k)
+        flaw = self.flaw(target)
+        return flaw.reason if flaw else Split.obstacle(problem, self.split_k)
 
-    def flaw(self, target: Target) -> str | None:
-        """Why this configuration cannot be built for a target, whatever the problem."""
+    def flaw(self, target: Target) -> Flaw | None:
         warps = (*matrix_warps(target, self.signature), FMA_WARP)
         (m, n, k), threads = self.tile, self.threads(target)
         if self.warp not in warps:
-            return f"the warp tiles for this type are {', '.join(map(_spelled, warps))}"
-        if self.wave[2] != 1 or threads > MAX_BLOCK_THREADS:
-            return f"a block has one wave along k and at most {MAX_BLOCK_THREADS} threads"
-        if any(t % (w * s) for t, w, s in zip(self.tile, self.wave, self.warp, strict=True)):
-            return "the tile must be a multiple of wave x warp"
-        if k < 16 or k & (k - 1) or max(self.tile) > _MAX_TILE:
-            return f"the tile's k must be a power of two from 16, and no side over {_MAX_TILE}"
-        if m * n > (most := _MAX_ACCUMULATOR_BYTES // self.signature.sum.itemsize) * threads:
-            return f"a thread can hold {most} results, not {m * n // threads}"
-        if (needed := self.shared_bytes(target)) > target.shared_bytes:
-            return f"it needs {needed} bytes of shared memory, of {target.shared_bytes}"
+            reason = f"the warp tiles for this type are {', '.join(map(_spelled, warps))}"
+            return Flaw("warp", "matrix instruction", reason)
+        if self.wave[2] != 1 or min(self.wave) < 1 or threads > MAX_BLOCK_THREADS:
+            reason = f"a block has one wave along k and at most {MAX_BLOCK_THREADS} threads"
+            return Flaw("wave", "block size", reason)
         if self.pipeline != "mem" and self.scheduler != "intrawave":
-            return "only the mem pipeline has the interwave scheduler"
+            return Flaw(
+                "scheduler", "pipeline", "only the mem pipeline has the interwave scheduler"
+            )
         if not 2 <= self.stages <= 8:
-            return "the mem pipeline has 2 to 8 stages"
+            return Flaw("stages", "pipeline", "the mem pipeline has 2 to 8 stages")
+        if any(
+            t < 1 or t % (w * s) for t, w, s in zip(self.tile, self.wave, self.warp, strict=True)
+        ):
+            return Flaw("tile", "divisibility", "the tile must be a multiple of wave x warp")
+        if k < 16 or k & (k - 1) or max(self.tile) > _MAX_TILE:
+            reason = f"the tile's k must be a power of two from 16, and no side over {_MAX_TILE}"
+            return Flaw("tile", "divisibility", reason)
+        if m * n > (most := _MAX_ACCUMULATOR_BYTES // self.signature.sum.itemsize) * threads:
+            return Flaw(
+                "tile", "registers", f"a thread can hold {most} results, not {m * n // threads}"
+            )
+        if (needed := self.shared_bytes(target)) > target.shared_bytes:
+            reason = f"it needs {needed} bytes of shared memory, of {target.shared_bytes}"
+            return Flaw("tile", "shared memory", reason)
+        return None
+
+    def register_flaw(self, target: Target) -> Flaw | None:
+        """From what a thread must hold at once. It is a floor: one that passes may still spill."""
+        (m, n, k), (waves_m, waves_n, _), threads = self.tile, self.wave, self.threads(target)
+        a, b, *_ = self.signature
+        sums = m * n * self.signature.sum.itemsize // threads
+        on_their_way = (m * a.itemsize + n * b.itemsize) * k // threads
+        on_their_way *= self.stages if self.pipeline == "mem" else 1
+        depth = k if self.pipeline == "compv3" else self.warp[2]
+        lines = m // waves_m + n // waves_n
+        fragments = lines * depth * self.shared_type(target).itemsize // target.wave_size
+        needed = (sums + on_their_way + fragments) // 4 + _ADDRESS_REGISTERS
+        if needed > (there := target.registers_per_thread(threads)):
+            return Flaw("tile", "registers", f"a thread needs over {needed} registers, of {there}")
         return None
 
     def split(self, problem: GemmProblem, target: Target) -> Split:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ckjit.ops.gemm.problem import GemmProblem
+from ckjit.ops.gemm.problem import GemmProblem, Signature
 from ckjit.ops.gemm.tiled import FMA_WARP, TiledGemm, matrix_warps
 from ckjit.ops.gemm.types import multiplied_type
 from ckjit.targets import Target
@@ -82,7 +82,20 @@ def tiled_instances(
     problem: GemmProblem, target: Target, unaligned: str, strided: str
 ) -> list[TiledGemm]:
     """The fastest first, of those that load these operands in these ways."""
-    signature = problem.signature
+    family = tiled_family(problem.signature, target, unaligned, strided)
+    if family[0].unaligned:
+        # The thin ones would shift the same vectors again and again for a wider result.
+        square, *thin = family
+        sides = (problem.m, problem.n)
+        family = [square, *(each for each, side in zip(thin, sides, strict=True) if side <= 32)]
+    usable = [each for each in family if each.obstacle(problem, target) is None]
+    return rank_tiled(usable, problem, target)
+
+
+def tiled_family(
+    signature: Signature, target: Target, unaligned: str, strided: str
+) -> list[TiledGemm]:
+    """From the largest tile to the smallest."""
     warps = matrix_warps(target, signature)
     element = multiplied_type(signature.a, signature.b, target) if warps else signature.sum
     # Transposing single bytes takes the registers of a further stage.
@@ -90,10 +103,7 @@ def tiled_instances(
     most_stages = 2 if target.matrix_cores == "mfma" and element.itemsize == 1 and is_turned else 8
     tilings = _tilings(target, bool(warps), bool(strided), element.itemsize)
     if unaligned and warps and not strided and element.itemsize <= 4:
-        # The thin ones would shift the same vectors again and again for a wider result.
-        square, *thin = _UNALIGNED
-        sides = (problem.m, problem.n)
-        tilings = [square, *(each for each, side in zip(thin, sides, strict=True) if side <= 32)]
+        tilings = _UNALIGNED
     elif unaligned:
         unaligned, strided = "", "".join(sorted(unaligned + strided))
         tilings = _tilings(target, bool(warps), True, element.itemsize)
@@ -114,7 +124,7 @@ def tiled_instances(
                 strided=strided,
             )
         )
-    return _rank(found, problem, target)
+    return found
 
 
 def _tilings(
@@ -135,15 +145,17 @@ def _tilings(
     return _WAVE32
 
 
-def _rank(family: Sequence[TiledGemm], problem: GemmProblem, target: Target) -> list[TiledGemm]:
+def rank_tiled(
+    usable: Sequence[TiledGemm], problem: GemmProblem, target: Target
+) -> list[TiledGemm]:
     """First the largest tile that wastes little on padding and still fills the chip.
 
     If none fills it, the smallest comes nearest.
     """
-    usable = [each for each in family if each.obstacle(problem, target) is None]
     padded = {
         each: math.prod(problem.tiles(each.tile)) * math.prod(each.tile[:2]) for each in usable
     }
     snug = [each for each in usable if padded[each] <= _TOLERATED_PADDING * min(padded.values())]
     filling = [each for each in snug if each.fills_chip(problem, target)]
-    return [*filling, *sorted(snug, key=lambda each: math.prod(each.tile[:2])), *usable]
+    smallest = sorted(snug, key=lambda each: math.prod(each.tile[:2]))
+    return list(dict.fromkeys([*filling, *smallest, *usable]))

@@ -1,0 +1,43 @@
+"""ckjit instances."""
+
+from typing import Annotated
+
+import typer
+
+from ckjit.cli.output import JsonOption, print_json, print_table
+from ckjit.cli.problems import WorkloadFor, for_each_operation
+from ckjit.dispatch.operation import Described
+from ckjit.runtime.discovery import default_device
+from ckjit.targets import find_target
+
+Arch = Annotated[
+    str | None, typer.Option(help="Such as gfx942, present or not; else the default device's.")
+]
+
+
+def _list(workload_for: WorkloadFor, arch: Arch = None, as_json: JsonOption = False) -> None:
+    target = default_device().target if arch is None else find_target(arch)
+    workload = workload_for(target)
+    operation, layouts, _, options = workload.request(workload.layouts())
+    call = Described(operation, tuple(layouts.items()), options, target)
+    rows: list[dict[str, object]] = []
+    for instance in call.instances():
+        plan = instance.plan(call.problem, target, target.compute_units)
+        rows.append(
+            {
+                "id": instance.id,
+                "op": instance.op,
+                "arch": target.name,
+                "default": not rows,
+                "launches": len(plan.launches),
+                "workspace_bytes": plan.workspace_offsets()[1],
+            }
+        )
+    if as_json:
+        print_json(rows)
+    else:
+        cells = [(row["id"], row["launches"], row["workspace_bytes"]) for row in rows]
+        print_table(("id, the default first", "launches", "workspace bytes"), cells)
+
+
+app = for_each_operation(_list, "List the instances that can serve a problem, with no compile.")

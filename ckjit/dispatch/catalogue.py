@@ -1,0 +1,64 @@
+"""The operations, by name and by public function. ckjit/ops/catalogue.py fills it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ckjit.arrays.call import Call
+from ckjit.dispatch.execute import Request
+from ckjit.dispatch.operation import Described, Instance, Operation
+from ckjit.dispatch.space import Declarable
+from ckjit.errors import ArgumentTypeError, unknown_choice
+from ckjit.targets import find_target
+
+
+class Offered(NamedTuple):
+    operation: Operation[Any]
+    function: Callable[..., Any]
+    request: Callable[..., Request]
+    """Takes the function's arguments by name, but for instance and stream."""
+    declarable: Declarable
+
+
+OFFERED: dict[str, Offered] = {}
+
+
+def find_offered(op: object) -> Offered:
+    """From a function such as ckjit.gemm, or its name."""
+    if isinstance(op, str):
+        if (name := op.strip().lower()) not in OFFERED:
+            raise unknown_choice("op", op, OFFERED)
+        return OFFERED[name]
+    for offered in OFFERED.values():
+        if op is offered.function:
+            return offered
+    raise ArgumentTypeError(f"the operation is {op!r}; give one such as ckjit.gemm, or its name")
+
+
+def describe_call(
+    op: object, arguments: tuple[Any, ...], keywords: dict[str, Any], arch: str | None
+) -> Described:
+    """Checks the arguments as the call would, and runs nothing."""
+    offered = find_offered(op)
+    try:
+        named = inspect.signature(offered.function).bind(*arguments, **keywords).arguments
+    except TypeError as error:
+        raise ArgumentTypeError(f"{offered.operation.name}: {error}") from None
+    if named.pop("instance", None) is not None:
+        raise ArgumentTypeError("instance is given, but it is what is being asked; leave it out")
+    stream = named.pop("stream", None)
+    request = offered.request(**named)
+    call = Call(request.arrays, stream)
+    layouts = tuple((name, call.view(name).layout) for name in request.arrays)
+    target = call.device.target if arch is None else find_target(arch)
+    return Described(offered.operation, layouts, request.options, target)
+
+
+def instances(
+    op: object, /, *arguments: Any, arch: str | None = None, **keywords: Any
+) -> list[Instance[Any]]:
+    """The instances that can serve the call `op(*arguments, **keywords)`, the default first.
+
+    `arch` names an architecture, such as gfx942, in place of the call's own. It need not be there.
+    """
+    return describe_call(op, arguments, keywords, arch).instances()
