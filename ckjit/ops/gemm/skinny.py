@@ -12,7 +12,7 @@ from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm.access import ACCESS_PATTERN, Access, access_of, access_suffix, slower_operands
 from ckjit.ops.gemm.finish import Finish
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
-from ckjit.ops.gemm.split import SPLIT_PATTERN, Split
+from ckjit.ops.gemm.split import SPLIT_PATTERN, Split, split_suffix
 from ckjit.ops.gemm.tiled import matrix_warps
 from ckjit.ops.gemm.types import multiplied_type
 from ckjit.runtime.device import Start
@@ -22,7 +22,7 @@ SHORT_ROWS = 16
 _MAX_K = 2**30
 # A round through k takes about half as long as a launch that adds splits.
 _ROUNDS_TO_REPAY_A_SPLIT = 3
-_RESIDENT_WAVES = {"cuda": 16, "hip": 32, "cpu": 1}
+_RESIDENT_WAVES = {"cuda": 16, "hip": 32}
 _ID = re.compile(
     rf"gemm_skinny_{SIGNATURE_PATTERN}_long-(?P<long>[ab])_rows(?P<rows>16|32)"
     rf"_waves(?P<waves>[1248])_steps(?P<steps>[124]){ACCESS_PATTERN}{SPLIT_PATTERN}"
@@ -58,7 +58,7 @@ class SkinnyGemm(Instance[GemmProblem]):
         return (
             f"gemm_skinny_{self.signature}_long-{self.long}_rows{self.rows}"
             f"_waves{self.waves}_steps{self.steps}{access_suffix(self.unaligned, self.strided)}"
-            + (f"_split{self.split_k}" if self.split_k else "")
+            + split_suffix(self.split_k)
         )
 
     @classmethod
@@ -131,7 +131,7 @@ def skinny_instances(problem: GemmProblem, target: Target) -> list[SkinnyGemm]:
     a, b = problem.a.dtype, problem.b.dtype
     # Widening two fp8 operands, besides gathering them, takes more registers than there are.
     is_widened_fp8 = a in FP8_TYPES and b in FP8_TYPES and multiplied_type(a, b, target) is not a
-    if is_widened_fp8 and (unaligned or strided):
+    if not matrix_warps(target, problem.signature) or (is_widened_fp8 and (unaligned or strided)):
         return []
     long = "a" if problem.m > problem.n else "b"
     shapes = ((16, 8, 4), (16, 4, 4), (16, 8, 2), (32, 8, 1), (32, 4, 1))

@@ -13,7 +13,7 @@ from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm import sm90_cost
 from ckjit.ops.gemm.finish import Finish
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
-from ckjit.ops.gemm.split import SPLIT_PATTERN, Split
+from ckjit.ops.gemm.split import SPLIT_PATTERN, Split, split_suffix
 from ckjit.runtime.device import Start
 from ckjit.targets import Dim3, Target
 
@@ -83,7 +83,7 @@ class Sm90Gemm(Instance[GemmProblem]):
             f"_cluster{self.cluster_m}x{self.cluster_n}_stages{self.stages}"
             + "_pingpong" * self.ping_pong
             + "_direct" * self.direct
-            + (f"_split{self.split_k}" if self.split_k else "")
+            + split_suffix(self.split_k)
         )
 
     @classmethod

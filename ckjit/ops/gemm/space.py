@@ -20,9 +20,9 @@ TILED_PIPELINES, HOPPER_PIPELINES = ("compv4", "compv3", "mem"), ("tma", "tma_pi
 _SIDES, _DEPTHS = (16, 32, 64, 96, 128, 192, 256), (16, 32, 64, 128, 256)
 _TILES = tuple(itertools.product(_SIDES, _SIDES, _DEPTHS))
 # The most usual first.
-_WAVES = tuple(
-    (int(m), int(n), 1)
-    for m, n in ("22", "42", "24", "14", "41", "21", "12", "11", "44", "18", "81", "28", "82")
+_WAVES = (
+    *((2, 2, 1), (4, 2, 1), (2, 4, 1), (1, 4, 1), (4, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 1)),
+    *((4, 4, 1), (1, 8, 1), (8, 1, 1), (2, 8, 1), (8, 2, 1)),
 )
 _TILED_ONLY = ("wave", "warp", "scheduler")
 
@@ -49,11 +49,10 @@ class GemmSpace(Space):
     def applies(self, field: str, values: Values) -> bool:
         """While the pipeline is open, any that the chip has may yet be chosen."""
         pipeline = values.get("pipeline")
-        pipelines = [pipeline] if isinstance(pipeline, str) else self.choices()["pipeline"]
-        return any(
-            _has_field(each, field) and (self._has_hoppers or each in TILED_PIPELINES)
-            for each in pipelines
-        ) or (pipeline in HOPPER_PIPELINES and _has_field(pipeline, field))
+        if isinstance(pipeline, str):
+            return _has_field(pipeline, field)
+        pipelines = TILED_PIPELINES + HOPPER_PIPELINES * self._has_hoppers
+        return any(_has_field(each, field) for each in pipelines)
 
     def completions(self, values: Values) -> Iterator[Mapping[str, Filled]]:
         pipeline = values.get("pipeline")
@@ -75,9 +74,8 @@ class GemmSpace(Space):
             return Flaw("split_k", "splits", f"k is split 1 to {MAX_SPLITS} ways")
         if pipeline in HOPPER_PIPELINES:
             return self._hopper(values)
-        shapes = (values[name] for name in ("tile", "wave", "warp"))
+        tile, wave, warp = (values[name] for name in ("tile", "wave", "warp"))
         order = pipeline, values["scheduler"], values.get("stages", TiledGemm.stages)
-        tile, wave, warp = shapes
         built = TiledGemm(self.signature, tile, wave, warp, *order, split_k=split_k)
         return built.flaw(self.target) or (sparing and built.register_flaw(self.target)) or built
 
@@ -108,10 +106,8 @@ class GemmSpace(Space):
         return tiled_family(self.signature, self.target, "", "")
 
     def _tiled_completions(self, values: Values) -> Iterator[Mapping[str, Filled]]:
-        tile, reason = (
-            values.get("tile"),
-            f"as in the nearest of {self.target.name}'s own instances",
-        )
+        tile = values.get("tile")
+        reason = f"as in the nearest of {self.target.name}'s own instances"
         area = math.prod(tile[:2]) if tile else None
         defaults = sorted(self._defaults, key=lambda it: _apart(area, math.prod(it.tile[:2])))
         usual = defaults[0]
@@ -137,10 +133,8 @@ class GemmSpace(Space):
 
     def _tiles_of(self, values: Values) -> list[Dim3]:
         """For a given wave or warp that divides none of the usual tiles."""
-        (waves_m, waves_n, _), (m, n, k) = (
-            values.get("wave", _WAVES[0]),
-            values.get("warp", self._warps[0]),
-        )
+        waves_m, waves_n, _ = values.get("wave", _WAVES[0])
+        m, n, k = values.get("warp", self._warps[0])
         return [(waves_m * m * each, waves_n * n * each, max(16, k)) for each in (2, 1)]
 
 

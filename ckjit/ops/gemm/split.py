@@ -20,6 +20,11 @@ _SPLITS_PER_THREAD, _MAX_SHARERS = 8, 8
 _THREADS = 128
 
 
+def split_suffix(split_k: int | None) -> str:
+    """For an id."""
+    return f"_split{split_k}" if split_k else ""
+
+
 @dataclass(frozen=True)
 class Split:
     count: int

@@ -11,7 +11,7 @@ from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm.access import ACCESS_PATTERN, Access, access_of, access_suffix
 from ckjit.ops.gemm.finish import Finish
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
-from ckjit.ops.gemm.split import SPLIT_PATTERN, Split
+from ckjit.ops.gemm.split import SPLIT_PATTERN, Split, split_suffix
 from ckjit.ops.gemm.types import multiplied_type
 from ckjit.runtime.device import Start
 from ckjit.targets import MAX_BLOCK_THREADS, Dim3, Target, max_grid_x
@@ -90,7 +90,7 @@ class TiledGemm(Instance[GemmProblem]):
         shapes = "_".join(_spelled(shape) for shape in (self.tile, self.wave, self.warp))
         pipeline = f"mem{self.stages}" if self.pipeline == "mem" else self.pipeline
         access = access_suffix(self.unaligned, self.strided)
-        split = f"_split{self.split_k}" if self.split_k else ""
+        split = split_suffix(self.split_k)
         return f"gemm_tiled_{self.signature}_{shapes}_{pipeline}_{self.scheduler}{access}{split}"
 
     @classmethod
