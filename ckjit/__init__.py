@@ -1,16 +1,17 @@
 """GEMM, reduction and normalisation kernels for AMD and NVIDIA GPUs, compiled on first use."""
 
+from typing import TYPE_CHECKING
+
 from ckjit import cache
 from ckjit.arrays.creation import empty, from_dlpack, tensor
 from ckjit.arrays.tensor import Tensor
 from ckjit.dispatch.catalogue import instances
 from ckjit.dispatch.declarations import ANY, ANY_INT, Algorithm, Signature
-from ckjit.dispatch.dispatcher import Dispatcher
-from ckjit.dispatch.kernel_set import KernelSet
 from ckjit.dispatch.operation import Instance
-from ckjit.dispatch.registry import Registry
-from ckjit.errors import CacheMiss, CompileError, DeviceError, Error
+from ckjit.errors import CacheError, CacheMiss, CompileError, DeviceError, Error
 from ckjit.jit.template import Kernel, Template
+from ckjit.lazy import lazy_names
+from ckjit.manifest.recording import record
 from ckjit.ops.batchnorm import batchnorm, batchnorm_backward
 from ckjit.ops.catalogue import offer_operations as _offer_operations
 from ckjit.ops.gemm import gemm
@@ -21,10 +22,33 @@ from ckjit.version import __version__
 
 _offer_operations()
 
+if TYPE_CHECKING:
+    from ckjit.deploy.warming import warm
+    from ckjit.dispatch.benchmarking import Timing, benchmark
+    from ckjit.dispatch.dispatcher import Dispatcher
+    from ckjit.dispatch.kernel_set import KernelSet
+    from ckjit.dispatch.registry import Registry
+    from ckjit.dispatch.timing import StreamConfig
+    from ckjit.dispatch.tuning import tune
+else:
+    __getattr__, __dir__ = lazy_names(
+        globals(),
+        {
+            "ckjit.deploy.warming": ("warm",),
+            "ckjit.dispatch.benchmarking": ("Timing", "benchmark"),
+            "ckjit.dispatch.dispatcher": ("Dispatcher",),
+            "ckjit.dispatch.kernel_set": ("KernelSet",),
+            "ckjit.dispatch.registry": ("Registry",),
+            "ckjit.dispatch.timing": ("StreamConfig",),
+            "ckjit.dispatch.tuning": ("tune",),
+        },
+    )
+
 __all__ = [
     "ANY",
     "ANY_INT",
     "Algorithm",
+    "CacheError",
     "CacheMiss",
     "CompileError",
     "DeviceError",
@@ -36,20 +60,26 @@ __all__ = [
     "Registry",
     "Signature",
     "Stream",
+    "StreamConfig",
     "Template",
     "Tensor",
+    "Timing",
     "__version__",
     "batchnorm",
     "batchnorm_backward",
+    "benchmark",
     "cache",
     "empty",
     "from_dlpack",
     "gemm",
     "instances",
     "layernorm",
+    "record",
     "reduce",
     "release_memory",
     "rmsnorm",
     "synchronize",
     "tensor",
+    "tune",
+    "warm",
 ]

@@ -26,7 +26,21 @@ class CompileError(Error):
 
 
 class CacheMiss(Error):
-    """A kernel is not in the cache, and compiling is forbidden."""
+    """A kernel is not in the cache, and compiling is forbidden.
+
+    `manifest` holds the entry of a TOML manifest that would have covered the call.
+    """
+
+    def __init__(self, message: str, manifest: str = "") -> None:
+        covering = (
+            f"{message}. This manifest entry, given to `ckjit warm`, covers it:\n\n{manifest}"
+        )
+        super().__init__(covering if manifest else message)
+        self.manifest = manifest
+
+
+class CacheError(Error):
+    """The cache, a record or a bundle could not be written, or must not be."""
 
 
 class DeviceError(Error):

@@ -1,11 +1,13 @@
 """The environment variables, read when they are needed."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from ckjit.errors import unknown_choice
 
-_FROZEN = {"1": True, "true": True, "strict": True, "0": False, "false": False}
+DEFAULT_CACHE_SIZE = "2GiB"
+_SWITCH = {"1": True, "true": True, "0": False, "false": False}
 
 
 def device_name() -> str:
@@ -13,21 +15,49 @@ def device_name() -> str:
 
 
 def named_cache_folder() -> Path | None:
-    folder = os.environ.get("CKJIT_CACHE_DIR")
-    return _folder(folder) if folder else None
+    return _named_path("CKJIT_CACHE_DIR")
+
+
+def record_file() -> Path | None:
+    return _named_path("CKJIT_RECORD")
 
 
 def read_only_cache_folders() -> list[Path]:
     folders = os.environ.get("CKJIT_CACHE_PATH", "").split(os.pathsep)
-    return [_folder(folder) for folder in folders if folder]
+    return [absolute_path(folder) for folder in folders if folder]
+
+
+def cache_size_limit() -> int:
+    """In bytes. 0 stands for none, as in ccache."""
+    from ckjit.quantities import to_bytes
+
+    given = os.environ.get("CKJIT_CACHE_MAX_SIZE", "").strip() or DEFAULT_CACHE_SIZE
+    return to_bytes(given, "CKJIT_CACHE_MAX_SIZE") or 2**63
+
+
+def trusts_any_cache() -> bool:
+    return _choice("CKJIT_CACHE_TRUST", _SWITCH)
 
 
 def frozen() -> bool:
-    given = os.environ.get("CKJIT_FROZEN", "").strip().lower() or "0"
-    if given not in _FROZEN:
-        raise unknown_choice("CKJIT_FROZEN", given, _FROZEN)
-    return _FROZEN[given]
+    return _choice("CKJIT_FROZEN", _SWITCH | {"strict": True})
 
 
-def _folder(text: str) -> Path:
+def allows_fallback() -> bool:
+    return _choice("CKJIT_FROZEN", _SWITCH | {"strict": False})
+
+
+def absolute_path(text: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises with no home)
+
+
+def _named_path(variable: str) -> Path | None:
+    given = os.environ.get(variable)
+    return absolute_path(given) if given else None
+
+
+def _choice(variable: str, meanings: Mapping[str, bool]) -> bool:
+    given = os.environ.get(variable, "").strip().lower() or "0"
+    if given not in meanings:
+        raise unknown_choice(variable, given, meanings)
+    return meanings[given]

@@ -1,8 +1,10 @@
 """Facts about each architecture."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 from ckjit.errors import ArgumentError, ArgumentTypeError
 
@@ -69,6 +71,7 @@ _TARGETS = {
         Target("sm_100", "cuda", 32, 227 * KIB, 148, 126 * MIB, "mma"),
     )
 }
+LISTED_TARGETS = tuple(_TARGETS.values())
 _AMD_TARGET_ID = re.compile(r"(gfx[0-9]{1,2}[0-9a-f]{2})(:[a-z]+[+-])*")
 _NVIDIA_ARCH = re.compile(r"sm_?([0-9]{2,3})[af]?")
 
@@ -78,6 +81,15 @@ def find_target(arch: str) -> Target:
     if not isinstance(arch, str):
         raise ArgumentTypeError(f"arch is {arch!r}; give a name such as 'gfx942'")
     return _find_target(arch.strip().lower())
+
+
+def targets_of(arch: Any) -> list[Target]:
+    """From None, a name, several with commas between, or a list."""
+    if arch is None:
+        return []
+    given = [arch] if isinstance(arch, str) or not isinstance(arch, Iterable) else arch
+    split = [it for each in given for it in (each.split(",") if isinstance(each, str) else [each])]
+    return list(dict.fromkeys(map(find_target, split)))
 
 
 @lru_cache(maxsize=256)

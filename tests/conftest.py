@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,9 @@ import clang_for_amd
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from ckjit import cli, notices
+from ckjit.cache import lookup
+from ckjit.dispatch.execute import forget_choices
 from ckjit.runtime.discovery import GPU_PLATFORMS, system_shows_gpu
 from tests.availability import unavailable
 from tests.support import ONE_OF_EACH_WAVE_SIZE, SIMULATED, Device, require_compiler
@@ -88,6 +92,47 @@ def device(request, monkeypatch):
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CKJIT_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def own_tuning(tmp_path, monkeypatch):
+    """Tuning results reach no other test, while the kernels that those compiled are still found."""
+    shared = Path(os.environ["CKJIT_CACHE_DIR"])
+    shared.mkdir(exist_ok=True)
+    (folder := tmp_path / "tuned").mkdir()
+    (shared / "kernels").mkdir(exist_ok=True)
+    (folder / "kernels").symlink_to(shared / "kernels")
+    monkeypatch.setenv("CKJIT_CACHE_DIR", str(folder))
+    forget_choices()
+    yield folder
+    forget_choices()
+
+
+@pytest.fixture
+def new_process(monkeypatch):
+    """Forgets what this process has in memory. Call it to do so again."""
+
+    def forget():
+        monkeypatch.setattr(lookup, "_in_memory", {})
+        notices.warn_once.cache_clear()
+        forget_choices()
+
+    forget()
+    yield forget
+    forget_choices()
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Returns a command's exit code, or the error message that stands for one, and its output."""
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["ckjit", *command.split()])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code, capsys.readouterr().out
+
+    return run
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,6 +72,23 @@ def run_script(script, **variables):
     ended = run_python("-c", textwrap.dedent(script), **variables)
     assert ended.returncode == 0, ended.stderr
     return ended
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return found
+
+
+def files_in(folder):
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def snapshot(folder):
+    """Changes if anything in it is written, touched, made or removed."""
+    return {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")] if path.exists()}
 
 
 def unseen_source(body="*out = 1;"):

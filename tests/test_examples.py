@@ -3,7 +3,7 @@ import runpy
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, python_command
 
 TOO_LARGE_TO_SIMULATE = ("add_layernorm", "batchnorm_nhwc")
 USER_PAGES = [
@@ -16,9 +16,10 @@ USER_PAGES = [
 @pytest.mark.parametrize(
     "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
 )
-def test_example(device, example, capsys):
+def test_example(device, example, capsys, monkeypatch):
     if device.is_simulated and example.stem in TOO_LARGE_TO_SIMULATE:
         pytest.skip("too large for the simulator")
+    monkeypatch.setenv("PYTHONPATH", python_command()["env"]["PYTHONPATH"])
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out.startswith("PASS")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ckjit.arrays.dtypes import FP32, DType
 from ckjit.arrays.layout import Layout
-from ckjit.dispatch.execute import Request
+from ckjit.dispatch.operation import Request
 from ckjit.ops.batchnorm import backward_request, batchnorm_request
 from ckjit.ops.gemm import gemm_request
 from ckjit.ops.layernorm import LAYERNORM, RMSNORM, norm_request

@@ -1,6 +1,7 @@
 """The arrays of one call, brought to one device and one stream."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,15 @@ class Call:
         start = space.pointer + lead
         self.device.copy(start, tensor.pointer + low, high - low, self.stream, "within")
         return Tensor(space.memory, start - low, tensor.layout)
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        """The workspace that is taken inside is given back at the end."""
+        before = len(self._held)
+        try:
+            yield
+        finally:
+            del self._held[before:]
 
     def overlap_on_host(self, first: str, second: str) -> bool:
         """Whether NumPy arrays share memory, which their copies on a device do not show."""

@@ -66,6 +66,7 @@ _BY_KIND = {(dtype.kind, dtype.itemsize): dtype for dtype in DType}
 _BY_NAME = {
     **{name: dtype for dtype in DType for name in (dtype.name, dtype.full_name)},
     **{"half": FP16, "f16": FP16, "f32": FP32, "double": FP64, "f64": FP64},
+    **{"i8": DType.int8, "i32": DType.int32},
 }
 
 

@@ -52,6 +52,17 @@ def packed(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
     return np.array(array, dtype.numpy, order="K")
 
 
+def copied_layout(layout: Layout) -> Layout:
+    """That of the copy which a GPU gets of a NumPy array: `packed`, and broadcast again."""
+    sizes = (size if stride else min(size, 1) for size, stride in zip(*layout[:2], strict=True))
+    dense = layout._replace(shape=tuple(sizes), aligned=True)
+    if dense.byte_range() != (0, dense.nbytes) or dense.may_repeat_elements():
+        order = dense.axes_by_stride()
+        strides = Layout.row_major([dense.shape[axis] for axis in order], dense.dtype).strides
+        dense = dense._replace(strides=tuple(strides[order.index(at)] for at in sorted(order)))
+    return dense.broadcast_to(layout.shape)
+
+
 def is_plain(array: NDArray[Any]) -> bool:
     """Whether a kernel could read it as it is: in native byte order, at whole elements."""
     return array.dtype.isnative and array.flags.aligned

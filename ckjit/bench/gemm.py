@@ -7,8 +7,8 @@ import numpy as np
 
 from ckjit.arrays.dtypes import FP8_TYPES, DType
 from ckjit.arrays.layout import Layout
-from ckjit.bench.workload import Array, Expected, Workload, accumulation_error
-from ckjit.dispatch.execute import Request
+from ckjit.bench.workload import Array, Expected, Widen, Workload, accumulation_error
+from ckjit.dispatch.operation import Request
 from ckjit.errors import ArgumentError, suggestion
 from ckjit.ops.gemm import gemm_request
 from ckjit.ops.gemm.declarable import LAYOUTS
@@ -20,7 +20,7 @@ _FP8_ERROR = 2.0**-12
 
 @dataclass(frozen=True)
 class GemmWorkload(Workload):
-    rate_unit = "TFLOPS"
+    counts_flops = True
 
     m: int
     n: int
@@ -49,11 +49,8 @@ class GemmWorkload(Workload):
     def request(self, arrays: dict[str, Any]) -> Request:
         return gemm_request(**arrays)
 
-    def reference(self, inputs: dict[str, Array]) -> list[Expected]:
-        a, b = (inputs[name].astype(np.float64) for name in "ab")
-        largest_total = np.outer(np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=0))
+    def reference(self, inputs: dict[str, Array], widen: Widen) -> list[Expected]:
+        a, b = widen(inputs["a"]), widen(inputs["b"])
+        largest_total = np.sqrt((a * a).sum(1, keepdims=True) * (b * b).sum(0, keepdims=True))
         share = _FP8_ERROR if self.dtype in FP8_TYPES else accumulation_error(self.dtype)
         return [Expected(a @ b, share * largest_total)]
-
-    def work(self, bytes_in_and_out: int) -> float:
-        return 2 * self.m * self.n * self.k / 1e12

@@ -1,41 +1,44 @@
 """Runs, checks and times one workload on the default device."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ckjit.arrays.call import Call
 from ckjit.arrays.creation import empty, tensor
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.tensor import Tensor
-from ckjit.bench.workload import Array, Expected, Workload, filled, require_room
-from ckjit.dispatch.execute import execute, prepare
-from ckjit.dispatch.timing import median_seconds
-from ckjit.targets import Dim3
+from ckjit.bench.on_device import OnDevice
+from ckjit.bench.workload import Array, Expected, Widen, Workload, filled, require_room
+from ckjit.dispatch.benchmarking import Timing, benchmark_request
+from ckjit.dispatch.execute import execute
+from ckjit.dispatch.timing import StreamConfig
+
+REFERENCES: dict[int, Widen] = {
+    1: partial(np.asarray, dtype=np.float64),
+    2: OnDevice,
+}
+"""By the value of --verify: what makes the fp64 arrays that the reference is computed with."""
 
 
-class LaunchShape(NamedTuple):
-    kernel: str
-    grid: Dim3
-    block: Dim3
+class Check(NamedTuple):
+    verify: int
+    rtol: float | None = None
+    """By default, one step of the result's type."""
+    atol: float | None = None
+    """By default, a bound on the error of each result's sum, from the size of its terms."""
 
 
 @dataclass(frozen=True)
 class Measurement:
-    workload: str
-    device: str
-    instance: str
-    launches: list[LaunchShape]
-    seconds: float | None
-    rate: float | None
-    rate_unit: str
+    timing: Timing
     wrong: int | None
     """How many elements failed the check; None if there was none."""
 
 
 def measure(
-    workload: Workload, *, init: str, verify: bool, timed: bool, instance: str | None
+    workload: Workload, init: str, check: Check, config: StreamConfig, instance: str | None
 ) -> Measurement:
     """With `init` none, the inputs are whatever the device's memory held."""
     layouts = workload.layouts()
@@ -54,48 +57,31 @@ def measure(
         arrays = {name: tensor(values) for name, values in on_host.items()}
         arrays["out"] = _poisoned(results["out"])
 
-    request = workload.request(arrays)
-    returned = execute(request, instance, None)
-    wrong = None
-    if verify:
+    request, wrong = workload.request(arrays), None
+    if check.verify:
+        returned = execute(request, instance, None)
         found = returned if isinstance(returned, tuple) else (returned,)
-        pairs = zip(found, workload.reference(on_host), strict=True)
-        wrong = sum(count_wrong(result.numpy(), expected) for result, expected in pairs)
-
-    # Only the launches are timed, since checking arguments takes longer than a short kernel.
-    call = Call(request.arrays, None)
-    prepared, tensors = prepare(request, call, instance)
-    slots = prepared.bind(call, tensors, request.scalars)
-    seconds = (
-        median_seconds(lambda: prepared.launch(call.stream, slots), call.device) if timed else None
-    )
-    call.device.synchronize()
-    work = workload.work(sum(layout.nbytes for layout in (layouts | results).values()))
-    return Measurement(
-        workload=str(workload),
-        device=call.device.name,
-        instance=prepared.instance.id,
-        launches=[
-            LaunchShape(launch.kernel.id, launch.grid, (launch.threads, 1, 1))
-            for launch in prepared.plan.launches
-        ],
-        seconds=seconds,
-        rate=work / seconds if seconds else None,
-        rate_unit=workload.rate_unit,
-        wrong=wrong,
-    )
+        pairs = zip(found, workload.reference(on_host, REFERENCES[check.verify]), strict=True)
+        wrong = sum(count_wrong(result.numpy(), expected, check) for result, expected in pairs)
+    return Measurement(benchmark_request(request, instance, None, config), wrong)
 
 
-def count_wrong(result: Array, expected: Expected) -> int:
-    exact, error = expected
+def count_wrong(result: Array, expected: Expected, check: Check) -> int:
+    exact = np.asarray(expected.exact)
+    is_integer = result.dtype.kind in "iub" or result.dtype.name == "int4"
     with np.errstate(over="ignore", invalid="ignore"):
-        rounded = np.asarray(exact).astype(result.dtype)
-        if result.dtype.kind in "iub" or result.dtype.name == "int4":
-            return int(np.count_nonzero(result != rounded))
-        # One step of the result's type, which is twice what rounding can cost.
-        step = np.abs(np.spacing(rounded)).astype(np.float64)
-        is_close = np.abs(result.astype(np.float64) - exact) <= step + error
-    return int(np.count_nonzero(~(is_close | (result == rounded))))
+        rounded = exact.astype(np.int64 if is_integer else exact.dtype).astype(result.dtype)
+        if check.rtol is not None:
+            relative = check.rtol * np.abs(exact)
+        else:
+            # One step of the result's type, which is twice what rounding can cost.
+            relative = 0 if is_integer else np.abs(np.spacing(rounded)).astype(np.float64)
+        absolute = (
+            np.asarray(expected.error) * (not is_integer) if check.atol is None else check.atol
+        )
+        is_right = np.abs(result.astype(np.float64) - exact) <= relative + absolute
+    # No result can do better than the reference, rounded.
+    return int(np.count_nonzero(~(is_right | (result == rounded))))
 
 
 def _uninitialised(layout: Layout) -> Tensor:

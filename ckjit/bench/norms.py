@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ckjit.arrays.layout import Layout
-from ckjit.bench.workload import Array, Expected, OverAxes, accumulation_error
-from ckjit.dispatch.execute import Request
+from ckjit.bench.workload import Array, Expected, OverAxes, Widen, accumulation_error
+from ckjit.dispatch.operation import Request
 from ckjit.errors import ArgumentError
 from ckjit.ops import checks
 from ckjit.ops.batchnorm import backward_request, batchnorm_request
@@ -61,11 +61,10 @@ class LayernormWorkload(NormWorkload):
         operation = LAYERNORM if self.op == "layernorm" else RMSNORM
         return norm_request(operation, axis=self.axes, eps=_EPS, **arrays)
 
-    def reference(self, inputs: dict[str, Array]) -> list[Expected]:
-        exact = {name: values.astype(np.float64) for name, values in inputs.items()}
-        x = exact["x"] + exact.get("residual", 0)
-        weight = np.expand_dims(exact["weight"], self.kept)
-        bias = np.expand_dims(exact["bias"], self.kept) if "bias" in exact else 0
+    def reference(self, inputs: dict[str, Array], widen: Widen) -> list[Expected]:
+        x = widen(inputs["x"]) + (widen(inputs["residual"]) if self.residual else 0)
+        weight = widen(np.expand_dims(inputs["weight"], self.kept))
+        bias = widen(np.expand_dims(inputs["bias"], self.kept)) if "bias" in inputs else 0
         return [self._scaled(x, *self._standardised(x, self.op == "layernorm"), weight, bias)]
 
 
@@ -92,9 +91,9 @@ class BatchnormWorkload(NormWorkload):
             return backward_request(**common)
         return batchnorm_request(training=self.op == "batchnorm", **common)
 
-    def reference(self, inputs: dict[str, Array]) -> list[Expected]:
+    def reference(self, inputs: dict[str, Array], widen: Widen) -> list[Expected]:
         exact = {
-            name: (values if values.ndim > 1 else np.expand_dims(values, self.reduced)).astype("f8")
+            name: widen(values if values.ndim > 1 else np.expand_dims(values, self.reduced))
             for name, values in inputs.items()
         }
         x, weight = exact["x"], exact["weight"]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ckjit.arrays.layout import Layout
-from ckjit.bench.workload import Array, Expected, OverAxes, accumulation_error
-from ckjit.dispatch.execute import Request
+from ckjit.bench.workload import Array, Expected, OverAxes, Widen, accumulation_error
+from ckjit.dispatch.operation import Request
 from ckjit.ops.reduce import reduce_request
 from ckjit.ops.reduce.reducers import EXTREMES, INDEX_OPS
 
@@ -27,15 +27,13 @@ class ReduceWorkload(OverAxes):
 
     def adjust(self, inputs: dict[str, Array]) -> None:
         """A long product of any other factors overflows, at a point that depends on their order."""
-        if self.op == "prod" and self.dtype.is_float:
+        if self.op == "prod":
             inputs["x"][...] = np.where(inputs["x"] < 0, -1, 1)
 
-    def reference(self, inputs: dict[str, Array]) -> list[Expected]:
+    def reference(self, inputs: dict[str, Array], widen: Widen) -> list[Expected]:
         reduced = sorted(axis % len(self.shape) for axis in self.axes)
         rows = np.moveaxis(inputs["x"], reduced, range(-len(reduced), 0))
-        is_exact = self.op == "prod" and not self.dtype.is_float
-        x = rows.astype(np.int64 if is_exact else np.float64, order="C")
-        x = x.reshape(*x.shape[: x.ndim - len(reduced)], -1)
+        x = widen(rows.reshape(*rows.shape[: rows.ndim - len(reduced)], -1))
         share = accumulation_error(self.dtype)
 
         if self.op in EXTREMES + INDEX_OPS:
@@ -44,14 +42,14 @@ class ReduceWorkload(OverAxes):
             values, places = (Expected(getattr(x, each)(-1), 0) for each in (which, f"arg{which}"))
             return [places] if self.op in INDEX_OPS else [values, places][: 1 + self.indices]
         if self.op in ("sum", "mean"):
-            total = getattr(np, self.op)
-            return [Expected(total(x, -1), share * total(np.abs(x, out=x), -1))]
+            exact, size = (getattr(each, self.op)(-1) for each in (x, np.abs(x)))
+            return [Expected(exact, share * size)]
         if self.op == "prod":
             return [Expected(x.prod(-1), 0)]
         if self.op in ("norm1", "norm2"):
-            exact = np.linalg.norm(x, int(self.op[-1]), -1)
+            exact = np.abs(x).sum(-1) if self.op == "norm1" else np.sqrt(np.square(x).sum(-1))
             return [Expected(exact, share * exact)]
-        size = np.square(x).mean(-1)
-        return [
-            Expected(getattr(x, self.op)(-1), share * (size if self.op == "var" else size**0.5))
-        ]
+        exact, size = (np.square(each).mean(-1) for each in (x - x.mean(-1, keepdims=True), x))
+        if self.op == "std":
+            exact, size = np.sqrt(exact), np.sqrt(size)
+        return [Expected(exact, share * size)]

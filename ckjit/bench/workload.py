@@ -3,6 +3,7 @@
 import math
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,10 +12,13 @@ from numpy.typing import NDArray
 
 from ckjit.arrays.dtypes import FP64, DType
 from ckjit.arrays.layout import Layout
-from ckjit.dispatch.execute import Request
+from ckjit.dispatch.operation import Described, Request
 from ckjit.errors import ArgumentError
+from ckjit.targets import Target
 
 Array = NDArray[Any]
+Widen = Callable[[Array], Any]
+"""Gives an fp64 array, on the host or on the device."""
 INITS = ("none", "one", "integer", "decimal")
 _HOST_BYTES_PER_ELEMENT = 24
 
@@ -26,7 +30,7 @@ class Expected(NamedTuple):
 
 
 class Workload(ABC):
-    rate_unit: ClassVar[str] = "GB/s"
+    counts_flops: ClassVar[bool] = False
 
     @abstractmethod
     def layouts(self) -> dict[str, Layout]:
@@ -37,16 +41,16 @@ class Workload(ABC):
         """`arrays` may include `out`."""
 
     @abstractmethod
-    def reference(self, inputs: dict[str, Array]) -> list[Expected]:
+    def reference(self, inputs: dict[str, Array], widen: Widen) -> list[Expected]:
         """For each result."""
 
     def adjust(self, inputs: dict[str, Array]) -> None:
         """Makes valid those inputs that cannot take any value."""
         return
 
-    def work(self, bytes_in_and_out: int) -> float:
-        """In the unit of which `rate_unit` counts one a second."""
-        return bytes_in_and_out / 1e9
+    def described(self, target: Target, card: str | None) -> Described:
+        operation, layouts, _, options = self.request(self.layouts())
+        return Described(operation, tuple(layouts.items()), options, target, card)
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,34 @@
 """The cache of compiled kernels."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ckjit.cache.entry import Entry
 from ckjit.cache.lookup import Stats, counters
-from ckjit.cache.store import all_stores
+from ckjit.lazy import lazy_names
 
-__all__ = ["Entry", "Listed", "Stats", "entries", "stats"]
+if TYPE_CHECKING:
+    from ckjit.cache.details import Details, show
+    from ckjit.cache.listing import Listed, entries, tuning_results, usage
+    from ckjit.cache.upkeep import clear, prune, verify
+    from ckjit.deploy.shipping import export_bundle, import_bundle
 
-
-@dataclass(frozen=True)
-class Listed:
-    """One file of the cache."""
-
-    id: str
-    op: str
-    arch: str
-    hash: str
-    compiler: str
-    parameters: dict[str, str]
-    bytes: int
-    path: Path
+__all__ = [
+    "Details",
+    "Entry",
+    "Listed",
+    "Stats",
+    "clear",
+    "entries",
+    "export_bundle",
+    "import_bundle",
+    "prune",
+    "show",
+    "stats",
+    "tuning_results",
+    "usage",
+    "verify",
+]
 
 
 def stats() -> Stats:
@@ -29,22 +36,13 @@ def stats() -> Stats:
     return replace(counters)
 
 
-def entries() -> list[Listed]:
-    """Every sound entry in the writable cache and in the read-only ones."""
-    listed = []
-    for store in all_stores():
-        for path in store.paths():
-            if entry := store.read(path):
-                listed.append(
-                    Listed(
-                        id=entry.id,
-                        op=entry.op,
-                        arch=entry.arch,
-                        hash=entry.hash,
-                        compiler=entry.compiler,
-                        parameters=entry.parameters,
-                        bytes=path.stat().st_size,
-                        path=path,
-                    )
-                )
-    return sorted(listed, key=lambda item: (item.arch, item.op, item.id))
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_names(
+        globals(),
+        {
+            "ckjit.cache.details": ("Details", "show"),
+            "ckjit.cache.listing": ("Listed", "entries", "tuning_results", "usage"),
+            "ckjit.cache.upkeep": ("clear", "prune", "verify"),
+            "ckjit.deploy.shipping": ("export_bundle", "import_bundle"),
+        },
+    )

@@ -1,22 +1,28 @@
-"""One compiled kernel, and its file format. docs/cache.md describes the format."""
+"""One compiled kernel, and its file format. docs/formats.md describes the format."""
 
-import hashlib
+import io
 import json
+import os
 import zlib
 from dataclasses import dataclass, fields
-from typing import Any
+from hashlib import sha256
+from operator import index
+from pathlib import Path
+from typing import IO, Any
 
 FORMAT = "ckjit-kernel"
 VERSION = 1
+MAX_BYTES = 2**28
+_USUAL_ENVELOPE_BYTES = 2048
 
 
-class DamagedEntry(Exception):
-    """The bytes are not an entry that this release can trust."""
+class Damaged(Exception):
+    """The bytes are not something that this release can trust."""
 
 
 @dataclass(frozen=True, repr=False)
-class Entry:
-    """A code object, with all that is needed to launch and to explain it."""
+class Summary:
+    """What a listing needs. It comes first in the file, so that the code need not be read."""
 
     arch: str
     hash: str
@@ -28,12 +34,20 @@ class Entry:
     template_hash: str
     """Of the template and its headers alone."""
     parameters: dict[str, str]
+    compile_seconds: float
+
+
+@dataclass(frozen=True, repr=False)
+class Entry(Summary):
+    """A code object, with all that is needed to launch and to explain it."""
+
     flags: list[str]
     symbol: str
     arguments: list[list[Any]]
     """Per kernel parameter: passing, kind, alignment, size."""
-    compile_seconds: float
     log: str
+    origin: str
+    """The record's line for the call that had it compiled. Empty if it was warmed."""
     packed_sources: bytes
     code: bytes
 
@@ -43,8 +57,14 @@ class Entry:
     @property
     def sources(self) -> dict[str, str]:
         """The specialised source, then each header, by file name."""
-        sources: dict[str, str] = json.loads(zlib.decompress(self.packed_sources))
+        unpacked = zlib.decompressobj().decompress(self.packed_sources, MAX_BYTES)
+        sources: dict[str, str] = json.loads(unpacked)
         return sources
+
+
+_TYPES = {each.name: getattr(each.type, "__origin__", each.type) for each in fields(Entry)}
+_IN_SUMMARY = [each.name for each in fields(Summary)]
+_IN_BODY = [name for name in _TYPES if name not in _IN_SUMMARY]
 
 
 def pack_sources(sources: dict[str, str]) -> bytes:
@@ -54,24 +74,64 @@ def pack_sources(sources: dict[str, str]) -> bytes:
 def encode(entry: Entry) -> bytes:
     import msgpack
 
-    body = msgpack.packb({field.name: getattr(entry, field.name) for field in fields(Entry)})
-    checksum = hashlib.sha256(body).digest()
-    return bytes(
-        msgpack.packb({"format": FORMAT, "version": VERSION, "sha256": checksum, "body": body})
+    summary, body = (
+        msgpack.packb({name: getattr(entry, name) for name in names})
+        for names in (_IN_SUMMARY, _IN_BODY)
     )
+    envelope = {
+        "format": FORMAT,
+        "version": VERSION,
+        "summary": summary,
+        "summary_sha256": sha256(summary).digest(),
+        "body_bytes": len(body),
+        "body_sha256": sha256(body).digest(),
+    }
+    return bytes(msgpack.packb(envelope) + body)
 
 
 def decode(data: bytes) -> Entry:
-    """Fields that a later release added are passed over."""
+    envelope = _envelope(io.BytesIO(data), len(data))
+    body = data[len(data) - envelope["body_bytes"] :]
+    return Entry(
+        **_fields(envelope.get("summary"), envelope.get("summary_sha256"), _IN_SUMMARY),
+        **_fields(body, envelope.get("body_sha256"), _IN_BODY),
+    )
+
+
+def read_summary(path: Path) -> tuple[Summary, os.stat_result]:
+    """Checks the file's length, but not the checksum of its body."""
+    with path.open("rb", buffering=0) as file:
+        status = os.fstat(file.fileno())
+        envelope = _envelope(file, status.st_size)
+    found = _fields(envelope.get("summary"), envelope.get("summary_sha256"), _IN_SUMMARY)
+    return Summary(**found), status
+
+
+def _envelope(file: IO[bytes], size: int) -> dict[str, Any]:
+    import msgpack
+
+    unpacker = msgpack.Unpacker(file, read_size=_USUAL_ENVELOPE_BYTES)
+    try:
+        envelope: dict[str, Any] = unpacker.unpack()
+        if (envelope["format"], envelope["version"]) != (FORMAT, VERSION):
+            raise Damaged(f"it is not version {VERSION} of {FORMAT}")
+        if unpacker.tell() + index(envelope["body_bytes"]) != size:
+            raise Damaged("it is not as long as it was written")
+    except (ValueError, TypeError, KeyError, msgpack.UnpackException) as error:
+        raise Damaged("it is cut short or is not a ckjit entry") from error
+    return envelope
+
+
+def _fields(packed: Any, checksum: Any, names: list[str]) -> dict[str, Any]:
+    """Those that a later release added are passed over."""
     import msgpack
 
     try:
-        envelope = msgpack.unpackb(data)
-        if (envelope["format"], envelope["version"]) != (FORMAT, VERSION):
-            raise DamagedEntry(f"it is not version {VERSION} of {FORMAT}")
-        if hashlib.sha256(envelope["body"]).digest() != envelope["sha256"]:
-            raise DamagedEntry("its checksum does not match")
-        body = msgpack.unpackb(envelope["body"])
-        return Entry(**{field.name: body[field.name] for field in fields(Entry)})
+        if sha256(packed).digest() != checksum:
+            raise Damaged("its checksum does not match")
+        found = msgpack.unpackb(packed)
+        if wrong := [name for name in names if type(found[name]) is not _TYPES[name]]:
+            raise Damaged(f"its {wrong[0]} is of the wrong type")
     except (ValueError, TypeError, KeyError, msgpack.UnpackException) as error:
-        raise DamagedEntry("it is cut short or is not a ckjit entry") from error
+        raise Damaged("it lacks some of an entry's fields") from error
+    return {name: found[name] for name in names}

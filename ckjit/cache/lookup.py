@@ -3,18 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ckjit import settings
 from ckjit.cache.entry import Entry
-from ckjit.cache.store import Store, all_stores, writable_store
+from ckjit.cache.store import all_stores, writable_store
+from ckjit.errors import CacheError
 from ckjit.notices import warn_once
 
 
 @dataclass
 class Stats:
-    """What this process has done. A memory hit is a kernel used again without touching the disk."""
+    """What this process has done.
+
+    A memory hit is a kernel used again without touching the disk. A fallback is a frozen call that
+    ran another instance than the one it prefers.
+    """
 
     compiles: int = 0
     disk_hits: int = 0
     memory_hits: int = 0
+    fallbacks: int = 0
 
 
 counters = Stats()
@@ -28,32 +35,44 @@ def recall(arch: str, hash: str) -> Entry | None:
     return entry
 
 
-def read(arch: str, hash: str, compiler_build: str | None) -> Entry | None:
-    for store in all_stores():
+def is_in_memory(arch: str, hash: str) -> bool:
+    return (arch, hash) in _in_memory
+
+
+def on_disk(arch: str, hash: str, compiler_build: str | None, *, uses: bool) -> Entry | None:
+    """With `uses`, the entry becomes the last to be evicted."""
+    for layer, store in enumerate(all_stores()):
         if entry := store.get(arch, hash, compiler_build):
-            counters.disk_hits += 1
-            _in_memory[arch, hash] = entry
+            if uses and layer == 0 and not settings.frozen():
+                store.mark_used(entry)
             return entry
     return None
 
 
+def read(arch: str, hash: str, compiler_build: str | None) -> Entry | None:
+    if entry := on_disk(arch, hash, compiler_build, uses=True):
+        counters.disk_hits += 1
+        _in_memory[arch, hash] = entry
+    return entry
+
+
 def build_once(arch: str, hash: str, compiler_build: str, build: Callable[[], Entry]) -> Entry:
-    store = writable_store()
+    from ckjit.cache.eviction import trim
+
+    store, limit = writable_store(), settings.cache_size_limit()
     with store.turn_to_compile(arch, hash):
         # Whoever held the lock has most likely built it.
         if entry := recall(arch, hash) or read(arch, hash, compiler_build):
             return entry
         entry = _in_memory[arch, hash] = build()
         counters.compiles += 1
-        _keep(store, entry)
-        return entry
-
-
-def _keep(store: Store, entry: Entry) -> None:
-    try:
-        store.put(entry)
-    except OSError as error:
-        warn_once(
-            f"cannot write the cache in {store.root} ({error.strerror}), so kernels last only for "
-            "this process; set CKJIT_CACHE_DIR to a writable folder"
-        )
+        try:
+            store.put(entry)
+        except CacheError as error:
+            warn_once(
+                f"{error}. Kernels last only for this process, unless CKJIT_CACHE_DIR names "
+                "another folder"
+            )
+            return entry
+    trim(store, limit)
+    return entry

@@ -1,18 +1,22 @@
-"""A folder of entries."""
+"""One cache folder."""
 
 import os
-from collections.abc import Iterator
+import re
+import stat
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ckjit import settings
-from ckjit.cache.entry import DamagedEntry, Entry, decode, encode
+from ckjit.cache import names
+from ckjit.cache.entry import MAX_BYTES, Damaged, Entry, decode, encode
+from ckjit.errors import CacheError
 from ckjit.notices import warn_once
 
-SUFFIX = ".ckjit"
 QUIET_WAIT_SECONDS = 10.0
 LOCK_WAIT_SECONDS = 50.0
+_NOWHERE = Path(os.devnull, "this user has no home folder")
 
 
 @dataclass(frozen=True)
@@ -20,57 +24,103 @@ class Store:
     root: Path
     private: bool = False
 
-    def path(self, arch: str, hash: str, compiler_build: str) -> Path:
-        # The compiler comes last, so that a machine without one can search by the rest.
-        return self.root / "kernels" / arch / hash[:2] / f"{hash}-{compiler_build}{SUFFIX}"
+    def paths(self, kind: str = names.KERNELS, pattern: str | None = None) -> list[Path]:
+        """ckjit's own files of one kind, or those in their folders that match `pattern`."""
+        wanted = pattern or names.file_pattern(kind)
+        return [path for folder in self.folders(kind)[-1] for path in matching(folder, wanted)]
 
-    def paths(self) -> list[Path]:
-        return sorted(self.root.glob(f"kernels/*/*/*{SUFFIX}"))
+    def folders(self, kind: str) -> list[list[Path]]:
+        """ckjit's own, level by level."""
+        levels = [[self.root / kind]]
+        for pattern in names.folder_patterns(kind):
+            levels.append([path for folder in levels[-1] for path in matching(folder, pattern)])
+        return levels
+
+    def name_of(self, path: Path) -> str:
+        return str(path)[len(str(self.root)) :].lstrip("/")
+
+    def builds_of(self, arch: str, hash: str) -> list[Path]:
+        """The files of one kernel, whichever compiler built them."""
+        folder = (self.root / names.kernel_name(arch, hash, "")).parent
+        return matching(folder, rf"{hash}-\w+\.ckjit")
 
     def get(self, arch: str, hash: str, compiler_build: str | None) -> Entry | None:
         """With no `compiler_build`, any compiler's entry will do."""
-        path = self.path(arch, hash, compiler_build or "*")
-        for candidate in [path] if compiler_build else sorted(path.parent.glob(path.name)):
-            if entry := self.read(candidate):
-                return entry
+        if compiler_build:
+            return self.read_entry(self.root / names.kernel_name(arch, hash, compiler_build))
+        return next(filter(None, map(self.read_entry, self.builds_of(arch, hash))), None)
+
+    def read_entry(self, path: Path) -> Entry | None:
+        """A file that is absent, untrusted, damaged or in another entry's place is a miss."""
+        with passing_over(path):
+            entry = decode(self.read_trusted(path))
+            if self.root / names.entry_name(entry) != path:
+                raise Damaged("it holds another kernel")
+            return entry
         return None
 
-    def read(self, path: Path) -> Entry | None:
-        """A file that is absent, damaged or in another entry's place is a miss."""
-        try:
-            entry = decode(path.read_bytes())
-            if self.path(entry.arch, entry.hash, entry.compiler_build) != path:
-                raise DamagedEntry("it holds another kernel")
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except (OSError, DamagedEntry) as error:
-            warn_once(f"passing over the cache entry {path}: {error}")
-            return None
-        return entry
+    def read_trusted(self, path: Path) -> bytes:
+        if path.stat().st_size > MAX_BYTES:
+            raise Damaged(f"it is over the limit of {MAX_BYTES // 2**20} MiB")
+        self.require_trust(path)
+        return path.read_bytes()
+
+    def require_trust(self, path: Path) -> None:
+        """Whoever can write a cache can run code in every process that uses it."""
+        if settings.trusts_any_cache():
+            return
+        place = self.root
+        for part in ("", *path.relative_to(self.root).parts):
+            place /= part
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if place.stat().st_mode & stat.S_IWOTH:
+                    raise CacheError(
+                        f"any user can write to {place}, so it is not trusted as a cache; "
+                        "run chmod -R o-w on it, or set CKJIT_CACHE_TRUST=1"
+                    )
+
+    def mark_used(self, entry: Entry) -> None:
+        """In the time of its last change, since many file systems keep no time of access."""
+        path = self.root / names.entry_name(entry)
+        with suppress(OSError):
+            if self.root.stat().st_mode & stat.S_IWUSR:  # Root may write where it was told not to.
+                os.utime(path)
 
     def put(self, entry: Entry) -> None:
-        """A reader sees the whole entry or none of it."""
-        path = self.path(entry.arch, entry.hash, entry.compiler_build)
-        self._make_folder(path.parent)
-        unfinished = path.with_name(f"{os.urandom(8).hex()}.tmp")
+        self.write([(names.entry_name(entry), encode(entry))])
+
+    def write(self, files: Iterable[tuple[str, bytes]]) -> None:
+        """A reader sees each file whole or not at all, and none until every one is on the disk."""
+        staged: list[tuple[Path, Path]] = []
         try:
-            with unfinished.open("xb") as file:
-                file.write(encode(entry))
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(path)
+            for name, data in files:
+                path = self.root / name
+                self._make_room_for(path)
+                unfinished = path.with_name(f"{os.urandom(8).hex()}.ckjit-tmp")
+                staged.append((unfinished, path))
+                with open(unfinished, "xb", opener=_never_open_to_all) as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                self._open_to_readers(unfinished, 0o444)
+            for unfinished, path in staged:
+                unfinished.replace(path)
+        except OSError as error:
+            raise CacheError(f"cannot write the cache in {self.root}: {error.strerror}") from error
         finally:
-            unfinished.unlink(missing_ok=True)
+            for unfinished, _ in staged:
+                with suppress(OSError):
+                    unfinished.unlink()
 
     @contextmanager
     def turn_to_compile(self, arch: str, hash: str) -> Iterator[None]:
         """Waits a while for anyone else who is compiling this key. It only saves time: no error."""
         import filelock
 
-        path = self.root / "locks" / f"{arch}-{hash}.lock"
+        path = self.root / names.LOCKS / f"{arch}-{hash}.lock"
         lock = filelock.FileLock(path)
-        with suppress(OSError, NotImplementedError):
-            self._make_folder(path.parent)
+        with suppress(OSError, NotImplementedError, CacheError):
+            self._make_room_for(path)
             try:
                 lock.acquire(QUIET_WAIT_SECONDS)
             except filelock.Timeout:
@@ -86,19 +136,68 @@ class Store:
             with suppress(OSError):
                 lock.release()
 
-    def _make_folder(self, folder: Path) -> None:
-        self.root.mkdir(0o700 if self.private else 0o777, parents=True, exist_ok=True)
-        folder.mkdir(parents=True, exist_ok=True)
+    def _make_room_for(self, path: Path) -> None:
+        self.require_trust(path.parent)
+        for folder in reversed(path.parents):
+            if not folder.exists():
+                with suppress(FileExistsError):
+                    folder.mkdir(0o700 if self.private else 0o775)
+                    self._open_to_readers(folder, 0o555)
+
+    def _open_to_readers(self, path: Path, bits: int) -> None:
+        """Whatever the umask, so that one user can fill a named folder for another."""
+        if not self.private:
+            with suppress(OSError):  # Some file systems have no modes.
+                path.chmod(path.stat().st_mode | bits)
+
+
+def _never_open_to_all(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o664)
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """Sorted. A folder that cannot be listed holds nothing."""
+    is_wanted = re.compile(pattern, re.ASCII).fullmatch
+    try:
+        return [folder / name for name in sorted(os.listdir(folder)) if is_wanted(name)]  # noqa: PTH208
+    except OSError:
+        return []
+
+
+@contextmanager
+def passing_over(path: Path) -> Iterator[None]:
+    """For reading a file that may be gone or bad, neither of which is an error."""
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except CacheError as error:
+        warn_once(str(error))
+    except (OSError, Damaged) as error:
+        warn_once(f"passing over {path}: {getattr(error, 'strerror', error)}")
 
 
 def writable_store() -> Store:
-    """A named folder follows the umask, so that one user can warm it for another."""
     if folder := settings.named_cache_folder():
         return Store(folder)
     import platformdirs
 
-    return Store(platformdirs.user_cache_path("ckjit"), private=True)
+    # With no home, platformdirs raises or, in older releases, gives a relative path.
+    with suppress(RuntimeError):
+        if (folder := platformdirs.user_cache_path("ckjit")).is_absolute():
+            return Store(folder, private=True)
+    return Store(_NOWHERE, private=True)
+
+
+def store_to_change(action: str) -> Store:
+    """For a request to change the cache, which must not pass in silence as a call's miss does."""
+    if settings.frozen():
+        raise CacheError(f"cannot {action}, since CKJIT_FROZEN forbids writing; unset it for this")
+    return writable_store()
 
 
 def all_stores() -> list[Store]:
-    return [writable_store(), *map(Store, settings.read_only_cache_folders())]
+    """The writable one first."""
+    writable = writable_store()
+    others = dict.fromkeys(settings.read_only_cache_folders())
+    return [writable, *(Store(root) for root in others if root != writable.root)]

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from ckjit.cli import bench, cache, instances
-from ckjit.cli.output import JsonOption, print_json, print_table, printable
+from ckjit.cli import bench, cache, instances, tune, warm
+from ckjit.cli.output import JsonOption, print_json, print_table, printable_lines
 from ckjit.diagnosis import diagnose
 from ckjit.errors import Error
 from ckjit.version import __version__
@@ -20,6 +20,8 @@ app = typer.Typer(
 )
 app.add_typer(bench.app, name="bench")
 app.add_typer(instances.app, name="instances")
+app.add_typer(tune.app, name="tune")
+app.command("warm")(warm.command)
 app.add_typer(cache.app, name="cache")
 
 
@@ -54,4 +56,4 @@ def main() -> None:
     try:
         app(prog_name="ckjit")
     except (Error, MemoryError) as error:
-        sys.exit("\n".join(map(printable, f"ckjit: error: {error}".split("\n"))))
+        sys.exit(printable_lines(f"ckjit: error: {error}"))

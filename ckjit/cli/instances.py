@@ -6,7 +6,7 @@ import typer
 
 from ckjit.cli.output import JsonOption, print_json, print_table
 from ckjit.cli.problems import WorkloadFor, for_each_operation
-from ckjit.dispatch.operation import Described
+from ckjit.dispatch import winners
 from ckjit.runtime.discovery import default_device
 from ckjit.targets import find_target
 
@@ -17,12 +17,10 @@ Arch = Annotated[
 
 def _list(workload_for: WorkloadFor, arch: Arch = None, as_json: JsonOption = False) -> None:
     target = default_device().target if arch is None else find_target(arch)
-    workload = workload_for(target)
-    operation, layouts, _, options = workload.request(workload.layouts())
-    call = Described(operation, tuple(layouts.items()), options, target)
+    call = workload_for(target).described(target, None if arch else default_device().card)
     rows: list[dict[str, object]] = []
-    for instance in call.instances():
-        plan = instance.plan(call.problem, target, target.compute_units)
+    for instance in winners.ranked(call):
+        plan = call.plan(instance)
         rows.append(
             {
                 "id": instance.id,

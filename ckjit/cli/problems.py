@@ -1,4 +1,4 @@
-"""The flags that describe a problem, which `bench` and `instances` share."""
+"""The flags that describe a problem, which `bench`, `instances` and `tune` share."""
 
 import inspect
 from collections.abc import Callable
@@ -13,8 +13,9 @@ from ckjit.bench.norms import BatchnormWorkload, LayernormWorkload
 from ckjit.bench.reduce import ReduceWorkload
 from ckjit.bench.workload import Workload
 from ckjit.errors import ArgumentError
+from ckjit.manifest.arrays import read_dtype
 from ckjit.ops import checks
-from ckjit.ops.gemm.types import OPERAND_TYPES, native_fp8
+from ckjit.ops.gemm.types import OPERAND_TYPES
 from ckjit.ops.reduce.reducers import OPS, canonical_op
 from ckjit.targets import Target
 
@@ -130,17 +131,14 @@ def _over_channels(op: str, lengths: str, axes: str | None, dtype: str) -> Workl
     return lambda _: workload
 
 
-def _dtype(name: str, allowed: tuple[DType, ...] = checks.FLOAT_TYPES) -> DType:
-    dtype = to_dtype(name, "--dtype")
-    checks.require_type(dtype, "--dtype", allowed)
+def _dtype(name: str) -> DType:
+    checks.require_type(dtype := to_dtype(name, "--dtype"), "--dtype")
     return dtype
 
 
 def _operand_type(name: str, target: Target) -> DType:
-    """fp8 is the architecture's own e4m3, or OCP's where it has none."""
-    if name.strip().lower() == "fp8":
-        return (*native_fp8(target), DType.e4m3fn)[0]
-    return _dtype(name, OPERAND_TYPES)
+    checks.require_type(dtype := read_dtype(name, "--dtype", target), "--dtype", OPERAND_TYPES)
+    return dtype
 
 
 def _integer_list(text: str, flag: str) -> tuple[int, ...]:

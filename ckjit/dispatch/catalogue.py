@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ckjit.arrays.call import Call
-from ckjit.dispatch.execute import Request
-from ckjit.dispatch.operation import Described, Instance, Operation
+from ckjit.dispatch import winners
+from ckjit.dispatch.operation import Described, Instance, Operation, Request
 from ckjit.dispatch.space import Declarable
 from ckjit.errors import ArgumentTypeError, unknown_choice
 from ckjit.targets import find_target
@@ -35,23 +35,38 @@ def find_offered(op: object) -> Offered:
     raise ArgumentTypeError(f"the operation is {op!r}; give one such as ckjit.gemm, or its name")
 
 
-def describe_call(
-    op: object, arguments: tuple[Any, ...], keywords: dict[str, Any], arch: str | None
-) -> Described:
-    """Checks the arguments as the call would, and runs nothing."""
+def bind_call(
+    op: object, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[Request, Any, Any]:
+    """The request of `op(*arguments, **keywords)`, its instance and its stream."""
     offered = find_offered(op)
     try:
         named = inspect.signature(offered.function).bind(*arguments, **keywords).arguments
     except TypeError as error:
         raise ArgumentTypeError(f"{offered.operation.name}: {error}") from None
-    if named.pop("instance", None) is not None:
-        raise ArgumentTypeError("instance is given, but it is what is being asked; leave it out")
-    stream = named.pop("stream", None)
-    request = offered.request(**named)
-    call = Call(request.arrays, stream)
+    instance, stream = named.pop("instance", None), named.pop("stream", None)
+    return offered.request(**named), instance, stream
+
+
+def describe_request(request: Request, call: Call) -> Described:
     layouts = tuple((name, call.view(name).layout) for name in request.arrays)
-    target = call.device.target if arch is None else find_target(arch)
-    return Described(offered.operation, layouts, request.options, target)
+    device = call.device
+    return Described(request.operation, layouts, request.options, device.target, device.card)
+
+
+def refuse_instance(instance: object) -> None:
+    if instance is not None:
+        raise ArgumentTypeError("instance is given, but it is what is being asked; leave it out")
+
+
+def describe_call(
+    op: object, arguments: tuple[Any, ...], keywords: dict[str, Any], arch: str | None
+) -> Described:
+    """Checks the arguments as the call would, and runs nothing."""
+    request, instance, stream = bind_call(op, arguments, keywords)
+    refuse_instance(instance)
+    call = describe_request(request, Call(request.arrays, stream))
+    return call if arch is None else call._replace(target=find_target(arch), card=None)
 
 
 def instances(
@@ -59,6 +74,7 @@ def instances(
 ) -> list[Instance[Any]]:
     """The instances that can serve the call `op(*arguments, **keywords)`, the default first.
 
-    `arch` names an architecture, such as gfx942, in place of the call's own. It need not be there.
+    If the call has been tuned on this card, the default is the winner. `arch` names an
+    architecture, such as gfx942, in place of the card. It need not be there.
     """
-    return describe_call(op, arguments, keywords, arch).instances()
+    return winners.ranked(describe_call(op, arguments, keywords, arch))

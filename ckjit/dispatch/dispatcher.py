@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from ckjit.dispatch import execute, winners
 from ckjit.dispatch.catalogue import describe_call, find_offered
 from ckjit.dispatch.operation import Chooser, Described, Instance
 from ckjit.dispatch.registry import Registry
@@ -35,6 +36,14 @@ class _Candidates(NamedTuple):
     serving: dict[str, tuple[Registered, Instance[Any]]]
     """By registered id, in the default order, each with what it is launched as."""
     rejected: dict[str, str]
+
+
+class _Memo(NamedTuple):
+    """In one tuple with what it depends on, so that other threads see all change at once."""
+
+    entries: Sequence[Registered]
+    revision: int
+    candidates: Callable[[Described], _Candidates]
 
 
 class Dispatcher(Chooser):
@@ -106,9 +115,10 @@ class Dispatcher(Chooser):
         return find_offered(op).function(*arguments, **keywords, instance=chooser)
 
     def _selection(self, call: Described, pinned: Preference | None = None) -> Selection:
-        if self._memo[0] is not self.registry.entries:
-            self._memo = self._fresh_memo()
-        serving, rejected = candidates = self._memo[1](call)
+        memo = self._memo
+        if memo.entries is not self.registry.entries or memo.revision != execute.choices_revision:
+            memo = self._memo = self._fresh_memo()
+        serving, rejected = candidates = memo.candidates(call)
         if pinned is not None:
             id = self._registered_id(pinned, candidates, "instance")
             if id not in serving:
@@ -157,10 +167,10 @@ class Dispatcher(Chooser):
             )
         return id
 
-    def _fresh_memo(self) -> tuple[Sequence[Registered], Callable[[Described], _Candidates]]:
-        """In one tuple with its entries, so that other threads see both change at once."""
+    def _fresh_memo(self) -> _Memo:
         entries = self.registry.entries
-        return entries, lru_cache(_REMEMBERED_CALLS)(partial(self._examine, entries))
+        examine = lru_cache(_REMEMBERED_CALLS)(partial(self._examine, entries))
+        return _Memo(entries, execute.choices_revision, examine)
 
     def _examine(self, entries: Sequence[Registered], call: Described) -> _Candidates:
         op, target = call.operation.name, call.target
@@ -177,6 +187,8 @@ class Dispatcher(Chooser):
         fitted = [(each, it) for each, it in outcomes if not isinstance(it, str)]
         ranked = declarable.ranked([it for _, it in fitted], problem, target)
         places = {each.id: place for place, each in enumerate(ranked)}
+        if winner := winners.winner_for(call):
+            places[winner.id] = -1
         fitted.sort(key=lambda pair: (-pair[0].priority, places[pair[1].id]))
         return _Candidates(
             {pair[0].instance.id: pair for pair in fitted},

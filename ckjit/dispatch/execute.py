@@ -1,103 +1,26 @@
 """Runs a call. A repeated one is a look-up, an argument pack and a launch."""
 
-import math
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ckjit import settings
+from ckjit.arrays import transfer
 from ckjit.arrays.call import Call
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.overlap import overlap
 from ckjit.arrays.tensor import Tensor
 from ckjit.cache.lookup import counters
-from ckjit.dispatch.arguments import Arguments
-from ckjit.dispatch.operation import Chooser, Described, Instance, Operation, select
-from ckjit.dispatch.plan import Launch, Plan, Slot, Struct
-from ckjit.errors import ArgumentError, ArgumentTypeError
-from ckjit.jit.signature import Parameter
-from ckjit.jit.template import load
+from ckjit.dispatch.operation import Chooser, Described, Instance, Operation, Request
+from ckjit.dispatch.prepared import Prepared, pin_of
+from ckjit.errors import ArgumentError, ArgumentTypeError, CacheMiss
+from ckjit.manifest import recording
+from ckjit.manifest.lines import Spelt
 from ckjit.runtime.device import Device
 
 REMEMBERED_CALLS = 4096
-_LARGEST_FP32 = float(np.finfo(np.float32).max)
-
-
-class Request(NamedTuple):
-    """A call, with its arrays and scalars under the names of their slots."""
-
-    operation: Operation[Any]
-    arrays: dict[str, Any]
-    """The first decides the kind of the results."""
-    scalars: dict[str, float]
-    options: Any
-
-
-class LoadedLaunch:
-    """A launch whose kernel is on the device."""
-
-    def __init__(self, launch: Launch, device: Device) -> None:
-        entry = launch.kernel.compile(device.target.name)
-        self._launcher = load(entry, device, launch.start)
-        self._geometry = (launch.grid, (launch.threads, 1, 1), launch.shared_bytes)
-        self._arguments = Arguments(launch.arguments, device)
-        codes = [Parameter(*each).code for each in entry.arguments]
-        members = [*zip(codes, launch.arguments, strict=True)]
-        members += [
-            pair for each in launch.arguments if isinstance(each, Struct) for pair in each.members
-        ]
-        self.fp32_scalars = {
-            each.name for code, each in members if code == "f" and isinstance(each, Slot)
-        }
-
-    def __call__(self, stream: int, slots: dict[str, Any]) -> None:
-        self._launcher(*self._geometry, stream, self._arguments.filled(slots))
-
-
-class Prepared:
-    """All of a call that follows from its layouts and options."""
-
-    def __init__(
-        self,
-        operation: Operation[Any],
-        device: Device,
-        layouts: dict[str, Layout],
-        options: Any,
-        wanted: Instance[Any] | str | None,
-    ) -> None:
-        self.results = operation.results(layouts, options)
-        problem = operation.describe(layouts | self.results, options)
-        self.instance = select(operation, problem, device.target, wanted)
-        self.plan = Plan()
-        if any(result.size for result in self.results.values()):
-            self.plan = self.instance.plan(problem, device.target, device.compute_units)
-        self.has_run = False
-        self._launches = [LoadedLaunch(launch, device) for launch in self.plan.launches]
-        self._workspace_offsets, self._workspace_bytes = self.plan.workspace_offsets()
-        self._fp32_scalars = {name for each in self._launches for name in each.fp32_scalars}
-
-    def bind(
-        self, call: Call, tensors: dict[str, Tensor], scalars: dict[str, float]
-    ) -> dict[str, Any]:
-        """The value of each Slot. The workspace lasts as long as `call`."""
-        for name in self._fp32_scalars:
-            if _LARGEST_FP32 < abs(scalars[name]) < math.inf:
-                raise ArgumentError(f"{name} is too large for fp32, in which it is applied")
-        slots: dict[str, Any] = scalars.copy()
-        for name, layout in self.results.items():
-            if name not in tensors:
-                tensors[name] = call.allocate_result(layout)
-        for name, tensor in tensors.items():
-            slots[name] = tensor.pointer
-        if self._workspace_bytes:
-            start = call.workspace(self._workspace_bytes).pointer
-            for name, offset in self._workspace_offsets.items():
-                slots[name] = start + offset
-        return slots
-
-    def launch(self, stream: int, slots: dict[str, Any]) -> None:
-        for launch in self._launches:
-            launch(stream, slots)
+choices_revision = 0
 
 
 def execute(request: Request, instance: Any, stream: Any) -> Any:
@@ -105,10 +28,14 @@ def execute(request: Request, instance: Any, stream: Any) -> Any:
 
     Nothing is written until every argument is checked and every kernel is loaded.
     """
-    arrays = request.arrays
+    operation, arrays, scalars, options = request
     call = Call(arrays, stream)
-    prepared, tensors = prepare(request, call, instance)
-    slots = prepared.bind(call, tensors, request.scalars)
+    written = [name for name in operation.written(options) if name in arrays]
+    tensors = {name: call.view(name, writes=name in written) for name in arrays}
+    prepared = prepare(request, call.device, tensors, instance)
+    for name in written:
+        _keep_apart(name, written, tensors, call, operation)
+    slots = prepared.bind(call, tensors, scalars)
     counters.memory_hits += prepared.has_run * len(prepared.plan.launches)
     prepared.has_run = True
     prepared.launch(call.stream, slots)
@@ -120,20 +47,36 @@ def execute(request: Request, instance: Any, stream: Any) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def prepare(request: Request, call: Call, instance: Any) -> tuple[Prepared, dict[str, Tensor]]:
-    """The loaded kernels, and the arrays as they are to see them."""
-    operation, arrays, _, options = request
-    written = [name for name in operation.written(options) if name in arrays]
-    tensors = {name: call.view(name, writes=name in written) for name in arrays}
+def prepare(
+    request: Request, device: Device, tensors: dict[str, Tensor], instance: Any
+) -> Prepared:
+    """`tensors` are the request's arrays as the device sees them."""
+    operation, options = request.operation, request.options
     layouts = tuple([(name, tensor.layout) for name, tensor in tensors.items()])
     if instance is not None and not isinstance(instance, str | Instance):
         if not isinstance(instance, Chooser):
             raise ArgumentTypeError(f"instance is {instance!r}; give an Instance or its id")
-        instance = instance.choose(Described(operation, layouts, options, call.device.target))
-    prepared = _remembered(operation, call.device, layouts, options, instance)
-    for name in written:
-        _keep_apart(name, written, tensors, call, operation)
-    return prepared, tensors
+        described = Described(operation, layouts, options, device.target, device.card)
+        instance = instance.choose(described)
+    try:
+        prepared = _remembered(operation, device, layouts, options, instance)
+        if prepared.is_fallback and not settings.allows_fallback():
+            forget_choices()
+            prepared = _remembered(operation, device, layouts, options, instance)
+    except CacheMiss:
+        _record(request, Described(operation, layouts, options, device.target), instance)
+        raise
+    counters.fallbacks += prepared.is_fallback
+    if recording.active:
+        _record(request, Described(operation, layouts, options, device.target), instance)
+    return prepared
+
+
+def forget_choices() -> None:
+    """For when the cache has new tuning results, or kernels that a fallback stood in for."""
+    global choices_revision
+    choices_revision += 1
+    _remembered.cache_clear()
 
 
 @lru_cache(maxsize=REMEMBERED_CALLS)
@@ -144,7 +87,27 @@ def _remembered(
     options: Any,
     wanted: Instance[Any] | str | None,
 ) -> Prepared:
-    return Prepared(operation, device, dict(layouts), options, wanted)
+    recording.follow_variable()
+    call = Described(operation, layouts, options, device.target, device.card)
+    return Prepared(call, device, wanted)
+
+
+def _record(request: Request, call: Described, wanted: Instance[Any] | str | None) -> None:
+    """A NumPy array is recorded as it lies on the host, from which each device's view follows."""
+    layouts, numpy = dict(call.layouts), []
+    for name, array in request.arrays.items():
+        if isinstance(array, np.ndarray) and transfer.is_plain(array):
+            layouts[name] = transfer.host_layout(array, layouts[name].dtype)
+            numpy.append(name)
+    on_host = call._replace(layouts=tuple(layouts.items()))
+
+    def spell() -> Spelt:
+        from ckjit.manifest.calls import spell_call
+
+        return spell_call(on_host, pin_of(wanted), numpy)
+
+    for record in recording.active:
+        record.add((on_host, wanted, *numpy), spell)
 
 
 def _keep_apart(

@@ -1,8 +1,9 @@
 """What an operation and its instances provide, and how one instance is chosen."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -14,6 +15,15 @@ from ckjit.targets import Target
 ProblemT = TypeVar("ProblemT")
 Layouts = dict[str, Layout]
 """Of a call's arrays, by name."""
+
+
+class Data(Enum):
+    """Kinds of made-up values."""
+
+    NORMAL = auto()
+    POSITIVE = auto()
+    SMALL_INTEGERS = auto()
+    SIGNS = auto()
 
 
 class Flaw(NamedTuple):
@@ -39,6 +49,11 @@ class Instance(ABC, Generic[ProblemT]):
     def algorithm(self) -> str | None:
         """A short name, which stands for the best instance that has it."""
         return None
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether it gives the same bits on every run. If not, it runs only when asked for."""
+        return True
 
     @abstractmethod
     def obstacle(self, problem: ProblemT, target: Target) -> str | None:
@@ -99,6 +114,30 @@ class Operation(ABC, Generic[ProblemT]):
         """For an operation with more instances than it lists."""
         return None
 
+    def stand_ins(
+        self, problem: ProblemT, target: Target, cached_ids: Callable[[], list[str]]
+    ) -> Iterator[Instance[ProblemT]]:
+        """What a frozen process may try, the best first. `cached_ids` are kernels', and slow."""
+        return iter(self.instances(problem, target))
+
+    def flops(self, problem: ProblemT, layouts: Layouts) -> int:
+        """By default, one for each element of the largest array."""
+        return max(layout.size for layout in layouts.values())
+
+    def telling_data(self, name: str, options: Any) -> Data:
+        """Values for an array on which sound instances agree closely, and faulty ones do not."""
+        return Data.NORMAL
+
+
+class Request(NamedTuple):
+    """A call, with its arrays and scalars under the names of their slots."""
+
+    operation: Operation[Any]
+    arrays: dict[str, Any]
+    """The first decides the kind of the results."""
+    scalars: dict[str, float]
+    options: Any
+
 
 class Described(NamedTuple):
     """All of a call that decides its instance."""
@@ -107,18 +146,36 @@ class Described(NamedTuple):
     layouts: tuple[tuple[str, Layout], ...]
     options: Any
     target: Target
+    card: str | None = None
+    """Whose tuning results apply, if the call is on a device."""
+
+    @property
+    def results(self) -> Layouts:
+        return _examined(self)[0]
 
     @property
     def problem(self) -> Any:
-        return _problem(self)
+        return _examined(self)[1]
+
+    @property
+    def all_layouts(self) -> Layouts:
+        return dict(self.layouts) | self.results
 
     def instances(self) -> list[Instance[Any]]:
+        """In the architecture's own order, whatever has been tuned."""
         return self.operation.instances(self.problem, self.target)
+
+    def plan(self, instance: Instance[Any], compute_units: int | None = None) -> Plan:
+        if not any(result.size for result in self.results.values()):
+            return Plan()
+        return instance.plan(self.problem, self.target, compute_units or self.target.compute_units)
 
 
 @lru_cache(maxsize=1024)
-def _problem(call: Described) -> Any:
-    return call.operation.problem(dict(call.layouts), call.options)
+def _examined(call: Described) -> tuple[Layouts, Any]:
+    layouts = dict(call.layouts)
+    results = call.operation.results(layouts, call.options)
+    return results, call.operation.describe(layouts | results, call.options)
 
 
 class Chooser(ABC):

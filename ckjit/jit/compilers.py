@@ -60,8 +60,11 @@ class Compiler(ABC):
                 timeout=TIMEOUT_SECONDS,
                 check=False,
             )
-        except subprocess.TimeoutExpired:
-            raise CompileError(f"{self.name} was stopped after {TIMEOUT_SECONDS:g} s") from None
+        except subprocess.TimeoutExpired as error:
+            log = (error.stderr or b"").decode(errors="replace")
+            raise CompileError(
+                f"{self.name} was stopped after {TIMEOUT_SECONDS:g} s", log
+            ) from None
         except OSError as error:
             raise CompileError(f"cannot start {command[0]}: {error.strerror}") from None
         log = ended.stderr.decode(errors="replace")

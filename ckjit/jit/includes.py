@@ -18,6 +18,7 @@ if not KERNEL_SOURCES.is_dir():
 COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 LITERAL = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])'|\b[0-9][\w.']*"""
 _INCLUDE = re.compile(rf'#[ \t]*include[ \t]*"([^"\n]+)"|{COMMENT}|{LITERAL}', re.DOTALL)
+_OWN_NAME = re.compile(r"own/[0-9]{1,4}/(?!\.\.?\Z)[\w.-]{1,255}", re.ASCII)
 
 
 def read_source(path: Path) -> str:
@@ -42,6 +43,19 @@ class Headers:
         self.texts: dict[str, str] = {}
         self._names: dict[Path, str] = {}
         self._unread: deque[Path] = deque()
+        self._own_names: list[str] = []
+
+    @property
+    def own(self) -> dict[str, str]:
+        """Those that are not ckjit's."""
+        return {name: self.texts[name] for name in self._own_names}
+
+    def adopt(self, name: str, text: str) -> None:
+        """Takes in one of another's `own`."""
+        if not _OWN_NAME.fullmatch(name) or len(self._own_names) == MAX_HEADERS:
+            raise ArgumentError(f"the header {name!r} is not named as in a record, own/N/NAME")
+        self._own_names.append(name)
+        self.texts[name] = self.gather(text, None)
 
     def gather(self, source: str, folder: Path | None) -> str:
         """Returns `source` with its includes renamed to keys of `texts`."""
@@ -67,7 +81,8 @@ class Headers:
             if path.is_relative_to(KERNEL_SOURCES):
                 self._names[path] = path.relative_to(KERNEL_SOURCES).as_posix()
             else:
-                self._names[path] = f"own/{len(self._names)}/{plain_name(path.name)}"
+                self._names[path] = f"own/{len(self._own_names)}/{plain_name(path.name)}"
+                self._own_names.append(self._names[path])
             self._unread.append(path)
         return self._names[path]
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from ckjit.errors import ArgumentError
@@ -42,12 +43,22 @@ def words_in(text: str) -> set[str]:
 class TemplateText:
     """A template's text, with its kernel and its headers found."""
 
-    def __init__(self, text: str, filename: str, folder: Path | None, kernel: str | None) -> None:
+    def __init__(
+        self,
+        text: str,
+        filename: str,
+        folder: Path | None,
+        kernel: str | None,
+        own_headers: Mapping[str, str] | None = None,
+    ) -> None:
+        """`own_headers` are those of an earlier TemplateText, whose `text` this is."""
         self.filename = plain_name(filename)
         headers = Headers()
         headers.gather(_PRELUDE, None)
-        text = headers.gather(text, folder)
-        self.headers = headers.texts
+        self.text = text = headers.gather(text, folder)
+        for name, header in (own_headers or {}).items():
+            headers.adopt(name, header)
+        self.headers, self.own_headers = headers.texts, headers.own
         self.hash = digest(text, self.headers)
 
         self.symbol, start = _find_kernel(_code_only(text), kernel)

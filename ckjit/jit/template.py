@@ -1,8 +1,7 @@
 """Templates, and the kernels made from them."""
 
 import os
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,15 @@ from ckjit import settings
 from ckjit.arrays.call import Call
 from ckjit.arrays.dtypes import is_dtype, to_dtype
 from ckjit.cache import lookup
-from ckjit.cache.entry import Entry, pack_sources
+from ckjit.cache.entry import Entry
 from ckjit.errors import ArgumentError, ArgumentTypeError, CacheMiss, CompileError
 from ckjit.jit import compilers
 from ckjit.jit.arguments import bind_arguments, check_geometry, find_arrays
+from ckjit.jit.build import Job, announce, build, compiler_build
 from ckjit.jit.includes import KERNEL_SOURCES, MAX_SOURCE_BYTES, read_source
-from ckjit.jit.signature import argument_layout, read_parameters
+from ckjit.jit.signature import argument_layout
 from ckjit.jit.source import TemplateText, digest
-from ckjit.notices import log
+from ckjit.manifest import lines, recording
 from ckjit.runtime.device import Device, Launcher, Start
 from ckjit.runtime.discovery import default_device
 from ckjit.targets import Target, find_target
@@ -50,9 +50,8 @@ class Template:
     ) -> "Template":
         """Reads a template, whose includes are looked for beside it first."""
         path = Path(path)
-        template = cls.__new__(cls)
-        template._set_up(TemplateText(read_source(path), path.name, path.parent, kernel), flags)
-        return template
+        text = TemplateText(read_source(path), path.name, path.parent, kernel)
+        return template_of(text, flags, cls)
 
     def _set_up(self, text: TemplateText, flags: Sequence[str]) -> None:
         if isinstance(flags, str) or not all(isinstance(flag, str) for flag in flags):
@@ -89,15 +88,10 @@ class Kernel:
     def compile(self, arch: str | None = None) -> Entry:
         """The code object for an architecture, by default the default device's. Needs no GPU."""
         target = default_device().target if arch is None else find_target(arch)
-        hash = self._hash(target)
-        if entry := lookup.recall(target.name, hash):
-            return entry
-        if settings.frozen():
-            return self._read_frozen(target, hash)
-        compiler = compilers.find_compiler(target.platform)
-        return lookup.read(target.name, hash, compiler.build) or lookup.build_once(
-            target.name, hash, compiler.build, lambda: self._build(target, compiler)
-        )
+        recording.follow_variable()
+        for record in recording.active:
+            record.add(self.identity, self._as_entry)
+        return self.obtain(target, self._as_entry)
 
     def launch(
         self,
@@ -116,57 +110,87 @@ class Kernel:
             load(entry, call.device)(*geometry, call.stream, values)
             call.finish()
 
-    def _source_and_flags(self, target: Target) -> tuple[str, list[str]]:
-        source = self._text.specialize(self.parameters, target.platform)
-        return source, compilers.flags_for(target) + self._flags
+    def obtain(self, target: Target, origin: Callable[[], lines.Spelt]) -> Entry:
+        """`origin` gives the manifest entry that needs this kernel, and is asked only on a miss."""
+        arch, hash = target.name, self.hash(target)
+        if entry := lookup.recall(arch, hash):
+            return entry
+        if settings.frozen():
+            return self._read_frozen(target, origin)
+        compiler = compiler_build(arch)
 
-    def _hash(self, target: Target) -> str:
+        def compiled() -> Entry:
+            announce(job := self.job(target, lines.as_line(origin())), compiler)
+            return build(job)
+
+        return lookup.read(arch, hash, compiler) or lookup.build_once(
+            arch, hash, compiler, compiled
+        )
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for kernels of one hash, and much quicker to find."""
+        return self._text.hash, self._text.symbol, *self.parameters.items(), *self._flags
+
+    def hash(self, target: Target) -> str:
         if target.name not in self._hashes:
             source, flags = self._source_and_flags(target)
             self._hashes[target.name] = digest(source, self._text.hash, self.parameters, flags)
         return self._hashes[target.name]
 
-    def _read_frozen(self, target: Target, hash: str) -> Entry:
-        """This machine's compiler is preferred, since its runtime surely loads that code."""
-        try:
-            builds = [compilers.find_compiler(target.platform).build, None]
-        except CompileError:
-            builds = [None]
-        for build in builds:
-            if entry := lookup.read(target.name, hash, build):
-                return entry
-        raise CacheMiss(
-            f"{self.id} for {target.name} is not in the cache, and CKJIT_FROZEN forbids compiling; "
-            "make this call once without it"
-        )
-
-    def _build(self, target: Target, compiler: compilers.Compiler) -> Entry:
-        log.info("ckjit: compiling %s for %s", self.id, target.name)
-        source, flags = self._source_and_flags(target)
-        started = time.perf_counter()
-        try:
-            code, compiler_log = compiler.compile(source, self._text.headers, flags)
-        except CompileError as error:
-            reason = str(error).partition("\n")[0]
-            message = f"cannot compile {self.id} for {target.name}: {reason}"
-            raise CompileError(message, error.log) from None
-        return Entry(
+    def job(self, target: Target, origin: str = "") -> Job:
+        text, (source, flags) = self._text, self._source_and_flags(target)
+        return Job(
             arch=target.name,
-            hash=self._hash(target),
-            compiler=compiler.name,
-            compiler_build=compiler.build,
+            hash=self.hash(target),
             id=self.id,
             op=self.op,
-            template_hash=self._text.hash,
+            template_hash=text.hash,
             parameters=self.parameters,
             flags=flags,
-            symbol=self._text.symbol,
-            arguments=[list(parameter) for parameter in read_parameters(code)],
-            compile_seconds=time.perf_counter() - started,
-            log=compiler_log,
-            packed_sources=pack_sources({self._text.filename: source, **self._text.headers}),
-            code=code,
+            symbol=text.symbol,
+            sources={text.filename: source, **dict(sorted(text.headers.items()))},
+            origin=origin,
         )
+
+    def _source_and_flags(self, target: Target) -> tuple[str, list[str]]:
+        source = self._text.specialize(self.parameters, target.platform)
+        return source, compilers.flags_for(target) + self._flags
+
+    def _as_entry(self) -> lines.Spelt:
+        """Whole, so that it can be warmed where the template's files are not."""
+        text = self._text
+        return {
+            "operation": "template",
+            "kernel": text.symbol,
+            "parameters": self.parameters,
+            "flags": self._flags,
+            "filename": text.filename,
+            "source": text.text,
+            "headers": text.own_headers,
+        }
+
+    def _read_frozen(self, target: Target, origin: Callable[[], lines.Spelt]) -> Entry:
+        """This machine's compiler is preferred, since its runtime surely loads that code."""
+        try:
+            builds = [compiler_build(target.name), None]
+        except CompileError:
+            builds = [None]
+        for each in builds:
+            if entry := lookup.read(target.name, self.hash(target), each):
+                return entry
+        raise CacheMiss(
+            f"{self.id} for {target.name} is not in the cache, and CKJIT_FROZEN forbids compiling",
+            lines.as_toml(origin()),
+        )
+
+
+def template_of(
+    text: TemplateText, flags: Sequence[str], kind: type[Template] = Template
+) -> Template:
+    template = kind.__new__(kind)
+    template._set_up(text, flags)
+    return template
 
 
 def load(entry: Entry, device: Device, start: Start = Start.IN_TURN) -> Launcher:
@@ -183,6 +207,12 @@ def built_in_kernel(path: str, id: str, /, **parameters: object) -> Kernel:
     kernel = _built_in_template(path).specialize(**parameters)
     kernel.op, kernel.id = path.partition("/")[0], id
     return kernel
+
+
+def built_in_hashes() -> set[str]:
+    """Of this release's templates."""
+    paths = (f"{path.parent.name}/{path.name}" for path in KERNEL_SOURCES.glob("*/*.hip"))
+    return {_built_in_template(path)._text.hash for path in paths}
 
 
 @lru_cache

@@ -64,6 +64,9 @@ class CpuDevice(Device):
     def destroy_event(self, event: int) -> None:
         """An event is only a time."""
 
+    def pause(self, stream: int, seconds: float) -> None:
+        """Nothing is queued."""
+
     def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
         entry_point = _load_library(code).ckjit_launch
 

@@ -54,6 +54,7 @@ class CudaDevice(GpuDevice):
         product = checked(cuda.cuDeviceGetName, 256, card).partition(b"\0")[0].decode()
         units = attribute("MULTIPROCESSOR_COUNT")
         super().__init__(f"cuda:{index}", index, product, find_target(arch), units)
+        self.cache_bytes = max(self.cache_bytes, attribute("L2_CACHE_SIZE"))
         self._starts_kernels_early = attribute("COMPUTE_CAPABILITY_MAJOR") >= 9
         # The primary context is the one that PyTorch, CuPy and JAX use.
         self._context = int(checked(cuda.cuDevicePrimaryCtxRetain, card))
@@ -122,6 +123,16 @@ class CudaDevice(GpuDevice):
 
     def destroy_event(self, event: int) -> None:
         self.call(self._cuda.cuEventDestroy, event)
+
+    def pause(self, stream: int, seconds: float) -> None:
+        # cuda-bindings' own would hold Python's lock while the function sleeps.
+        launch_host_function = ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc
+
+        def cuLaunchHostFunc(*pointers: int) -> tuple[Any]:
+            status = launch_host_function(*map(ctypes.c_void_p, pointers))
+            return (self._cuda.CUresult(status),)
+
+        self.call(cuLaunchHostFunc, stream, *gpu.sleeper(seconds))
 
     def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
         cuda = self._cuda

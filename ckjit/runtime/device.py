@@ -40,6 +40,10 @@ class Device(ABC):
         self.product = product
         self.target = target
         self.compute_units = units
+        self.card = f"{product}, {units} compute units"
+        """What tuning results are kept by."""
+        self.cache_bytes = target.cache_bytes
+        """At least that of the last cache before memory."""
         self.launchers: dict[tuple[str, Start], Launcher] = {}
         self.spare_streams: list[int] = []
 
@@ -81,6 +85,10 @@ class Device(ABC):
 
     @abstractmethod
     def destroy_event(self, event: int) -> None: ...
+
+    @abstractmethod
+    def pause(self, stream: int, seconds: float) -> None:
+        """Holds back what the stream gets next, so that the host can queue it all."""
 
     @abstractmethod
     def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher: ...

@@ -1,5 +1,6 @@
 """What HIP and CUDA have in common: checked calls, made with the right device current."""
 
+import ctypes
 import os
 from abc import abstractmethod
 from functools import cache
@@ -42,6 +43,12 @@ def watch_for_fork() -> None:
         _forked = True
 
     os.register_at_fork(after_in_child=note_fork)
+
+
+def sleeper(seconds: float) -> tuple[int, int]:
+    """A host function and its argument. It is C's own, so it runs without Python's lock."""
+    address = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p).value
+    return address or 0, int(seconds * 1e6)
 
 
 class GpuDevice(Device):

@@ -76,6 +76,7 @@ class HipDevice(GpuDevice):
         card = checked(self._hip.hipGetDeviceProperties, index)
         target = find_target(card.gcnArchName)
         super().__init__(f"hip:{index}", index, card.name, target, card.multiProcessorCount)
+        self.cache_bytes = max(self.cache_bytes, card.l2CacheSize)
 
     def call(self, function: Any, *arguments: Any) -> Any:
         current = checked(self._hip.hipGetDevice)
@@ -142,6 +143,9 @@ class HipDevice(GpuDevice):
 
     def destroy_event(self, event: int) -> None:
         self.call(self._hip.hipEventDestroy, event)
+
+    def pause(self, stream: int, seconds: float) -> None:
+        self.call(self._hip.hipLaunchHostFunc, stream, *gpu.sleeper(seconds))
 
     def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
         self._images.append(code)  # HIP may read it again when the kernel first runs.

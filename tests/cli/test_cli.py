@@ -1,47 +1,45 @@
 import json
 import re
-import sys
 from pathlib import Path
 
 import pytest
 
 import ckjit
-from ckjit import cli
 from ckjit.bench import gemm, norms
 from ckjit.ops.reduce.reducers import OPS
 from tests.support import run_python, unseen_source
 
 
-@pytest.fixture
-def run(monkeypatch, capsys):
-    """Returns the exit code, or the error message that stands for one, and the output."""
-
-    def run(command):
-        monkeypatch.setattr(sys, "argv", ["ckjit", *command.split()])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        return ended.value.code, capsys.readouterr().out
-
-    return run
-
-
 def test_bench_gemm_prints_one_line(device, run):
-    code, out = run("bench gemm -M 72 -N 88 -K 136 --dtype FP16 --layout RCC --verify 1")
+    problem = "gemm -M 72 -N 88 -K 136 --dtype FP16 --layout RCC"
+    code, out = run(f"bench {problem} --verify 1 --iterations 2 --warmup 0")
     assert code == 0
     assert re.fullmatch(
-        rf"gemm 72x88x136 fp16 rcc on {device.name}: \S+ ms, \S+ TFLOPS, gemm_\S+, PASS\n", out
+        rf"gemm 72x88x136 fp16 rcc on {device.name}: \S+ ms \(min \S+, mean \S+, max \S+\), "
+        r"\S+ TFLOPS, \S+ GB/s, gemm_\S+, PASS\n",
+        out,
     )
 
 
+@pytest.mark.parametrize("verify", [1, 2])
 @pytest.mark.parametrize("op", OPS)
-def test_bench_reduce(run, op):
-    code, out = run(f"bench reduce -D 7,10,136 -R 0,1 --op {op} --dtype bf16 --json")
+def test_bench_reduce(run, op, verify):
+    flags = f"--op {op} --dtype bf16 --verify {verify} --iterations 4 --json"
+    code, out = run(f"bench reduce -D 7,20,136 -R 0,1 {flags}")
     found = json.loads(out)
-    assert (code, found["verdict"], found["rate_unit"]) == (0, "PASS", "GB/s")
+    assert (code, found["verdict"], found["iterations"]) == (0, "PASS", 4)
+    assert found["min"] <= found["mean"] <= found["max"]
     result_bytes = 8 if op.startswith("arg") else 2
-    assert found["rate"] == pytest.approx((70 * 2 + result_bytes) * 136 / 1e9 / found["seconds"])
+    assert found["gbps"] == pytest.approx((140 * 2 + result_bytes) * 136 / 1e9 / found["median"])
 
 
+@pytest.mark.two_cards
+@pytest.mark.parametrize("problem", ["gemm -M 9 -N 17 -K 136", "layernorm -D 3,136 --residual"])
+def test_the_reference_kernel_runs_on_each_device(device, run, problem):
+    assert run(f"bench {problem} --verify 2 --no-time")[1].endswith(", PASS\n")
+
+
+@pytest.mark.parametrize("verify", [1, 2])
 @pytest.mark.parametrize(
     "command",
     [
@@ -58,8 +56,8 @@ def test_bench_reduce(run, op):
         "batchnorm_backward -D 5,9,72 --dtype fp32",
     ],
 )
-def test_bench_checks_every_operation(run, command):
-    code, out = run(f"bench {command} --no-time")
+def test_bench_checks_every_operation(run, command, verify):
+    code, out = run(f"bench {command} --no-time --verify {verify}")
     assert code == 0
     assert out.endswith(", PASS\n")
     assert " ms" not in out
@@ -76,19 +74,41 @@ def test_bench_verbose_prints_each_launch(run):
     assert summary.endswith("unchecked")
 
 
-def test_a_slightly_wrong_norm_fails(run, monkeypatch):
+@pytest.mark.parametrize("verify", [1, 2])
+def test_a_slightly_wrong_norm_fails(run, monkeypatch, verify):
     request = norms.norm_request
     monkeypatch.setattr(norms, "norm_request", lambda *a, **k: request(*a, **k | {"eps": 1e-2}))
-    assert run("bench layernorm -D 9,72 --residual --no-time")[0] == 1
+    assert run(f"bench layernorm -D 9,72 --residual --no-time --verify {verify}")[0] == 1
 
 
-def test_a_wrong_result_fails(run, monkeypatch):
+@pytest.mark.parametrize(
+    ("flags", "verdict"),
+    [
+        ("", "FAIL"),
+        ("--verify 2", "FAIL"),
+        ("--rtol 0.005 --atol 0.1", "FAIL"),
+        ("--rtol 0.02", "PASS"),
+        ("--atol 2", "PASS"),
+        ("--verify 0", "unchecked"),
+    ],
+)
+def test_a_result_that_is_wrong_by_a_hundredth(run, monkeypatch, flags, verdict):
     request = gemm.gemm_request
     monkeypatch.setattr(gemm, "gemm_request", lambda **arrays: request(**arrays, alpha=1.01))
-    code, out = run("bench gemm -M 64 -N 64 -K 512")
-    assert code == 1
-    assert "FAIL" in out
-    assert run("bench gemm -M 64 -N 64 -K 512 --verify 0")[1].endswith("unchecked\n")
+    code, out = run(f"bench gemm -M 64 -N 64 -K 512 --no-time --json {flags}")
+    assert (code, json.loads(out)["verdict"]) == (verdict == "FAIL", verdict)
+
+
+def test_tune_ranks_and_bench_then_runs_the_winner(run, own_tuning, tmp_path):
+    problem = "gemm -M 24 -N 32 -K 48 --json"
+    algorithm = ckjit.Algorithm(tile=(32, 32, 32))
+    kernels = ckjit.KernelSet("more").add(ckjit.Signature(dtype="fp16"), algorithm)
+    (tmp_path / "more.json").write_text(ckjit.Registry().register(kernels).to_json())
+    ranked = json.loads(run(f"tune {problem} --candidates {tmp_path}/more.json")[1])
+    assert sorted(each["default"] for each in ranked) == [False, True]
+    assert json.loads(run(f"bench {problem} --no-time")[1])["instance"] == ranked[0]["id"]
+    assert json.loads(run(f"instances {problem}")[1])[0]["id"] == ranked[0]["id"]
+    assert ranked[0]["id"] in run("cache tuned")[1]
 
 
 @pytest.mark.parametrize(
@@ -99,6 +119,11 @@ def test_a_wrong_result_fails(run, monkeypatch):
         ("bench gemm -M 99999999 -N 99999999", "do not fit"),
         ("bench reduce --init zero", "--init is 'zero'"),
         ("bench reduce --init none --verify 1", "nothing to verify"),
+        ("bench gemm --verify 0 --rtol 0.1", "nothing is verified"),
+        ("bench gemm --atol -1", "--atol is -1"),
+        ("bench gemm --iterations 0", "iterations is 0"),
+        ("bench gemm --no-time --flush-cache", "nothing for the timing flags"),
+        ("tune gemm --candidates /absent.json", "cannot read /absent.json"),
         ("bench reduce -D 4 --indices", "for min, max and absmax"),
         ("bench layernorm --dtype int8", "--dtype is int8"),
         ("bench batchnorm -D 4,5,6 -R 0", "every one but the channels"),

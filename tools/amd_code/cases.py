@@ -9,8 +9,7 @@ from typing import Any
 from workloads import AddNorm, Gemm, OnOneShape, Workload
 
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.dispatch.execute import Request
-from ckjit.dispatch.operation import Instance, Layouts, select
+from ckjit.dispatch.operation import Instance, Layouts, Request, select
 from ckjit.errors import ArgumentError
 from ckjit.ops.gemm import GEMM, gemm_request
 from ckjit.ops.gemm.problem import GemmProblem, Signature

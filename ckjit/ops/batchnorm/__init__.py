@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ckjit.arrays.layout import Layout
-from ckjit.dispatch.execute import Request, execute
-from ckjit.dispatch.operation import Instance, Layouts, Operation
+from ckjit.dispatch.execute import execute
+from ckjit.dispatch.operation import Data, Instance, Layouts, Operation, Request
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.ops import checks
 from ckjit.ops.batchnorm.instances import ranked_instances
@@ -178,6 +178,9 @@ class Batchnorm(Operation[BatchnormProblem]):
         self, problem: BatchnormProblem, target: Target
     ) -> list[Instance[BatchnormProblem]]:
         return list(ranked_instances(problem, target))
+
+    def telling_data(self, name: str, options: Options) -> Data:
+        return Data.POSITIVE if name in ("running_var", "inv_std") else Data.NORMAL
 
 
 class BatchnormBackward(Batchnorm):

@@ -50,6 +50,8 @@ class BatchnormInstance(ListedInstance[BatchnormProblem]):
         launches = [measure(stage, problem, target) for stage in stages]
         if problem.layouts["x"].size:
             launches.append(sweep(problem, target))
+        for launch in launches:
+            launch.kernel.op = self.op
         return Plan(tuple(launches), workspace | {PARTIALS: stages[0].partial_bytes})
 
 

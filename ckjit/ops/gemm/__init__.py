@@ -1,13 +1,13 @@
 """Matrix multiplication."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import Layout
-from ckjit.dispatch.execute import Request, execute
-from ckjit.dispatch.operation import Instance, Layouts, Operation
+from ckjit.dispatch.execute import execute
+from ckjit.dispatch.operation import Data, Instance, Layouts, Operation, Request
 from ckjit.ops import checks, fusion
 from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.ops.gemm.repack import REPACKED_ID, Repacked
@@ -17,6 +17,7 @@ from ckjit.ops.gemm.skinny import SkinnyGemm
 from ckjit.ops.gemm.sm90 import Sm90Gemm
 from ckjit.ops.gemm.tiled import TiledGemm
 from ckjit.ops.gemm.types import OPERAND_TYPES, RESULT_TYPES, natural_result
+from ckjit.ops.naming import id_in_common
 from ckjit.targets import Target
 
 _SCALES = ("scale_a", "scale_b")
@@ -127,6 +128,30 @@ class Gemm(Operation[GemmProblem]):
         return (
             Repacked(inner, parts["operands"], bool(parts["along_k"])) if parts and inner else inner
         )
+
+    def stand_ins(
+        self, problem: GemmProblem, target: Target, cached_ids: Callable[[], list[str]]
+    ) -> Iterator[Instance[GemmProblem]]:
+        """A kernel serves any size, so whatever is cached may do, if need be without a split."""
+        listed = self.instances(problem, target)
+        yield from (each for instance in listed for each in (instance, _unsplit(instance)))
+        cached = filter(None, (self.parse_id(id_in_common(id)) for id in cached_ids()))
+        unlisted = list(dict.fromkeys(cached))
+        unlisted += [Repacked(each, operands) for operands in ("a", "b", "ab") for each in unlisted]
+        yield from (each for instance in unlisted for each in (instance, _unsplit(instance)))
+
+    def flops(self, problem: GemmProblem, layouts: Layouts) -> int:
+        return 2 * problem.batches * problem.m * problem.n * problem.k
+
+    def telling_data(self, name: str, options: Options) -> Data:
+        """Their sums are exact in any order, so even an epilogue with a step cannot part them."""
+        return Data.SMALL_INTEGERS
+
+
+def _unsplit(instance: Any) -> Any:
+    if isinstance(instance, Repacked):
+        return replace(instance, inner=_unsplit(instance.inner))
+    return replace(instance, split_k=1)
 
 
 GEMM = Gemm()

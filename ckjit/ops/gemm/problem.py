@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from ckjit.arrays.dtypes import DType
@@ -39,14 +40,14 @@ class Matrix:
             self, rows=self.length, length=self.rows, row_stride=self.step, step=self.row_stride
         )
 
-    @property
+    @cached_property
     def along_rows(self) -> bool:
         """Whether neighbours in memory are neighbours in a row."""
         if self.row_stride == 0 or self.step == 0:
             return self.row_stride == 0
         return abs(self.step) <= abs(self.row_stride)
 
-    @property
+    @cached_property
     def line_length(self) -> int:
         """A line is a row or a column, whichever runs through memory."""
         return self.length if self.along_rows else self.rows
@@ -55,7 +56,7 @@ class Matrix:
     def lines(self) -> int:
         return self.rows if self.along_rows else self.length
 
-    @property
+    @cached_property
     def pitch_bytes(self) -> int:
         return (self.row_stride if self.along_rows else self.step) * self.dtype.itemsize
 
@@ -63,14 +64,14 @@ class Matrix:
     def has_contiguous_lines(self) -> bool:
         return (self.step if self.along_rows else self.row_stride) == 1
 
-    @property
+    @cached_property
     def has_aligned_lines(self) -> bool:
         """Whether every line is contiguous and starts at a multiple of 16 bytes."""
         steps = [self.pitch_bytes, *(step * self.dtype.itemsize for step in self.batch_strides)]
         is_aligned = self.aligned and all(step % VECTOR_BYTES == 0 for step in steps)
         return self.has_contiguous_lines and is_aligned
 
-    @property
+    @cached_property
     def has_whole_vectors(self) -> bool:
         is_whole = self.line_length * self.dtype.itemsize % VECTOR_BYTES == 0
         return self.has_aligned_lines and (is_whole or self.padded)
@@ -165,23 +166,23 @@ class GemmProblem:
             first, second, results = second, first, [each.transposed for each in results]
         return cls(first, second, results[0], sizes, tuple(results[1:]))
 
-    @property
+    @cached_property
     def m(self) -> int:
         return self.a.rows
 
-    @property
+    @cached_property
     def n(self) -> int:
         return self.b.rows
 
-    @property
+    @cached_property
     def k(self) -> int:
         return self.a.length
 
-    @property
+    @cached_property
     def batches(self) -> int:
         return math.prod(self.batch_sizes)
 
-    @property
+    @cached_property
     def signature(self) -> Signature:
         a, b, c = self.a, self.b, self.c
         return Signature(a.dtype, b.dtype, c.dtype, a.along_rows, b.along_rows)

@@ -102,7 +102,7 @@ class GemmSpace(Space):
         )
 
     @cached_property
-    def _defaults(self) -> list[TiledGemm]:
+    def _defaults(self) -> Sequence[TiledGemm]:
         return tiled_family(self.signature, self.target, "", "")
 
     def _tiled_completions(self, values: Values) -> Iterator[Mapping[str, Filled]]:

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from ckjit.arrays.dtypes import FP32, DType
 from ckjit.dispatch.operation import Flaw, Instance
@@ -135,7 +136,7 @@ class TiledGemm(Instance[GemmProblem]):
             if not self.access(name).covers(fastest_access(operand)):
                 aligned = " of whole, aligned 16-byte vectors" * (name not in self.unaligned)
                 return f"its {name} needs contiguous lines{aligned}"
-        flaw = self.flaw(target)
+        flaw = _remembered_flaw(self, target)
         return flaw.reason if flaw else Split.obstacle(problem, self.split_k)
 
     def flaw(self, target: Target) -> Flaw | None:
@@ -218,6 +219,9 @@ class TiledGemm(Instance[GemmProblem]):
         return split.plan(
             problem, Launch(kernel, grid, threads, arguments, dynamic_bytes, Start.EARLY)
         )
+
+
+_remembered_flaw = lru_cache(maxsize=1024)(TiledGemm.flaw)
 
 
 def _kernel(instance: TiledGemm, finish: Finish, target: Target) -> Kernel:

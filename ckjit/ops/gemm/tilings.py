@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ckjit.ops.gemm.problem import GemmProblem, Signature
@@ -92,9 +93,10 @@ def tiled_instances(
     return rank_tiled(usable, problem, target)
 
 
+@lru_cache(maxsize=1024)
 def tiled_family(
     signature: Signature, target: Target, unaligned: str, strided: str
-) -> list[TiledGemm]:
+) -> Sequence[TiledGemm]:
     """From the largest tile to the smallest."""
     warps = matrix_warps(target, signature)
     element = multiplied_type(signature.a, signature.b, target) if warps else signature.sum

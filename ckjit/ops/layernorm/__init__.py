@@ -5,8 +5,8 @@ from typing import Any
 
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.views import integers
-from ckjit.dispatch.execute import Request, execute
-from ckjit.dispatch.operation import Instance, Layouts, Operation
+from ckjit.dispatch.execute import execute
+from ckjit.dispatch.operation import Instance, Layouts, Operation, Request
 from ckjit.errors import ArgumentError
 from ckjit.ops import checks, fusion
 from ckjit.ops.layernorm.instances import ranked_instances

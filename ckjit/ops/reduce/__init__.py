@@ -9,8 +9,8 @@ import numpy as np
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.views import integers
-from ckjit.dispatch.execute import Request, execute
-from ckjit.dispatch.operation import Instance, Layouts, Operation
+from ckjit.dispatch.execute import execute
+from ckjit.dispatch.operation import Data, Instance, Layouts, Operation, Request
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.ops import checks
 from ckjit.ops.reduce.instances import ReduceProblem, ranked_instances
@@ -147,6 +147,11 @@ class Reduce(Operation[ReduceProblem]):
 
     def instances(self, problem: ReduceProblem, target: Target) -> list[Instance[ReduceProblem]]:
         return list(ranked_instances(problem, target))
+
+    def telling_data(self, name: str, options: Options) -> Data:
+        """A long product overflows at a point that depends on the order. Small sums are exact."""
+        exact = {"prod": Data.SIGNS, "sum": Data.SMALL_INTEGERS, "mean": Data.SMALL_INTEGERS}
+        return exact.get(options.op, Data.NORMAL)
 
 
 def _require_room_for_indices(dtype: DType, length: int) -> None:

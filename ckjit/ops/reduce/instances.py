@@ -33,6 +33,10 @@ class ReduceInstance(ListedInstance[ReduceProblem]):
     def algorithm(self) -> str:
         return self.strategy.algorithm
 
+    @property
+    def is_repeatable(self) -> bool:
+        return self.algorithm != ATOMIC
+
     def listed_for(self, problem: ReduceProblem, target: Target) -> list["ReduceInstance"]:
         return ranked_instances(problem, target)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from amdsim.hip import state
 from amdsim.hip.errors import Code, HipError, require
-from amdsim.hip.exports import Pointer, Unsigned, export, store
+from amdsim.hip.exports import Pointer, Unsigned, export, host_address, store
 
 STREAM_NON_BLOCKING = 1
 EVENT_DISABLE_TIMING, EVENT_INTERPROCESS = 2, 4
@@ -53,6 +53,12 @@ def hipStreamWaitEvent(stream: Pointer, event: Pointer, flags: Unsigned) -> None
     state.look_up(event, Event)
     state.stream_device(stream, Code.hipErrorInvalidHandle)
     require(flags == 0, "the flags must be 0")
+
+
+@export
+def hipLaunchHostFunc(stream: Pointer, function: Pointer, argument: Pointer) -> None:
+    state.stream_device(stream)
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(host_address(function))(argument)
 
 
 @export

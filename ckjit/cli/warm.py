@@ -1,0 +1,43 @@
+"""ckjit warm."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ckjit.cli.output import JobsOption, JsonOption, print_json, print_table, printable_lines
+from ckjit.deploy.warming import warm_and_report
+
+Manifests = Annotated[
+    list[Path], typer.Argument(help="Records, typed TOML manifests, registry exports or bundles.")
+]
+Archs = Annotated[
+    list[str] | None,
+    typer.Option(help="Such as gfx942; repeat it. Else a registry's own, or the default device's."),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="List the kernels, and compile none.")]
+
+
+def command(
+    manifests: Manifests,
+    arch: Archs = None,
+    jobs: JobsOption = None,
+    dry_run: DryRun = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Compile ahead of time what some calls will launch. It needs no GPU."""
+    report = warm_and_report(manifests, arch or None, jobs, None, dry_run, progress=True)
+    for each in report.kernels:
+        if each.error:
+            print(printable_lines(f"ckjit: error: {each.entry}: {each.error}"), file=sys.stderr)
+    if as_json:
+        print_json([each._asdict() for each in report.kernels])
+    else:
+        if dry_run:
+            print_table(
+                ("id", "arch", "status"), [(it.id, it.arch, it.status) for it in report.kernels]
+            )
+        print(report)
+    if report.failed:
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""Warms the cache from manifests, and ships it."""

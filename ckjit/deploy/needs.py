@@ -1,0 +1,126 @@
+"""The kernels that a manifest's calls launch on some architectures. No device is needed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ckjit.cache import names
+from ckjit.cache.store import all_stores
+from ckjit.dispatch import winners
+from ckjit.dispatch.operation import Described, Instance, select
+from ckjit.errors import ArgumentError, ArgumentTypeError, Error
+from ckjit.jit.template import Kernel
+from ckjit.manifest import templates
+from ckjit.manifest.calls import read_call
+from ckjit.manifest.entries import TEMPLATE, Entry, Point, naming
+from ckjit.notices import log
+from ckjit.targets import LISTED_TARGETS, Target
+
+
+class Need(NamedTuple):
+    kernel: Kernel
+    target: Target
+    place: str
+    """Of the first entry that needs it."""
+
+
+class Visit(NamedTuple):
+    """One call of a manifest, on one architecture."""
+
+    number: int
+    """Of the entry and the architecture together."""
+    entry: Entry
+    target: Target
+    point: Point
+
+
+def visits(work: Sequence[tuple[Entry, Target]]) -> Iterator[Visit]:
+    for number, (entry, target) in enumerate(work):
+        yield from (Visit(number, entry, target, point) for point in entry.points())
+
+
+class Needs:
+    def __init__(self) -> None:
+        self.kernels: dict[tuple[str, object], Need] = {}
+        self.tuning: dict[Path, winners.Stored] = {}
+        """The results that apply to the calls, on any card."""
+        self._applied_pins: set[tuple[int, str]] = set()
+        self._refused_pins: dict[tuple[int, str], tuple[Visit, Error]] = {}
+        self._with_every_winner: set[tuple[str, str]] = set()
+        stores = all_stores()
+        self._tuned = {path.name for store in stores for path in store.folders(names.TUNING)[1]}
+
+    def add(self, visit: Visit) -> bool:
+        """Whether it brought anything new."""
+        before = self._extent()
+        with naming(visit.entry.place):
+            for kernel in self._kernels(visit):
+                key = (visit.target.name, kernel.identity)
+                self.kernels.setdefault(key, Need(kernel, visit.target, visit.entry.place))
+        return self._extent() > before
+
+    def check_pins(self) -> None:
+        """A pin applies where it is valid. A typed one that is valid nowhere is a mistake."""
+        for key, ((_, entry, target, point), why) in self._refused_pins.items():
+            if key not in self._applied_pins:
+                if entry.is_typed and not _serves_somewhere(point, key[1]):
+                    raise ArgumentError(f"{entry.place}: {why}")
+                log.info("ckjit: %s: warming the default for %s: %s", entry.place, target.name, why)
+
+    def _extent(self) -> int:
+        pins = len(self._applied_pins) + len(self._refused_pins)
+        return len(self.kernels) + len(self.tuning) + pins + len(self._with_every_winner)
+
+    def _kernels(self, visit: Visit) -> Iterator[Kernel]:
+        _, entry, target, point = visit
+        if entry.op == TEMPLATE:
+            yield templates.kernel_of(point.spelt)
+            return
+        call = read_call(point.spelt, target)
+        instances = self._pinned(call, visit)
+        if point.is_landmark:
+            instances += call.instances()
+            yield from self._of_every_winner(entry.op, target)
+        elif not instances:
+            instances = [call.instances()[0], *self._winners(call)]
+        yield from _launched(call, instances)
+
+    def _pinned(self, call: Described, visit: Visit) -> list[Instance[Any]]:
+        problem, pin = call.problem, visit.point.spelt.get("instance")
+        if pin is None:
+            return []
+        if not isinstance(pin, str):
+            raise ArgumentTypeError(f"instance is {pin!r}; give an id")
+        try:
+            instance = select(call.operation, problem, call.target, pin)
+        except ArgumentError as error:
+            self._refused_pins.setdefault((visit.number, pin), (visit, error))
+            return []
+        self._applied_pins.add((visit.number, pin))
+        return [instance]
+
+    def _winners(self, call: Described) -> list[Instance[Any]]:
+        stored = winners.latest_by_card(call).values() if call.target.name in self._tuned else ()
+        self.tuning |= {each.path: each for each in stored}
+        return [it for each in stored if (it := winners.instance_of(each.result, call))]
+
+    def _of_every_winner(self, op: str, target: Target) -> Iterator[Kernel]:
+        """A range that is not walked may hold any call that was tuned."""
+        if (key := (op, target.name)) not in self._with_every_winner:
+            self._with_every_winner.add(key)
+            for result, _, _ in winners.all_stored():
+                if (result.op, result.arch) == key and (call := winners.described(result)):
+                    yield from _launched(call, self._winners(call))
+
+
+def _launched(call: Described, instances: list[Instance[Any]]) -> Iterator[Kernel]:
+    return (launch.kernel for each in instances for launch in call.plan(each).launches)
+
+
+def _serves_somewhere(point: Point, pin: str) -> bool:
+    for target in LISTED_TARGETS:
+        with suppress(Error):
+            call = read_call(point.spelt, target)
+            return select(call.operation, call.problem, target, pin) is not None
+    return False

@@ -1,0 +1,231 @@
+"""Compiles ahead of time."""
+
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ckjit import parallel, settings
+from ckjit.cache import entry as entry_format
+from ckjit.cache import eviction, lookup, names
+from ckjit.cache.store import Store, store_to_change
+from ckjit.deploy.needs import Need, Needs
+from ckjit.deploy.survey import Survey, survey
+from ckjit.dispatch.execute import forget_choices
+from ckjit.errors import ArgumentError, ArgumentTypeError, CacheError, CompileError
+from ckjit.jit.build import Job, announce, build, compiler_build
+from ckjit.manifest.files import read_manifests
+from ckjit.quantities import spell_bytes
+from ckjit.targets import targets_of
+
+
+class Warmed(NamedTuple):
+    """One kernel that a manifest needs."""
+
+    id: str
+    op: str
+    arch: str
+    hash: str
+    status: str
+    """cached, compiled, failed or, in a dry run, missing."""
+    entry: str
+    """The first of the manifest's that needs it."""
+    error: str | None = None
+
+
+@dataclass
+class WarmReport:
+    """Every kernel that the manifest needs. It is sized, and prints as a count of each status."""
+
+    kernels: list[Warmed] = field(default_factory=list)
+
+    @property
+    def compiled(self) -> int:
+        """How many this run compiled."""
+        return self._count("compiled")
+
+    @property
+    def cached(self) -> int:
+        """How many were there already."""
+        return self._count("cached")
+
+    @property
+    def missing(self) -> int:
+        """How many a dry run would have compiled."""
+        return self._count("missing")
+
+    @property
+    def failed(self) -> int:
+        """How many did not compile."""
+        return self._count("failed")
+
+    def _count(self, status: str) -> int:
+        return sum(each.status == status for each in self.kernels)
+
+    def __len__(self) -> int:
+        return len(self.kernels)
+
+    def __str__(self) -> str:
+        archs = ", ".join(dict.fromkeys(each.arch for each in self.kernels)) or "any architecture"
+        done = f"{self.missing} to compile" if self.missing else f"{self.compiled} compiled"
+        failed = f", {self.failed} failed" * bool(self.failed)
+        return f"{len(self)} kernels for {archs}: {done}, {self.cached} already cached{failed}"
+
+
+def warm(
+    manifest: Any,
+    arch: Any = None,
+    jobs: int | None = None,
+    executor: Executor | None = None,
+    *,
+    dry_run: bool = False,
+    progress: bool | None = None,
+) -> WarmReport:
+    """Compiles every kernel that a manifest's calls launch, and that the cache lacks.
+
+    `manifest` is the path of a record, a typed manifest, a registry's export or a bundle; or a
+    Registry, or a dict as TOML gives; or a list of those. `arch` is a name or a list: by default a
+    registry's own, and otherwise the default device's.
+
+    `jobs` compilers run at once, or else `executor` runs them, on workers that need ckjit and a
+    compiler but none of this machine's files. If a kernel fails, the others are still compiled,
+    and then CompileError names it.
+    """
+    report = warm_and_report(manifest, arch, jobs, executor, dry_run, progress)
+    if failed := [each for each in report.kernels if each.error]:
+        named = [f"{each.entry}: {str(each.error).splitlines()[0]}" for each in failed]
+        log = str(failed[0].error).partition("\n")[2]
+        raise CompileError("\n".join([str(report), *named]), log)
+    return report
+
+
+def warm_and_report(
+    manifest: Any, arch: Any, jobs: Any, executor: Any, dry_run: bool, progress: bool | None
+) -> WarmReport:
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ArgumentTypeError(f"executor is {executor!r}; give a concurrent.futures.Executor")
+    if executor is not None and jobs is not None:
+        raise ArgumentError("jobs is given beside an executor, which has its own workers; keep one")
+    jobs, limit = parallel.job_count(jobs), settings.cache_size_limit()
+    store = None if dry_run else store_to_change("warm the cache")
+    needs, lines = _surveyed(manifest, arch, jobs)
+    warming = _Warming(needs, _builds(needs, executor, dry_run), store)
+    if store:
+        store.require_trust(store.root)
+        if executor is None:
+            with parallel.process_pool(jobs) as pool:
+                warming.compile_missing(pool, False, progress)
+        else:
+            warming.compile_missing(executor, True, progress)
+        warming.finish(lines, limit)
+    return WarmReport(list(warming.outcomes.values()))
+
+
+def _surveyed(manifest: Any, arch: Any, jobs: int) -> Survey:
+    entries, targets = read_manifests(manifest), targets_of(arch)
+    if not entries:
+        raise ArgumentError("the manifest has no entries, so there is nothing to warm")
+    if all(entry.arch for entry in entries):
+        listed = list(dict.fromkeys(str(entry.arch) for entry in entries))
+        if absent := [target.name for target in targets if target.name not in listed]:
+            raise ArgumentError(f"the registry has no kernel for {absent[0]}, only for {listed}")
+    return survey(entries, targets, jobs)
+
+
+def _builds(needs: Needs, executor: Executor | None, dry_run: bool) -> dict[str, str | None]:
+    """Of the compiler for each architecture. A dry run can do without one."""
+    builds: dict[str, str | None] = {}
+    for arch in dict.fromkeys(arch for arch, _ in needs.kernels):
+        try:
+            asked = executor and executor.submit(compiler_build, arch)
+            builds[arch] = asked.result() if asked else compiler_build(arch)
+        except CompileError:
+            if not dry_run:
+                raise
+            builds[arch] = None
+    return builds
+
+
+class _Warming:
+    def __init__(self, needs: Needs, builds: dict[str, str | None], store: Store | None) -> None:
+        self._builds, self._store = builds, store
+        self.outcomes: dict[tuple[str, str], Warmed] = {}
+        self._missing: list[Need] = []
+        self._paths: set[Path] = set()
+        for need in needs.kernels.values():
+            kernel, arch = need.kernel, need.target.name
+            hash = kernel.hash(need.target)
+            status = "cached" if self._is_cached(arch, hash) else "missing"
+            self.outcomes[arch, hash] = Warmed(kernel.id, kernel.op, arch, hash, status, need.place)
+            self._missing += [need] * (status == "missing")
+
+    def compile_missing(self, executor: Executor, is_remote: bool, progress: bool | None) -> None:
+        jobs = [need.kernel.job(need.target) for need in self._missing]
+        function = compile_elsewhere if is_remote else self._compile_here
+        parallel.run_all(executor, function, jobs, self._note, progress)
+
+    def finish(self, lines: list[str], limit: int) -> None:
+        """The manifest is kept, so that a bundle can carry it."""
+        assert self._store
+        forget_choices()
+        data = "".join(f"{line}\n" for line in lines).encode()
+        failed = any(each.error for each in self.outcomes.values())
+        if not failed and not self._has(name := names.manifest_name(data), data):
+            self._store.write([(name, data)])
+        files = eviction.least_recently_used_first(self._store)
+        if (needed := sum(status.st_size for path, status in files if path in self._paths)) > limit:
+            raise CacheError(
+                f"the manifest's kernels take {spell_bytes(needed)}, and the next compile would "
+                f"evict some; raise CKJIT_CACHE_MAX_SIZE from {spell_bytes(limit)}"
+            )
+        eviction.trim(self._store, limit, self._paths)
+
+    def _has(self, name: str, data: bytes) -> bool:
+        assert self._store
+        try:
+            return self._store.read_trusted(self._store.root / name) == data
+        except OSError:
+            return False
+
+    def _is_cached(self, arch: str, hash: str) -> bool:
+        entry = lookup.on_disk(arch, hash, self._builds[arch], uses=self._store is not None)
+        if entry and self._store:
+            self._paths.add(self._store.root / names.entry_name(entry))
+        return entry is not None
+
+    def _compile_here(self, job: Job) -> bytes | None:
+        """Keeps it at once, so that Ctrl-C loses nothing that has been compiled."""
+        assert self._store
+        with self._store.turn_to_compile(job.arch, job.hash):
+            if self._is_cached(job.arch, job.hash):
+                self._set(job, "cached")
+            else:
+                announce(job, str(self._builds[job.arch]))
+                self._keep(job, build(job))
+        return None
+
+    def _note(self, job: Job, done: Future[bytes | None]) -> None:
+        try:
+            if data := done.result():
+                self._keep(job, entry_format.decode(data))
+        except CacheError:
+            raise
+        except Exception as error:  # An executor has failures of its own, such as a lost worker.
+            is_ours = isinstance(error, CompileError)
+            self._set(job, "failed", str(error) if is_ours else f"{job.id}: {error!r}")
+
+    def _keep(self, job: Job, entry: entry_format.Entry) -> None:
+        assert self._store
+        self._store.put(entry)
+        self._paths.add(self._store.root / names.entry_name(entry))
+        lookup.counters.compiles += 1
+        self._set(job, "compiled")
+
+    def _set(self, job: Job, status: str, error: str | None = None) -> None:
+        key = job.arch, job.hash
+        self.outcomes[key] = self.outcomes[key]._replace(status=status, error=error)
+
+
+def compile_elsewhere(job: Job) -> bytes | None:
+    """What an executor's worker runs. It reads and writes no cache."""
+    return entry_format.encode(build(job))

@@ -1,0 +1,37 @@
+"""What a frozen process runs when the instance that it prefers is not in the cache."""
+
+from typing import Any
+
+from ckjit.cache import lookup
+from ckjit.cache.entry import read_summary
+from ckjit.cache.store import all_stores, passing_over
+from ckjit.dispatch.operation import Described, Instance
+from ckjit.dispatch.plan import Plan
+from ckjit.jit.template import Kernel
+from ckjit.targets import Target
+
+
+def cached_stand_in(call: Described, compute_units: int) -> tuple[Instance[Any], Plan] | None:
+    """The best whose every kernel is there. A kernel's hash covers its template's source."""
+    problem, target = call.problem, call.target
+    for instance in call.operation.stand_ins(problem, target, lambda: _cached_ids(target)):
+        if instance.is_repeatable and instance.obstacle(problem, target) is None:
+            plan = instance.plan(problem, target, compute_units)
+            if all(_is_cached(launch.kernel, target) for launch in plan.launches):
+                return instance, plan
+    return None
+
+
+def _is_cached(kernel: Kernel, target: Target) -> bool:
+    key = target.name, kernel.hash(target)
+    return lookup.is_in_memory(*key) or lookup.on_disk(*key, None, uses=False) is not None
+
+
+def _cached_ids(target: Target) -> list[str]:
+    ids = set()
+    for store in all_stores():
+        for path in store.paths():
+            if path.parent.parent.name == target.name:
+                with passing_over(path):
+                    ids.add(read_summary(path)[0].id)
+    return sorted(ids)

@@ -1,0 +1,192 @@
+"""Finds the fastest instance for a call on this card, and keeps it."""
+
+import statistics
+from collections.abc import Iterable
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any
+
+from ckjit import parallel
+from ckjit.arrays.call import Call
+from ckjit.cache.store import store_to_change
+from ckjit.dispatch import winners
+from ckjit.dispatch.benchmarking import Timing, distinct_bytes, report, runs_of, timing_of
+from ckjit.dispatch.catalogue import bind_call, describe_request, find_offered, refuse_instance
+from ckjit.dispatch.execute import forget_choices
+from ckjit.dispatch.kernel_set import KernelSet
+from ckjit.dispatch.operation import Described, Instance, select
+from ckjit.dispatch.prepared import Prepared
+from ckjit.dispatch.registry import Registry
+from ckjit.dispatch.timing import Stopwatch, StreamConfig, checked_config
+from ckjit.dispatch.trial import Outcome, Trial, agree
+from ckjit.errors import ArgumentError, ArgumentTypeError, CompileError, DeviceError
+from ckjit.jit.template import Kernel
+from ckjit.manifest.calls import spell_call
+from ckjit.notices import log
+
+# The candidates take turns, so that a card which warms up and throttles slows them all alike.
+_ROUNDS = 7
+# One that takes this many times as long as the best sits out the further rounds.
+_HOPELESS = 1.5
+_A_ROUND = StreamConfig(warmup=2, iterations=24, max_seconds=0.05)
+_MOST_ROTATING = 24
+
+
+def tune(
+    op: object,
+    /,
+    *arguments: Any,
+    candidates: Iterable[Instance[Any] | str] | None = None,
+    config: StreamConfig | None = None,
+    jobs: int | None = None,
+    progress: bool | None = None,
+    **keywords: Any,
+) -> list[Timing]:
+    """Checks and times the instances of `op(*arguments, **keywords)`. The fastest comes first.
+
+    That one is kept in the cache, and from then on serves this problem on this kind of card, in
+    every process. The arrays give only their types and layouts.
+
+    `candidates` is a KernelSet, a Registry, or instances or ids, to race against the default in
+    place of those that `instances` lists. `config` is that of each of seven rounds. `jobs` is the
+    number of compilers at once. A `progress` bar is shown on a terminal by default.
+    """
+    request, instance, stream = bind_call(op, arguments, keywords)
+    refuse_instance(instance)
+    if config is not None:
+        config, stream = checked_config(config, stream)
+    call = Call(request.arrays, stream)
+    tuner = Tuner(describe_request(request, call), request.scalars, call, progress)
+    return tuner.run(candidates, config, jobs)
+
+
+class Tuner:
+    """`call` gives the device, the stream and the memory."""
+
+    def __init__(
+        self, described: Described, scalars: dict[str, float], call: Call, progress: bool | None
+    ) -> None:
+        self._described, self._scalars, self._call = described, scalars, call
+        self._progress = progress
+        self._default = described.instances()[0]
+
+    def run(self, candidates: object, config: StreamConfig | None, jobs: object) -> list[Timing]:
+        store_to_change("tune")
+        if not self._described.plan(self._default).launches:
+            raise ArgumentError("the result is empty, so there is nothing to tune")
+        if config is not None and not config.time_kernel:
+            raise ArgumentError("time_kernel is False, but tuning must time")
+        compiled = self._compiled(self._entrants(candidates), parallel.job_count(jobs))
+        trial = Trial(self._described, self._call)
+        ranked = self._ranked(self._sound(compiled, trial), trial, config or self._usual_config())
+        winners.remember(self._described, ranked[0].instance, ranked[0].median)
+        forget_choices()
+        return ranked
+
+    def _entrants(self, candidates: object) -> list[Instance[Any]]:
+        """The default first. One that can give other bits on another run must be asked for."""
+        call = self._described
+        if candidates is None:
+            return [each for each in call.instances() if each.is_repeatable]
+        if isinstance(candidates, KernelSet):
+            candidates = Registry().register(candidates)
+        if isinstance(candidates, Registry):
+            declarable = find_offered(call.operation.name).declarable
+            here = candidates.filter(op=call.operation.name, arch=call.target.name)
+            outcomes = [declarable.fitted(each, call.problem, call.target) for each in here]
+            if not (serving := [each for each in outcomes if not isinstance(each, str)]):
+                why = outcomes[0] if outcomes else f"none is for {call.target.name}"
+                raise ArgumentError(f"no candidate can serve this call: {why}")
+            return list(dict.fromkeys([self._default, *serving]))
+        named = list(candidates) if isinstance(candidates, Iterable) else [None]
+        if isinstance(candidates, str) or not all(isinstance(it, str | Instance) for it in named):
+            raise ArgumentTypeError(
+                f"candidates is {candidates!r}; give a KernelSet, a Registry or a list of ids"
+            )
+        serving = [select(call.operation, call.problem, call.target, each) for each in named]
+        return list(dict.fromkeys([self._default, *serving]))
+
+    def _compiled(self, entrants: list[Instance[Any]], jobs: int) -> list[Instance[Any]]:
+        call = self._described
+        kernels: dict[object, tuple[Kernel, list[Instance[Any]]]] = {}
+        for instance in entrants:
+            for launch in call.plan(instance).launches:
+                kernels.setdefault(launch.kernel.identity, (launch.kernel, []))[1].append(instance)
+        failed: set[Instance[Any]] = set()
+
+        def compile_for(item: tuple[Kernel, list[Instance[Any]]]) -> None:
+            item[0].obtain(call.target, lambda: spell_call(call, item[1][0].id))
+
+        def note(item: tuple[Kernel, list[Instance[Any]]], done: Future[None]) -> None:
+            try:
+                done.result()
+            except CompileError as error:
+                for instance in set(item[1]) - failed:
+                    self._discard(instance, error)
+                failed.update(item[1])
+
+        with parallel.process_pool(jobs) as pool:
+            parallel.run_all(pool, compile_for, list(kernels.values()), note, self._progress)
+        return [each for each in entrants if each not in failed]
+
+    def _sound(self, instances: list[Instance[Any]], trial: Trial) -> list[Prepared]:
+        """The largest group whose results agree, or of equal ones the default's."""
+        groups: list[tuple[Outcome, list[Prepared]]] = []
+        trial.fill_to_check()
+        with parallel.progress_bar("checking", len(instances), self._progress) as advance:
+            for instance in instances:
+                try:
+                    prepared = Prepared(self._described, self._call.device, instance)
+                    trial.fill_to_check(written_only=True)
+                    with self._call.briefly():
+                        runs_of(prepared, self._call, [trial.tensors], self._scalars)[0]()
+                        outcome = trial.outcome()
+                except DeviceError as error:
+                    self._discard(instance, error)
+                else:
+                    if not (same := next((it for it in groups if agree(outcome, it[0])), None)):
+                        groups.append(same := (outcome, []))
+                    same[1].append(prepared)
+                advance()
+        sound, *others = sorted((members for _, members in groups), key=len, reverse=True)
+        for prepared in (each for members in others for each in members):
+            log.warning(
+                "ckjit: tuning discards %s: its result differs from that of %s",
+                *(prepared.instance.id, sound[0].instance.id),
+            )
+        return sound
+
+    def _ranked(self, sound: list[Prepared], trial: Trial, config: StreamConfig) -> list[Timing]:
+        call, stopwatch = self._call, Stopwatch(self._call, config)
+        trial.fill_to_time()
+        sets = [trial.tensors] + [
+            {name: call.private_copy(tensor) for name, tensor in trial.tensors.items()}
+            for _ in range(config.rotating_count - 1)
+        ]
+        times: dict[Prepared, list[float]] = {each: [] for each in sound}
+        racing = sound
+        with parallel.progress_bar("timing", _ROUNDS, self._progress) as advance:
+            for _ in range(_ROUNDS):
+                for prepared in racing:
+                    with call.briefly():
+                        runs = runs_of(prepared, call, sets, self._scalars)
+                        times[prepared] += stopwatch.times(runs, len(prepared.plan.launches))
+                best = min(map(statistics.median, times.values()))
+                racing = [it for it in sound[::-1] if min(times[it]) <= _HOPELESS * best]
+                sound = sound[::-1]
+                advance()
+        timings = [timing_of(each, its, self._scalars) for each, its in times.items()]
+        for timing in (ranked := sorted(timings, key=lambda each: each.median)):
+            report(timing, config.log_level)
+        return ranked
+
+    def _usual_config(self) -> StreamConfig:
+        """With enough copies that the arrays are not in the cache when their turn comes."""
+        nbytes = sum(map(distinct_bytes, self._described.all_layouts.values()))
+        copies = 1 + 2 * self._call.device.cache_bytes // nbytes
+        return replace(_A_ROUND, rotating_count=min(copies, _MOST_ROTATING))
+
+    def _discard(self, instance: Instance[Any], error: Exception) -> None:
+        if instance == self._default:
+            raise error
+        log.warning("ckjit: tuning discards %s: %s", instance.id, str(error).partition("\n")[0])

@@ -1,0 +1,84 @@
+"""Compiles one kernel, from a description that can be sent to another machine."""
+
+import logging
+import re
+import time
+from dataclasses import dataclass
+
+from ckjit.cache import names
+from ckjit.cache.entry import Entry, pack_sources, read_summary
+from ckjit.cache.store import all_stores, passing_over
+from ckjit.errors import CompileError
+from ckjit.jit import compilers
+from ckjit.jit.signature import read_parameters
+from ckjit.notices import log
+from ckjit.targets import find_target
+
+# With it, two compiles of one source would differ.
+_TIME_IN_LOG = re.compile(r"ptxas info *: Compile time = .*\n?")
+
+
+@dataclass(frozen=True)
+class Job:
+    """The fields are those of an Entry, and `sources` is the specialised one, then each header."""
+
+    arch: str
+    hash: str
+    id: str
+    op: str
+    template_hash: str
+    parameters: dict[str, str]
+    flags: list[str]
+    symbol: str
+    sources: dict[str, str]
+    origin: str
+
+
+def compiler_build(arch: str) -> str:
+    return compilers.find_compiler(find_target(arch).platform).build
+
+
+def build(job: Job) -> Entry:
+    compiler = compilers.find_compiler(find_target(job.arch).platform)
+    (_, source), *headers = job.sources.items()
+    started = time.perf_counter()
+    try:
+        code, compiler_log = compiler.compile(source, dict(headers), job.flags)
+    except CompileError as error:
+        reason = str(error).partition("\n")[0]
+        raise CompileError(f"cannot compile {job.id} for {job.arch}: {reason}", error.log) from None
+    return Entry(
+        **{name: value for name, value in vars(job).items() if name != "sources"},
+        compiler=compiler.name,
+        compiler_build=compiler.build,
+        arguments=[list(parameter) for parameter in read_parameters(code)],
+        compile_seconds=time.perf_counter() - started,
+        log=_TIME_IN_LOG.sub("", compiler_log),
+        packed_sources=pack_sources(job.sources),
+        code=code,
+    )
+
+
+def announce(job: Job, build: str) -> None:
+    """Finding out why reads the whole cache, so it is done only for a listener."""
+    if log.isEnabledFor(logging.INFO):
+        log.info("ckjit: compiling %s for %s, since %s", job.id, job.arch, _why(job, build))
+
+
+def _why(job: Job, build: str) -> str:
+    stores = all_stores()
+    same_source = [path for store in stores for path in store.builds_of(job.arch, job.hash)]
+    for path in same_source:
+        if str(path).endswith(names.kernel_name(job.arch, job.hash, build)):
+            return f"its entry is damaged, unreadable or not trusted: {path}"
+    if same_source:
+        return f"its entry was built by another compiler: {same_source[0]}"
+    for path in (path for store in stores for path in store.paths()):
+        if path.parent.parent.name == job.arch:
+            with passing_over(path):
+                other, _ = read_summary(path)
+                if other.id == job.id and other.template_hash != job.template_hash:
+                    return "its template, or a header, has changed"
+                if other.id == job.id:
+                    return "it is cached only with other parameters or flags"
+    return "it is not in the cache"

@@ -1,0 +1,19 @@
+"""Public names whose modules are imported on first use, so that `import ckjit` stays quick."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+
+def lazy_names(
+    namespace: dict[str, Any], modules: dict[str, tuple[str, ...]]
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """A module's `__getattr__` and `__dir__`."""
+    homes = {name: module for module, names in modules.items() for name in names}
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        return namespace.setdefault(name, getattr(import_module(homes[name]), name))
+
+    return find, lambda: sorted({*namespace, *homes})

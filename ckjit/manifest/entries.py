@@ -1,0 +1,154 @@
+"""A manifest's entry, and the calls that its lists and ranges multiply out to."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ckjit.dispatch.catalogue import OFFERED
+from ckjit.dispatch.operation import Described
+from ckjit.errors import ArgumentError, ArgumentTypeError, unknown_choice
+from ckjit.manifest.arrays import MAX_ELEMENTS, with_known_keys
+from ckjit.manifest.calls import SIZE_KEYS, keys_of, read_call
+from ckjit.manifest.lines import Spelt
+from ckjit.ops.forms import FORMS
+from ckjit.targets import find_target
+
+TEMPLATE = "template"
+TEMPLATE_KEYS = ("file", "source", "filename", "headers", "kernel", "flags", "parameters")
+MAX_CALLS = 1_000_000
+# Over more sizes than this, an operation that has landmarks is planned at those alone.
+MOST_SIZES_WALKED = 2**14
+_RANGE = re.compile(r"\s*([0-9][0-9_]{0,24})\s*(?:\.\.\s*([0-9][0-9_]{0,24})\s*)?")
+_HOLD_A_LIST = ("shape", "axis", "flags")
+
+
+class Point(NamedTuple):
+    """An entry with one value for each key."""
+
+    spelt: Spelt
+    is_landmark: bool
+    """It stands for the sizes around it, so every instance that it lists is needed."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    spelt: Spelt
+    place: str
+    """For messages: its file, and where in it."""
+    is_typed: bool = False
+    arch: str | None = None
+    """That of a registry's kernel. Other entries are for any."""
+
+    @classmethod
+    def of(cls, table: Mapping[str, Any], place: str, is_typed: bool = False) -> "Entry":
+        with naming(place):
+            given = table.get("operation")
+            op = str(given).strip().lower().replace("-", "_")
+            if op != TEMPLATE and op not in OFFERED:
+                raise unknown_choice("the operation", given, [*OFFERED, TEMPLATE])
+            keys = TEMPLATE_KEYS if op == TEMPLATE else keys_of(op)
+            others = {key: value for key, value in table.items() if key != "operation"}
+            return cls({"operation": op} | with_known_keys(others, keys), place, is_typed)
+
+    @property
+    def op(self) -> str:
+        return str(self.spelt["operation"])
+
+    def count(self) -> int:
+        """Of its points. It stops soon after the limit."""
+        with naming(self.place):
+            if (total := math.prod(map(len, self._choices().values()))) > MAX_CALLS:
+                return total
+            total = 0
+            for chosen in self._combinations():
+                total += math.prod(map(len, self._sizes(chosen)[0].values()))
+                if total > MAX_CALLS:
+                    break
+            return total
+
+    def points(self) -> Iterator[Point]:
+        for chosen in self._combinations():
+            sizes, are_landmarks = self._sizes(chosen)
+            for values in itertools.product(*sizes.values()):
+                yield Point(_placed(chosen, dict(zip(sizes, values, strict=True))), are_landmarks)
+
+    def _choices(self) -> dict[tuple[str, ...], Sequence[Any]]:
+        """By key, or by a template's parameter."""
+        found: dict[tuple[str, ...], Sequence[Any]] = {}
+        for key, value in self.spelt.items():
+            if key == "parameters" and isinstance(value, Mapping):
+                found |= {(key, name): _listed(name, each, False) for name, each in value.items()}
+            else:
+                found[key,] = _listed(key, value, key in _HOLD_A_LIST)
+        return found
+
+    def _combinations(self) -> Iterator[Spelt]:
+        choices = self._choices()
+        for values in itertools.product(*choices.values()):
+            chosen: Spelt = {}
+            for (key, *inner), value in zip(choices, values, strict=True):
+                chosen[key] = chosen.get(key, {}) | {inner[0]: value} if inner else value
+            yield chosen
+
+    def _sizes(self, chosen: Spelt) -> tuple[Mapping[Any, Sequence[int]], bool]:
+        """For each size that is text, by key or by axis of the shape; and if they are landmarks."""
+        texts: dict[str | int, Any] = {key: chosen[key] for key in SIZE_KEYS if key in chosen}
+        if isinstance(chosen.get("shape"), list):
+            texts |= dict(enumerate(chosen["shape"]))
+        ranges = {at: _range(text, at) for at, text in texts.items() if isinstance(text, str)}
+        if math.prod(map(len, ranges.values())) <= MOST_SIZES_WALKED:
+            return ranges, False
+        last = _placed(chosen, {at: each[-1] for at, each in ranges.items()})
+        layouts = read_call(last, find_target("cpu")).all_layouts
+        fixed = {key: range(last[key], last[key] + 1) for key in SIZE_KEYS if key in last}
+        marks = FORMS[self.op].landmarks(
+            {key: ranges.get(key, it) for key, it in fixed.items()}, layouts
+        )
+        return (marks, True) if marks else (ranges, False)
+
+
+def single_call(spelt: Spelt, arch: str) -> Described:
+    """Of an entry that ckjit itself spelt. Its arguments are checked."""
+    call = read_call(Entry.of(spelt, "the stored call").spelt, find_target(arch))
+    call.problem  # noqa: B018
+    return call
+
+
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (ArgumentError, ArgumentTypeError) as error:
+        raise ArgumentError(f"{place}: {error}") from None
+
+
+def _listed(key: str, value: Any, holds_a_list: bool) -> Sequence[Any]:
+    """Where one value is a list, several are a list of lists."""
+    if not isinstance(value, list | tuple):
+        return [value]
+    if holds_a_list and not (value and all(isinstance(each, list) for each in value)):
+        return [list(value)]
+    if not value:
+        raise ArgumentError(f"{key} is an empty list, so the entry covers nothing")
+    return value
+
+
+def _range(text: str, at: str | int) -> range:
+    key = at if isinstance(at, str) else "a size of shape"
+    if not (ends := _RANGE.fullmatch(text)):
+        raise ArgumentError(f'{key} is {text!r}; give an integer, or a range such as "1..4096"')
+    first, last = (int(each.replace("_", "")) for each in (ends[1], ends[2] or ends[1]))
+    if not first <= last <= MAX_ELEMENTS:
+        raise ArgumentError(f"{key} is {text!r}; a range runs upwards, to at most 2^48")
+    return range(first, last + 1)
+
+
+def _placed(chosen: Spelt, sizes: Mapping[str | int, int]) -> Spelt:
+    point = chosen | {key: size for key, size in sizes.items() if isinstance(key, str)}
+    if isinstance(chosen.get("shape"), list):
+        point["shape"] = [sizes.get(axis, size) for axis, size in enumerate(chosen["shape"])]
+    return point

@@ -1,0 +1,97 @@
+"""Appends each distinct call to a file, which many processes may share."""
+
+import os
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from ckjit import settings
+from ckjit.errors import ArgumentError, ArgumentTypeError, CacheError
+from ckjit.manifest.lines import Spelt, as_line, from_line
+
+_REMEMBERED_CALLS = 2**16
+
+
+class Record:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._calls: set[Hashable] = set()
+        self._lines: set[bytes] = set()
+        self._bytes_read = 0
+        self._append(None)
+
+    def add(self, call: Hashable, spell: Callable[[], Spelt]) -> None:
+        if call not in self._calls:
+            self._append(as_line(spell()).encode())
+            if len(self._calls) == _REMEMBERED_CALLS:
+                self._calls.clear()
+            self._calls.add(call)
+
+    def _append(self, line: bytes | None) -> None:
+        """Without a lock a call may be written twice, which does no harm."""
+        import fcntl
+
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a+b") as file:
+                with suppress(OSError):
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                try:
+                    ends_a_line = self._catch_up(file)
+                    if line and line not in self._lines:
+                        file.write(b"\n" * (not ends_a_line) + line + b"\n")
+                        file.flush()
+                finally:
+                    with suppress(OSError):  # Closing is not enough if a thread forked meanwhile.
+                        fcntl.flock(file, fcntl.LOCK_UN)
+        except OSError as error:
+            raise CacheError(f"cannot record to {self.path}: {error.strerror}") from error
+
+    def _catch_up(self, file: IO[bytes]) -> bool:
+        """Learns what others have written. Returns whether the file ends with a whole line."""
+        if file.seek(0, os.SEEK_END) < self._bytes_read:
+            self._lines, self._bytes_read = set(), 0
+        file.seek(self._bytes_read)
+        line = b"\n"
+        for line in file:
+            if not self._lines and (text := line.decode("utf-8-sig", "replace").strip()):
+                try:
+                    from_line(text)
+                except ArgumentError as error:
+                    raise ArgumentError(
+                        f"will not record to {self.path}, which holds something else: {error}"
+                    ) from None
+            if line.strip():
+                self._lines.add(line.strip())
+        is_whole = line.endswith(b"\n")
+        self._bytes_read = file.tell() - len(line) * (not is_whole)
+        return is_whole
+
+
+active: list[Record] = []
+_named: dict[Path, Record] = {}
+
+
+def follow_variable() -> None:
+    """Reading CKJIT_RECORD is too slow for every call, so only a new kind of call does."""
+    path = settings.record_file()
+    for old in [each for each in _named if each != path]:
+        active.remove(_named.pop(old))
+    if path and path not in _named and _named.setdefault(path, new := Record(path)) is new:
+        active.append(new)
+
+
+@contextmanager
+def record(path: str | os.PathLike[str]) -> Iterator[None]:
+    """While it is entered, each distinct call of any thread is appended to a file for `warm`.
+
+    The file gets types, shapes, strides, expressions and pinned instances, and none of the data.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"path is {path!r}; give the name of a file")
+    active.append(opened := Record(settings.absolute_path(path)))
+    try:
+        yield
+    finally:
+        active.remove(opened)
