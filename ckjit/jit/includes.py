@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from functools import cache
 from pathlib import Path
 
 from ckjit.errors import ArgumentError
@@ -18,6 +19,8 @@ if not KERNEL_SOURCES.is_dir():
 COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 LITERAL = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])'|\b[0-9][\w.']*"""
 _INCLUDE = re.compile(rf'#[ \t]*include[ \t]*"([^"\n]+)"|{COMMENT}|{LITERAL}', re.DOTALL)
+# ckjit's own headers name each other from the top of kernel_src, so they need no renaming.
+_BUILT_IN_INCLUDE = re.compile(r'\n#include "([^"\n]+)"')
 _OWN_NAME = re.compile(r"own/[0-9]{1,4}/(?!\.\.?\Z)[\w.-]{1,255}", re.ASCII)
 
 
@@ -43,6 +46,7 @@ class Headers:
         self.texts: dict[str, str] = {}
         self._names: dict[Path, str] = {}
         self._unread: deque[Path] = deque()
+        self._unread_built_in: list[str] = []
         self._own_names: list[str] = []
 
     @property
@@ -63,28 +67,37 @@ class Headers:
         while self._unread:
             path = self._unread.popleft()
             self.texts[self._names[path]] = self._rename_includes(read_source(path), path.parent)
+        while self._unread_built_in:
+            if (name := self._unread_built_in.pop()) not in self.texts:
+                self.texts[name] = _built_in_header(name)
+                self._unread_built_in += _BUILT_IN_INCLUDE.findall(self.texts[name])
         return renamed
 
     def _rename_includes(self, source: str, folder: Path | None) -> str:
         def rename(match: re.Match[str]) -> str:
-            for root in (folder, KERNEL_SOURCES):
-                if root and match[1] and (root / match[1]).is_file():
+            for root in (folder, KERNEL_SOURCES) if match[1] else ():
+                if root and (root / match[1]).is_file():
                     return f'#include "{self._name((root / match[1]).resolve())}"'
             return match[0]
 
         return _INCLUDE.sub(rename, source)
 
     def _name(self, path: Path) -> str:
+        if path.is_relative_to(KERNEL_SOURCES):
+            self._unread_built_in.append(path.relative_to(KERNEL_SOURCES).as_posix())
+            return self._unread_built_in[-1]
         if path not in self._names:
-            if len(self._names) == MAX_HEADERS:
+            if len(self._own_names) == MAX_HEADERS:
                 raise ArgumentError(f"a template may include at most {MAX_HEADERS} headers")
-            if path.is_relative_to(KERNEL_SOURCES):
-                self._names[path] = path.relative_to(KERNEL_SOURCES).as_posix()
-            else:
-                self._names[path] = f"own/{len(self._own_names)}/{plain_name(path.name)}"
-                self._own_names.append(self._names[path])
+            self._names[path] = f"own/{len(self._own_names)}/{plain_name(path.name)}"
+            self._own_names.append(self._names[path])
             self._unread.append(path)
         return self._names[path]
+
+
+@cache
+def _built_in_header(name: str) -> str:
+    return read_source(KERNEL_SOURCES / name)
 
 
 def plain_name(filename: str) -> str:

@@ -121,8 +121,8 @@ def test_a_registrys_export_serves_its_dispatcher_frozen(
     with monkeypatch.context() as elsewhere:
         elsewhere.setenv("CKJIT_DEVICE", "hip:99")
         assert {each.arch for each in ckjit.warm(path).kernels} == {device.target.name}
-    with pytest.raises(ValueError, match="no kernel for sm_90"):
-        ckjit.warm(path, "sm_90")
+    with pytest.raises(ValueError, match="no kernel for gfx908"):
+        ckjit.warm(path, "gfx908")
     monkeypatch.setenv("CKJIT_FROZEN", "strict")
     dispatcher = ckjit.Dispatcher(ckjit.Registry.from_json(path.read_text()))
     for m, n, k in [(40, 48, 64), (1, 7, 35), (16, 16, 4096)]:
