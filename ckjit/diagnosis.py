@@ -57,17 +57,20 @@ def _compilers(needed: str | None) -> Iterator[Finding]:
 
 
 def _caches() -> Iterator[Finding]:
-    writable, *read_only = all_stores()
-    detail = f"{writable.root}, {len(writable.paths())} entries"
-    nearest = next(filter(os.path.exists, [writable.root, *writable.root.parents]))
-    if nearest.is_dir() and os.access(nearest, os.W_OK):
-        yield Finding("cache", "ok", detail)
-    else:
-        yield Finding(
-            "cache", "absent", f"{detail}; not writable, so set CKJIT_CACHE_DIR to keep new kernels"
-        )
-    for store in read_only:
-        count = len(store.paths())
-        yield Finding(
-            "read-only cache", "ok" if count else "absent", f"{store.root}, {count} entries"
-        )
+    for layer, store in enumerate(all_stores()):
+        topic, count = "read-only cache" if layer else "cache", len(store.paths())
+        detail = f"{store.root}, {count} entries"
+        nearest = next(filter(os.path.exists, [store.root, *store.root.parents]))
+        try:
+            store.require_trust(store.root)
+            is_frozen, _ = settings.frozen(), settings.cache_size_limit()
+        except (Error, OSError) as error:
+            yield Finding(topic, "problem", str(error))
+            continue
+        if layer or is_frozen:
+            yield Finding(topic, "ok" if count else "absent", detail + ", frozen" * (not layer))
+        elif nearest.is_dir() and os.access(nearest, os.W_OK):
+            yield Finding(topic, "ok", detail)
+        else:
+            advice = "not writable, so set CKJIT_CACHE_DIR to keep new kernels"
+            yield Finding(topic, "absent", f"{detail}; {advice}")

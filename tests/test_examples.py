@@ -8,7 +8,7 @@ from tests.support import ROOT, python_command
 TOO_LARGE_TO_SIMULATE = ("add_layernorm", "batchnorm_nhwc")
 USER_PAGES = [
     ROOT / "docs" / f"{name}.md"
-    for name in ("gemm", "reduce", "norms", "instances", "tensors", "own-kernels")
+    for name in ("gemm", "reduce", "norms", "instances", "tuning", "tensors", "own-kernels")
 ]
 
 
@@ -25,7 +25,7 @@ def test_example(device, example, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *USER_PAGES], ids=lambda path: path.stem)
-def test_the_code_in_the_docs_runs(page, torch):
+def test_the_code_in_the_docs_runs(page, torch, own_tuning):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})

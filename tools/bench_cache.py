@@ -33,13 +33,18 @@ dtype = "fp16"
 shape = [16, 64, 32, 960]
 axis = [0, 1, 2]
 """
-# Making the tensors opens the device, so that is not counted.
+# Making the arrays makes the context, so that is not counted.
 FIRST_CALL = """
 import sys, time, numpy as np, ckjit
-a, b = (ckjit.tensor(np.ones((int(sys.argv[1]),) * 2, "f2")) for _ in "ab")
+a = np.ones((4096, 4096), "f2")
+if sys.argv[1] == "PyTorch":
+    import torch
+    a, wait = torch.from_numpy(a).cuda(), torch.cuda.synchronize
+else:
+    a, wait = ckjit.tensor(a), ckjit.synchronize
 started = time.perf_counter()
-c = ckjit.gemm(a, b.T)
-ckjit.synchronize()
+c = ckjit.gemm(a, a.T)
+wait()
 print(time.perf_counter() - started)
 """
 # All of a first call but the launch, so that it needs no card.
@@ -60,11 +65,25 @@ a, b = (ckjit.tensor(random.standard_normal((4096, 4096), "f4").astype("f2")) fo
 default, started = ckjit.instances(ckjit.gemm, a, b.T)[0], time.perf_counter()
 ranked = ckjit.tune(ckjit.gemm, a, b.T)
 took = time.perf_counter() - started
-times = [
-    [ckjit.benchmark(ckjit.gemm, a, b.T, instance=each).median for each in (default, None)]
-    for _ in range(15)
-]
-print(json.dumps([took, len(ranked), default.id, ranked[0].id, *np.median(times, axis=0)]))
+def burst(instance):
+    return ckjit.benchmark(ckjit.gemm, a, b.T, instance=instance).median
+
+def sustained(instance, out=ckjit.empty((4096, 4096), "fp16")):
+    started = time.perf_counter()
+    for _ in range(2000):
+        ckjit.gemm(a, b.T, out=out, instance=instance)
+    ckjit.synchronize()
+    return (time.perf_counter() - started) / 2000
+
+# In a fixed order, one of the two can fall in step with the card's power control.
+medians = []
+for measure, rounds in ((burst, 30), (sustained, 8)):
+    times = {default: [], None: []}
+    for _ in range(rounds):
+        for instance in random.permutation(list(times)):
+            times[instance].append(measure(instance))
+    medians.append([np.median(each) for each in times.values()])
+print(json.dumps([took, len(ranked), [default.id, ranked[0].id], *medians]))
 """
 
 
@@ -74,7 +93,7 @@ def python(cache: Path, *arguments: object, cores: int | None = None) -> str:
 
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
-        env=os.environ | {"CKJIT_CACHE_DIR": str(cache)},
+        env=os.environ | {"CKJIT_CACHE_DIR": "", "XDG_CACHE_HOME": str(cache.parent)},
         preexec_fn=confine,
         stdout=subprocess.PIPE,
         text=True,
@@ -93,7 +112,8 @@ def median_of(count: int, measure: Callable[[], float | str]) -> float:
 
 
 def new_cache(folder: Path) -> Path:
-    return Path(tempfile.mkdtemp(dir=folder))
+    """It is found as the default folder is, which takes longer than a named one."""
+    return Path(tempfile.mkdtemp(dir=folder), "ckjit")
 
 
 def warm(folder: Path, arch: str) -> None:
@@ -129,20 +149,19 @@ def first(folder: Path, arch: str) -> None:
     print(f"planning and compiling a 4096^3 gemm for {arch}: {cold:.2f} s")
     if ckjit.empty(1, "fp16").device == "cpu":
         return
-    for side in (64, 4096):
-        script = ("-c", FIRST_CALL, side)
-        cold = median_of(5, lambda: python(new_cache(folder), *script))  # noqa: B023
+    for kind in ("ckjit", "PyTorch"):
+        script = ("-c", FIRST_CALL, kind)
+        cold = median_of(3, lambda: python(new_cache(folder), *script))  # noqa: B023
         python(cache := new_cache(folder), *script)
-        hot = median_of(9, lambda: python(cache, *script))  # noqa: B023
-        print(f"first {side}^3 gemm: {cold:.2f} s with an empty cache, {hot * 1e3:.1f} ms warm")
+        hot = median_of(7, lambda: python(cache, *script))  # noqa: B023
+        print(f"first gemm on {kind}'s tensors: {cold:.2f} s cold, {hot * 1e3:.1f} ms warm")
 
 
 def tune(folder: Path, arch: str) -> None:
-    took, count, default, winner, before, after = json.loads(
-        python(new_cache(folder), "-c", TUNING)
-    )
+    took, count, *columns = json.loads(python(new_cache(folder), "-c", TUNING))
     print(f"tuning {count} instances of a 4096^3 gemm from an empty cache: {took:.1f} s")
-    print(f"  default {before * 1e6:.1f} µs, {default}\n  winner  {after * 1e6:.1f} µs, {winner}")
+    for name, id, burst, sustained in zip(("default", "winner"), *columns, strict=True):
+        print(f"  {name}: {burst * 1e6:.1f} µs, or {sustained * 1e6:.1f} sustained, {id}")
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """Exports a cache to a bundle, and imports one."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -71,7 +70,7 @@ def export_bundle(
     if not sound and not results:
         raise ArgumentError("the cache has nothing of that kind to export; see `ckjit cache list`")
     lines |= {as_line(each.result.call | {"instance": each.result.instance}) for each in results}
-    kept = sorted(line for line in lines if not ops or json.loads(line)["operation"] in ops)
+    kept = sorted(line for line in lines if not ops or from_line(line).get("operation") in ops)
     tuning = {each.store.name_of(each.path): each.path.read_bytes() for each in results}
 
     def members() -> Iterator[tuple[str, bytes]]:

@@ -11,7 +11,7 @@ from ckjit.arrays.layout import Layout
 from ckjit.arrays.tensor import Tensor
 from ckjit.dispatch.catalogue import bind_call
 from ckjit.dispatch.execute import prepare
-from ckjit.dispatch.operation import Described, Instance, Request
+from ckjit.dispatch.operation import Chooser, Described, Instance, Request
 from ckjit.dispatch.prepared import Prepared
 from ckjit.dispatch.timing import Stopwatch, StreamConfig, checked_config
 from ckjit.targets import Dim3
@@ -27,8 +27,11 @@ class LaunchShape(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Timing:
-    """How long one instance took for a call. Times are in seconds, and rates follow the median."""
+class Timing(Chooser):
+    """How long one instance took for a call. It can be passed as `instance`.
+
+    Times are in seconds, and rates follow the median.
+    """
 
     instance: Instance[Any]
     launches: tuple[LaunchShape, ...]
@@ -72,6 +75,9 @@ class Timing:
     def gbps(self) -> float:
         """10^9 bytes a second."""
         return self.bytes / self.median / 1e9 if self.median else 0.0
+
+    def choose(self, call: Described) -> Instance[Any]:
+        return self.instance
 
     def __repr__(self) -> str:
         return (
@@ -137,11 +143,11 @@ def timing_of(prepared: Prepared, times: list[float], scalars: dict[str, float])
         ),
         times=tuple(times),
         flops=call.operation.flops(call.problem, layouts),
-        bytes=sum(map(distinct_bytes, moved)),
+        bytes=sum(map(_distinct_bytes, moved)),
     )
 
 
-def distinct_bytes(layout: Layout) -> int:
+def _distinct_bytes(layout: Layout) -> int:
     low, high = layout.byte_range()
     return min(layout.nbytes, high - low)
 

@@ -1,5 +1,6 @@
 """Finds the fastest instance for a call on this card, and keeps it."""
 
+import random
 import statistics
 from collections.abc import Iterable
 from concurrent.futures import Future
@@ -10,7 +11,7 @@ from ckjit import parallel
 from ckjit.arrays.call import Call
 from ckjit.cache.store import store_to_change
 from ckjit.dispatch import winners
-from ckjit.dispatch.benchmarking import Timing, distinct_bytes, report, runs_of, timing_of
+from ckjit.dispatch.benchmarking import Timing, report, runs_of, timing_of
 from ckjit.dispatch.catalogue import bind_call, describe_request, find_offered, refuse_instance
 from ckjit.dispatch.execute import forget_choices
 from ckjit.dispatch.kernel_set import KernelSet
@@ -24,7 +25,7 @@ from ckjit.jit.template import Kernel
 from ckjit.manifest.calls import spell_call
 from ckjit.notices import log
 
-# The candidates take turns, so that a card which warms up and throttles slows them all alike.
+# The candidates take shuffled turns, so that a card which throttles slows them all alike.
 _ROUNDS = 7
 # One that takes this many times as long as the best sits out the further rounds.
 _HOPELESS = 1.5
@@ -164,7 +165,7 @@ class Tuner:
             for _ in range(config.rotating_count - 1)
         ]
         times: dict[Prepared, list[float]] = {each: [] for each in sound}
-        racing = sound
+        racing, order = sound, random.Random(0)
         with parallel.progress_bar("timing", _ROUNDS, self._progress) as advance:
             for _ in range(_ROUNDS):
                 for prepared in racing:
@@ -172,8 +173,8 @@ class Tuner:
                         runs = runs_of(prepared, call, sets, self._scalars)
                         times[prepared] += stopwatch.times(runs, len(prepared.plan.launches))
                 best = min(map(statistics.median, times.values()))
-                racing = [it for it in sound[::-1] if min(times[it]) <= _HOPELESS * best]
-                sound = sound[::-1]
+                racing = [each for each in sound if min(times[each]) <= _HOPELESS * best]
+                order.shuffle(racing)
                 advance()
         timings = [timing_of(each, its, self._scalars) for each, its in times.items()]
         for timing in (ranked := sorted(timings, key=lambda each: each.median)):
@@ -182,7 +183,8 @@ class Tuner:
 
     def _usual_config(self) -> StreamConfig:
         """With enough copies that the arrays are not in the cache when their turn comes."""
-        nbytes = sum(map(distinct_bytes, self._described.all_layouts.values()))
+        ranges = [each.byte_range() for each in self._described.all_layouts.values()]
+        nbytes = sum(high - low for low, high in ranges)
         copies = 1 + 2 * self._call.device.cache_bytes // nbytes
         return replace(_A_ROUND, rotating_count=min(copies, _MOST_ROTATING))
 

@@ -19,8 +19,8 @@ if not KERNEL_SOURCES.is_dir():
 COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 LITERAL = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])'|\b[0-9][\w.']*"""
 _INCLUDE = re.compile(rf'#[ \t]*include[ \t]*"([^"\n]+)"|{COMMENT}|{LITERAL}', re.DOTALL)
-# ckjit's own headers name each other from the top of kernel_src, so they need no renaming.
-_BUILT_IN_INCLUDE = re.compile(r'\n#include "([^"\n]+)"')
+# ckjit's own files name each other from the top of kernel_src, so they need no renaming.
+_BUILT_IN_INCLUDE = re.compile(r'#include "([^"\n]+)"')
 _OWN_NAME = re.compile(r"own/[0-9]{1,4}/(?!\.\.?\Z)[\w.-]{1,255}", re.ASCII)
 
 
@@ -63,7 +63,11 @@ class Headers:
 
     def gather(self, source: str, folder: Path | None) -> str:
         """Returns `source` with its includes renamed to keys of `texts`."""
-        renamed = self._rename_includes(source, folder)
+        if folder and folder.is_relative_to(KERNEL_SOURCES):
+            renamed = source
+            self._unread_built_in += _BUILT_IN_INCLUDE.findall(source)
+        else:
+            renamed = self._rename_includes(source, folder)
         while self._unread:
             path = self._unread.popleft()
             self.texts[self._names[path]] = self._rename_includes(read_source(path), path.parent)

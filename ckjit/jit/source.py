@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ckjit.errors import ArgumentError
-from ckjit.jit.includes import COMMENT, LITERAL, Headers, plain_name
+from ckjit.jit.includes import COMMENT, KERNEL_SOURCES, LITERAL, Headers, plain_name
 
 _PRELUDE = '#include "common/prelude.h"\n#include "common/signature.h"\n'
 _NOT_CODE = re.compile(f"{COMMENT}|{LITERAL}", re.DOTALL)
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
+_TOKEN = re.compile(f"({_NOT_CODE.pattern}|{_WORD.pattern})", re.DOTALL)
 _GLOBAL = re.compile(r"\b__global__\b")
 _NAME_BEFORE_BRACKET = re.compile(r"\b(\w+)\s*\(|[;{]")
 _EXTERN_C = re.compile(r'extern\s*"C"\s*(void\s+)?\Z')
@@ -54,18 +55,20 @@ class TemplateText:
         """`own_headers` are those of an earlier TemplateText, whose `text` this is."""
         self.filename = plain_name(filename)
         headers = Headers()
-        headers.gather(_PRELUDE, None)
+        headers.gather(_PRELUDE, KERNEL_SOURCES)
         self.text = text = headers.gather(text, folder)
         for name, header in (own_headers or {}).items():
             headers.adopt(name, header)
         self.headers, self.own_headers = headers.texts, headers.own
         self.hash = digest(text, self.headers)
 
-        self.symbol, start = _find_kernel(_code_only(text), kernel)
+        code = _code_only(text)
+        self.symbol, start = _find_kernel(code, kernel)
         self.defaults: dict[str, str | None] = {}
         """The parameters in the kernel's `template <...>` head, if it has one."""
-        self._before, self._from_kernel = self._split_at_kernel(text, start)
-        self.words = words_in(text)
+        halves = self._split_at_kernel(text, code[:start])
+        self._before, self._from_kernel = map(_TOKEN.split, halves)
+        self.words = set(_WORD.findall(code))
 
     def specialize(self, parameters: dict[str, str], platform: str) -> str:
         # Above the kernel, a name in its template head belongs to some other template.
@@ -77,12 +80,15 @@ class TemplateText:
             ending += f"CKJIT_CPU_ENTRY({self.symbol})\n"
         return f'{_PRELUDE}#line 1 "{self.filename}"\n{text}\n{ending}'
 
-    def _split_at_kernel(self, text: str, start: int) -> tuple[str, str]:
-        """Makes the kernel an ordinary function with an unmangled name, on the same lines."""
+    def _split_at_kernel(self, text: str, code: str) -> tuple[str, str]:
+        """Makes the kernel an ordinary function with an unmangled name, on the same lines.
+
+        `code` is that of the text before its `__global__`.
+        """
+        start = len(code)
         nearby = max(0, start - _LOOK_BACK)
         if _EXTERN_C.search(text, nearby, start):
             return text[:start], text[start:]
-        code = _code_only(text[:start])
         if head := _TEMPLATE_HEAD.search(code, nearby):
             declarations = re.sub(COMMENT, " ", text[slice(*head.span(1))], flags=re.DOTALL)
             for declared in filter(None, map(_HEAD_PARAMETER.search, declarations.split(","))):
@@ -96,12 +102,15 @@ class TemplateText:
 
 def _code_only(text: str) -> str:
     """Blanks comments and literals, keeping every position and line."""
-    return _NOT_CODE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
+
+    def blank(match: re.Match[str]) -> str:
+        return "\n".join([" " * len(line) for line in match[0].split("\n")])
+
+    return _NOT_CODE.sub(blank, text)
 
 
-def _substitute(text: str, parameters: dict[str, str]) -> str:
-    tokens = re.compile(f"{_NOT_CODE.pattern}|{_WORD.pattern}", re.DOTALL)
-    return tokens.sub(lambda match: parameters.get(match[0], match[0]), text)
+def _substitute(tokens: list[str], parameters: dict[str, str]) -> str:
+    return "".join(map(parameters.get, tokens, tokens))
 
 
 def _find_kernel(code: str, wanted: str | None) -> tuple[str, int]:

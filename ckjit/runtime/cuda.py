@@ -1,151 +1,136 @@
-"""NVIDIA GPUs, through the driver API of cuda-bindings."""
+"""NVIDIA GPUs, through the driver API."""
 
 import ctypes
-from collections.abc import Sequence
-from functools import cache, cached_property, lru_cache
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_int
+from functools import cached_property, lru_cache
 from typing import Any
 
-from ckjit.errors import DeviceError
-from ckjit.runtime import gpu
+from ckjit.runtime import cuda_driver, gpu
+from ckjit.runtime.cuda_driver import (
+    Constant,
+    LaunchAttribute,
+    LaunchConfig,
+    PoolProperties,
+    call,
+    fetch,
+)
 from ckjit.runtime.device import ArgumentBuffers, ArgumentLayout, Launcher, Start
-from ckjit.runtime.gpu import GpuDevice, RuntimeFailure, checked
+from ckjit.runtime.gpu import GpuDevice
 from ckjit.targets import Dim3, find_target
 
-_TENSOR_MAP_BYTES = 128
+_TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 128
+_LONGEST_NAME = 256
 _COPIES = {
-    "upload": "cuMemcpyHtoDAsync",
-    "download": "cuMemcpyDtoHAsync",
-    "within": "cuMemcpyDtoDAsync",
+    "upload": "cuMemcpyHtoDAsync_v2",
+    "download": "cuMemcpyDtoHAsync_v2",
+    "within": "cuMemcpyDtoDAsync_v2",
+}
+_STARTS = {
+    Start.EARLY: Constant.LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+    Start.TOGETHER: Constant.LAUNCH_ATTRIBUTE_COOPERATIVE,
 }
 
 
-@cache
-def _driver() -> Any:
-    try:
-        from cuda.bindings import driver
-    except ImportError:
-        raise DeviceError("cuda-bindings is not installed; install ckjit[cuda]") from None
-    try:
-        checked(driver.cuInit, 0)
-    except (RuntimeError, RuntimeFailure) as error:
-        cause = str(error).partition("\n")[0]
-        raise DeviceError(
-            f"cannot start NVIDIA's driver ({cause}); install it, check CUDA_VISIBLE_DEVICES, "
-            "or run the container with --gpus all"
-        ) from None
-    gpu.watch_for_fork()
-    return driver
-
-
 def device_count() -> int:
-    return int(checked(_driver().cuDeviceGetCount))
+    cuda_driver.start()
+    return int(fetch("cuDeviceGetCount", kind=c_int))
 
 
 class CudaDevice(GpuDevice):
     def __init__(self, index: int) -> None:
-        cuda = self._cuda = _driver()
-        card = checked(cuda.cuDeviceGet, index)
+        cuda_driver.start()
+        card = fetch("cuDeviceGet", index, kind=c_int)
 
         def attribute(name: str) -> int:
-            which = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return int(checked(cuda.cuDeviceGetAttribute, which, card))
+            which = Constant[f"DEVICE_ATTRIBUTE_{name}"]
+            return int(fetch("cuDeviceGetAttribute", which, card, kind=c_int))
 
-        arch = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"
-        product = checked(cuda.cuDeviceGetName, 256, card).partition(b"\0")[0].decode()
-        units = attribute("MULTIPROCESSOR_COUNT")
-        super().__init__(f"cuda:{index}", index, product, find_target(arch), units)
+        major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        call(
+            "cuDeviceGetName",
+            product := ctypes.create_string_buffer(_LONGEST_NAME),
+            _LONGEST_NAME,
+            card,
+        )
+        target, units = find_target(f"sm_{major}{minor}"), attribute("MULTIPROCESSOR_COUNT")
+        super().__init__(f"cuda:{index}", index, product.value.decode(), target, units)
         self.cache_bytes = max(self.cache_bytes, attribute("L2_CACHE_SIZE"))
-        self._starts_kernels_early = attribute("COMPUTE_CAPABILITY_MAJOR") >= 9
+        self._starts_kernels_early = major >= 9
         # The primary context is the one that PyTorch, CuPy and JAX use.
-        self._context = int(checked(cuda.cuDevicePrimaryCtxRetain, card))
+        self._context = fetch("cuDevicePrimaryCtxRetain", card)
 
-    def call(self, function: Any, *arguments: Any) -> Any:
-        cuda = self._cuda
-        current = int(checked(cuda.cuCtxGetCurrent))
+    def _here(self, how: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """`call` or `fetch`, with this device current for the length of it."""
+        current = fetch("cuCtxGetCurrent")
         if not current and self.index == 0:
             # A thread with no context is on device 0 already, so this one can stay.
-            checked(cuda.cuCtxSetCurrent, current := self._context)
+            call("cuCtxSetCurrent", current := self._context)
         if current == self._context:
-            return checked(function, *arguments)
-        checked(cuda.cuCtxPushCurrent, self._context)
+            return how(*arguments, **keywords)
+        call("cuCtxPushCurrent_v2", self._context)
         try:
-            return checked(function, *arguments)
+            return how(*arguments, **keywords)
         finally:
-            cuda.cuCtxPopCurrent()
+            fetch("cuCtxPopCurrent_v2")
 
     @cached_property
-    def _pool(self) -> Any:
+    def _pool(self) -> int:
         """A pool of ckjit's own, since the default one's settings belong to the whole process."""
-        cuda = self._cuda
-        properties = cuda.CUmemPoolProps()
-        properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = self.index
-        pool = self.call(cuda.cuMemPoolCreate, properties)
-        threshold = cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        keep = cuda.cuuint64_t(gpu.KEEP_ALL_FREED_MEMORY)
-        self.call(cuda.cuMemPoolSetAttribute, pool, threshold, keep)
+        properties = PoolProperties(
+            allocation_type=Constant.MEM_ALLOCATION_TYPE_PINNED,
+            location_type=Constant.MEM_LOCATION_TYPE_DEVICE,
+            location=self.index,
+        )
+        pool = int(self._here(fetch, "cuMemPoolCreate", byref(properties)))
+        keep = byref(ctypes.c_uint64(gpu.KEEP_ALL_FREED_MEMORY))
+        self._here(
+            call, "cuMemPoolSetAttribute", pool, Constant.MEMPOOL_ATTR_RELEASE_THRESHOLD, keep
+        )
         return pool
 
     def _allocate_from_pool(self, nbytes: int, stream: int) -> int:
-        return int(self.call(self._cuda.cuMemAllocFromPoolAsync, nbytes, self._pool, stream))
+        return int(self._here(fetch, "cuMemAllocFromPoolAsync", nbytes, self._pool, stream))
 
     def free(self, pointer: int, stream: int) -> None:
-        self.call(self._cuda.cuMemFreeAsync, pointer, stream)
+        self._here(call, "cuMemFreeAsync", pointer, stream)
 
     def release_memory(self) -> None:
         self.synchronize()
-        self.call(self._cuda.cuMemPoolTrimTo, self._pool, 0)
+        self._here(call, "cuMemPoolTrimTo", self._pool, 0)
 
     def copy(self, to: int, source: int, nbytes: int, stream: int, direction: str) -> None:
-        self.call(getattr(self._cuda, _COPIES[direction]), to, source, nbytes, stream)
+        self._here(call, _COPIES[direction], to, source, nbytes, stream)
 
     def create_stream(self) -> int:
-        return int(self.call(self._cuda.cuStreamCreate, gpu.NON_BLOCKING))
+        return int(self._here(fetch, "cuStreamCreate", gpu.NON_BLOCKING))
 
     def synchronize(self, stream: int | None = None) -> None:
         if stream is None:
-            self.call(self._cuda.cuCtxSynchronize)
+            self._here(call, "cuCtxSynchronize")
         else:
-            self.call(self._cuda.cuStreamSynchronize, stream)
+            self._here(call, "cuStreamSynchronize", stream)
 
     def record_event(self, stream: int) -> int:
-        event = int(self.call(self._cuda.cuEventCreate, 0))
-        self.call(self._cuda.cuEventRecord, event, stream)
+        event = int(self._here(fetch, "cuEventCreate", 0))
+        self._here(call, "cuEventRecord", event, stream)
         return event
 
     def wait_for_event(self, stream: int, event: int) -> None:
-        self.call(self._cuda.cuStreamWaitEvent, stream, event, 0)
+        self._here(call, "cuStreamWaitEvent", stream, event, 0)
 
     def seconds_between(self, start: int, end: int) -> float:
-        self.call(self._cuda.cuEventSynchronize, end)
-        return float(self.call(self._cuda.cuEventElapsedTime, start, end)) / 1e3
+        self._here(call, "cuEventSynchronize", end)
+        return float(self._here(fetch, "cuEventElapsedTime", start, end, kind=ctypes.c_float)) / 1e3
 
     def destroy_event(self, event: int) -> None:
-        self.call(self._cuda.cuEventDestroy, event)
+        self._here(call, "cuEventDestroy_v2", event)
 
     def pause(self, stream: int, seconds: float) -> None:
-        # cuda-bindings' own would hold Python's lock while the function sleeps.
-        launch_host_function = ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc
-
-        def cuLaunchHostFunc(*pointers: int) -> tuple[Any]:
-            status = launch_host_function(*map(ctypes.c_void_p, pointers))
-            return (self._cuda.CUresult(status),)
-
-        self.call(cuLaunchHostFunc, stream, *gpu.sleeper(seconds))
+        self._here(call, "cuLaunchHostFunc", stream, *gpu.sleeper(seconds))
 
     def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
-        cuda = self._cuda
-        function, buffers = self._load_function(code, symbol), _buffers(layout)
-
-        def launch(
-            grid: Dim3, block: Dim3, shared: int, stream: int, values: Sequence[Any]
-        ) -> None:
-            packed = buffers.pack(values)
-            self.call(cuda.cuLaunchKernel, function, *grid, *block, shared, stream, packed[0], 0)
-            buffers.give_back(packed)
-
-        return launch
+        return self.load_to_start(code, symbol, layout, Start.IN_TURN)
 
     def load_to_start(
         self, code: bytes, symbol: str, layout: ArgumentLayout, start: Start
@@ -153,31 +138,31 @@ class CudaDevice(GpuDevice):
         """NVIDIA calls these programmatic dependent and cooperative launches."""
         if not self._starts_kernels_early:
             start &= ~Start.EARLY
-        if not start:
-            return self.load(code, symbol, layout)
-        cuda = self._cuda
-        function, buffers = self._load_function(code, symbol), _buffers(layout)
+        function = self._load_function(code, symbol)
+        attributes = tuple(attribute for kind, attribute in _STARTS.items() if kind in start)
+        # One pointer per argument, so that the driver places over-aligned ones itself.
+        buffers = ArgumentBuffers(layout, lambda at: [at + offset for offset in layout.offsets])
 
         def launch(
             grid: Dim3, block: Dim3, shared: int, stream: int, values: Sequence[Any]
         ) -> None:
             packed = buffers.pack(values)
-            config = _launch_config(grid, block, shared, stream, start)
-            self.call(cuda.cuLaunchKernelEx, config, function, packed[0], 0)
+            config = _launch_config(grid, block, shared, stream, attributes)
+            self._here(call, "cuLaunchKernelEx", config, function, packed[0], 0)
             buffers.give_back(packed)
 
         return launch
 
-    def _load_function(self, code: bytes, symbol: str) -> Any:
+    def _load_function(self, code: bytes, symbol: str) -> int:
         """Allows it all the shared memory there is."""
-        cuda, attributes = self._cuda, self._cuda.CUfunction_attribute
-        module = self.call(cuda.cuModuleLoadData, code)
-        function = self.call(cuda.cuModuleGetFunction, module, symbol.encode())
-        static = self.call(
-            cuda.cuFuncGetAttribute, attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function
+        module = self._here(fetch, "cuModuleLoadData", code)
+        function = int(self._here(fetch, "cuModuleGetFunction", module, symbol.encode()))
+        static, limit = (
+            Constant.FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+            Constant.FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
         )
-        limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        self.call(cuda.cuFuncSetAttribute, function, limit, self.target.shared_bytes - static)
+        taken = self._here(fetch, "cuFuncGetAttribute", static, function, kind=c_int)
+        self._here(call, "cuFuncSetAttribute", function, limit, self.target.shared_bytes - taken)
         return function
 
     def encode_tensor_map(
@@ -189,43 +174,29 @@ class CudaDevice(GpuDevice):
         box: tuple[int, int],
     ) -> bytes:
         """A TMA descriptor of a stack of matrices, contiguous axis first, swizzled by 128 bytes."""
-        cuda = self._cuda
-        tensor_map = self.call(
-            cuda.cuTensorMapEncodeTiled,
-            getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"),
-            len(sizes),
-            pointer,
-            [cuda.cuuint64_t(size) for size in sizes],
-            [cuda.cuuint64_t(pitch) for pitch in pitch_bytes],
-            [cuda.cuuint32_t(size) for size in (*box, 1)],
-            [cuda.cuuint32_t(1) for _ in sizes],
-            cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+        space = ctypes.create_string_buffer(_TENSOR_MAP_BYTES + _TENSOR_MAP_ALIGNMENT)
+        start = -ctypes.addressof(space) % _TENSOR_MAP_ALIGNMENT
+        self._here(
+            *(call, "cuTensorMapEncodeTiled", byref(space, start)),
+            *(Constant[f"TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"], len(sizes), pointer),
+            (ctypes.c_uint64 * 3)(*sizes),
+            (ctypes.c_uint64 * 2)(*pitch_bytes),
+            (ctypes.c_uint32 * 3)(*box, 1),
+            (ctypes.c_uint32 * 3)(1, 1, 1),
+            Constant.TENSOR_MAP_INTERLEAVE_NONE,
+            Constant.TENSOR_MAP_SWIZZLE_128B,
             # More would fetch too much where lines do not start on multiples of 128 bytes.
-            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            Constant.TENSOR_MAP_L2_PROMOTION_L2_128B,
+            Constant.TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
-        return ctypes.string_at(tensor_map.getPtr(), _TENSOR_MAP_BYTES)
-
-
-def _buffers(layout: ArgumentLayout) -> ArgumentBuffers:
-    """One pointer per argument, so that the driver places over-aligned ones itself."""
-    return ArgumentBuffers(layout, lambda at: [at + offset for offset in layout.offsets])
+        return space.raw[start : start + _TENSOR_MAP_BYTES]
 
 
 @lru_cache(maxsize=4096)
-def _launch_config(grid: Dim3, block: Dim3, shared: int, stream: int, start: Start) -> Any:
-    cuda = _driver()
-    early, together = cuda.CUlaunchAttribute(), cuda.CUlaunchAttribute()
-    early.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    early.value.programmaticStreamSerializationAllowed = 1
-    together.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
-    together.value.cooperative = 1
-    attributes = [early] * (Start.EARLY in start) + [together] * (Start.TOGETHER in start)
-
-    config = cuda.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = grid
-    config.blockDimX, config.blockDimY, config.blockDimZ = block
-    config.sharedMemBytes, config.hStream = shared, stream
-    config.attrs, config.numAttrs = attributes, len(attributes)
-    return config
+def _launch_config(
+    grid: Dim3, block: Dim3, shared: int, stream: int, switched_on: tuple[int, ...]
+) -> Any:
+    attributes = (LaunchAttribute * len(switched_on))(
+        *(LaunchAttribute(id, value=1) for id in switched_on)
+    )
+    return byref(LaunchConfig(grid, block, shared, stream, attributes, len(switched_on)))

@@ -1,10 +1,9 @@
-"""What HIP and CUDA have in common: checked calls, made with the right device current."""
+"""What HIP and CUDA have in common."""
 
 import ctypes
 import os
 from abc import abstractmethod
 from functools import cache
-from typing import Any
 
 from ckjit.errors import DeviceError
 from ckjit.runtime.device import Device
@@ -23,17 +22,12 @@ class RuntimeFailure(DeviceError):
         self.status = status
 
 
-def checked(function: Any, *arguments: Any) -> Any:
-    """Both bindings return a status, then the results."""
+def refuse_after_fork() -> None:
     if _forked:
         raise DeviceError(
             "this process was forked after a GPU was opened, and a GPU runtime does not survive "
             "that; start workers with multiprocessing's 'spawn' method"
         )
-    returned = function(*arguments)
-    if returned[0] != 0:
-        raise RuntimeFailure(f"{function.__name__} failed: {returned[0].name}", int(returned[0]))
-    return returned[-1]
 
 
 @cache
@@ -52,10 +46,6 @@ def sleeper(seconds: float) -> tuple[int, int]:
 
 
 class GpuDevice(Device):
-    @abstractmethod
-    def call(self, function: Any, *arguments: Any) -> Any:
-        """`checked`, with this device current for the length of the call."""
-
     @abstractmethod
     def _allocate_from_pool(self, nbytes: int, stream: int) -> int: ...
 

@@ -11,7 +11,7 @@ from ckjit.errors import DeviceError
 from ckjit.libraries import LibraryNotFound, already_loaded, find_rocm_library
 from ckjit.runtime import gpu
 from ckjit.runtime.device import ArgumentBuffers, ArgumentLayout, Launcher
-from ckjit.runtime.gpu import GpuDevice, RuntimeFailure, checked
+from ckjit.runtime.gpu import GpuDevice, RuntimeFailure
 from ckjit.targets import Dim3, find_target
 
 # The markers of hipModuleLaunchKernel's `extra` table.
@@ -21,6 +21,15 @@ _DIRECTIONS = {
     "download": "hipMemcpyDeviceToHost",
     "within": "hipMemcpyDeviceToDevice",
 }
+
+
+def checked(function: Any, *arguments: Any) -> Any:
+    """hip-python returns a status, then the results."""
+    gpu.refuse_after_fork()
+    returned = function(*arguments)
+    if returned[0] != 0:
+        raise RuntimeFailure(f"{function.__name__} failed: {returned[0].name}", int(returned[0]))
+    return returned[-1]
 
 
 @cache
@@ -79,6 +88,7 @@ class HipDevice(GpuDevice):
         self.cache_bytes = max(self.cache_bytes, card.l2CacheSize)
 
     def call(self, function: Any, *arguments: Any) -> Any:
+        """`checked`, with this device current for the length of the call."""
         current = checked(self._hip.hipGetDevice)
         if current != self.index:
             checked(self._hip.hipSetDevice, self.index)

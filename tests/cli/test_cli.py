@@ -164,6 +164,14 @@ def test_doctor(device, run):
     assert findings[f"compiler {device.target.platform}"]["status"] == "ok"
 
 
+def test_doctor_reports_a_cache_that_is_not_trusted(run, empty_cache):
+    empty_cache.mkdir()
+    empty_cache.chmod(0o777)
+    code, out = run("doctor")
+    assert code == 1
+    assert re.search(r"cache +problem +any user can write", out)
+
+
 def test_doctor_says_how_to_mend_a_missing_compiler(tmp_path):
     ended = run_python("-m", "ckjit", "doctor", PATH=tmp_path, CXX=None)
     assert ended.returncode == 1

@@ -53,6 +53,7 @@ def test_every_instance_of_a_fused_gemm_is_ranked(device, monkeypatch, caplog):
     assert {each.instance for each in ranked} == {listed[0], *(entrants or listed)}
     assert [each.median for each in ranked] == sorted(each.median for each in ranked)
     assert running(ckjit.gemm, a, b, **call) == ranked[0].id
+    assert running(ckjit.gemm, a, b, **call, instance=ranked[-1]) == ranked[-1].id
     np.testing.assert_array_equal(given, out)
     assert "discards" not in caplog.text
 

@@ -51,6 +51,8 @@ class LayernormProblem:
             axes.merged((every[axis] for axis in group), 0, len(arrays))
             for group in (kept, normalised)
         )
+        # Other spellings of one call make an equal problem, and so share its tuning result.
+        options = options._replace(axes=tuple(normalised), dtype=None)
         return cls(op, layouts, options, arrays, rows, columns)
 
     @property

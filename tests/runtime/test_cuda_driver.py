@@ -1,0 +1,43 @@
+"""ckjit's own binding of NVIDIA's driver, against NVIDIA's."""
+
+import ctypes
+
+import pytest
+
+from ckjit.runtime import cuda
+from ckjit.runtime.cuda_driver import Constant, LaunchAttribute, PoolProperties
+from tests.availability import unavailable
+
+
+@pytest.fixture
+def theirs():
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        unavailable("cuda-bindings is not installed")
+    return driver
+
+
+def test_the_constants(theirs):
+    members = [getattr(each, "__members__", {}) for each in vars(theirs).values()]
+    values = {name: int(value) for each in members for name, value in dict(each).items()}
+    for name, constant in Constant.__members__.items():
+        assert values[f"CU_{name}"] == constant
+
+
+def test_the_pools_properties(theirs):
+    ours = PoolProperties(allocation_type=1, location_type=2, location=3)
+    read = theirs.CUmemPoolProps(_ptr=ctypes.addressof(ours))
+    assert (int(read.allocType), int(read.location.type), read.location.id) == (1, 2, 3)
+    assert (int(read.handleTypes), read.maxSize) == (0, 0)
+
+
+def test_a_launchs_configuration(theirs):
+    ours = cuda._launch_config((1, 2, 3), (4, 5, 6), 7, 2**40, (2, 6))._obj
+    read = theirs.CUlaunchConfig(_ptr=ctypes.addressof(ours))
+    sizes = [getattr(read, f"{kind}Dim{axis}") for kind in ("grid", "block") for axis in "XYZ"]
+    assert (sizes, read.sharedMemBytes) == ([1, 2, 3, 4, 5, 6], 7)
+    assert (int(read.hStream), read.numAttrs) == (2**40, 2)
+    second = ctypes.addressof(ours.attributes.contents) + ctypes.sizeof(LaunchAttribute)
+    early = theirs.CUlaunchAttribute(_ptr=second)
+    assert (int(early.id), early.value.programmaticStreamSerializationAllowed) == (6, 1)
