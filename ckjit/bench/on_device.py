@@ -91,7 +91,7 @@ def _fold(fold: str, term: str, x: Tensor, y: Tensor, axis: int) -> Tensor:
     kept = list(zip(shape, *steps, strict=True))
     along = kept.pop(axis := axis % len(shape))
     results = math.prod(size for size, _, _ in kept)
-    parts = max(1, min(_ENOUGH_THREADS // results, along[0] // _SHORTEST_RUN))
+    parts = max(1, min(_ENOUGH_THREADS // max(1, results), along[0] // _SHORTEST_RUN))
     out = empty((*(size for size, _, _ in kept), parts), np.float64, x.device)
     built_in_kernel("bench/reference.hip", "bench_reference").launch(
         min(ceil_div(out.size, _THREADS), _MOST_BLOCKS),

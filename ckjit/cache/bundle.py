@@ -25,6 +25,9 @@ _LIST_SIZE_FROM_END, _LIST_BYTES_A_MEMBER = 10 + _CHECKSUM_BYTES, 256
 
 def write(path: Path, manifest: bytes, members: Iterable[tuple[str, bytes]]) -> None:
     """The same members give the same bytes. An earlier file stays until the new one is whole."""
+    if os.path.exists(path) and not _can_be_replaced(path):  # noqa: PTH110 (Path's may raise)
+        raise CacheError(f"cannot write {path}: it exists, and is not a bundle; name another file")
+    path = path.resolve()
     unfinished = path.parent / f"{os.urandom(8).hex()}.ckjit-tmp"
     heading = json.dumps({"format": FORMAT, "version": VERSION}).encode()
     try:
@@ -115,6 +118,10 @@ def looks_like_one(path: Path) -> bool:
             with path.open("rb") as file:
                 return file.read(4) == b"PK\3\4"
     return False
+
+
+def _can_be_replaced(path: Path) -> bool:
+    return looks_like_one(path) or (path.is_file() and path.stat().st_size == 0)
 
 
 def manifest_in(path: Path) -> bytes:

@@ -26,7 +26,7 @@ class Details(Listed):
     """Of a thread."""
     flags: list[str]
     call: dict[str, Any] | None
-    """The manifest entry of the call that had it compiled. None if it was warmed or imported."""
+    """The manifest entry of the call that had it compiled. None if it was imported."""
     entry: Entry = field(repr=False)
 
     @property

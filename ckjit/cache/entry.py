@@ -47,7 +47,7 @@ class Entry(Summary):
     """Per kernel parameter: passing, kind, alignment, size."""
     log: str
     origin: str
-    """The record's line for the call that had it compiled. Empty if it was warmed."""
+    """The record's line for the call that had it compiled. Empty in a bundle."""
     packed_sources: bytes
     code: bytes
 

@@ -14,6 +14,7 @@ from ckjit.jit.template import Kernel
 from ckjit.manifest import templates
 from ckjit.manifest.calls import read_call
 from ckjit.manifest.entries import TEMPLATE, Entry, Point, naming
+from ckjit.manifest.lines import Spelt
 from ckjit.notices import log
 from ckjit.targets import LISTED_TARGETS, Target
 
@@ -23,6 +24,8 @@ class Need(NamedTuple):
     target: Target
     place: str
     """Of the first entry that needs it."""
+    call: Spelt
+    """The first of that entry's that does."""
 
 
 class Visit(NamedTuple):
@@ -57,7 +60,9 @@ class Needs:
         with naming(visit.entry.place):
             for kernel in self._kernels(visit):
                 key = (visit.target.name, kernel.identity)
-                self.kernels.setdefault(key, Need(kernel, visit.target, visit.entry.place))
+                self.kernels.setdefault(
+                    key, Need(kernel, visit.target, visit.entry.place, visit.point.spelt)
+                )
         return self._extent() > before
 
     def check_pins(self) -> None:

@@ -15,6 +15,7 @@ from ckjit.dispatch.execute import forget_choices
 from ckjit.errors import ArgumentError, ArgumentTypeError, CacheError, CompileError
 from ckjit.jit.build import Job, announce, build, compiler_build
 from ckjit.manifest.files import read_manifests
+from ckjit.manifest.lines import as_line
 from ckjit.quantities import spell_bytes
 from ckjit.targets import targets_of
 
@@ -160,12 +161,12 @@ class _Warming:
             self._missing += [need] * (status == "missing")
 
     def compile_missing(self, executor: Executor, is_remote: bool, progress: bool | None) -> None:
-        jobs = [need.kernel.job(need.target) for need in self._missing]
+        jobs = [need.kernel.job(need.target, as_line(need.call)) for need in self._missing]
         function = compile_elsewhere if is_remote else self._compile_here
         parallel.run_all(executor, function, jobs, self._note, progress)
 
     def finish(self, lines: list[str], limit: int) -> None:
-        """The manifest is kept, so that a bundle can carry it."""
+        """A sound manifest is kept whole, since a later release may need more of its calls."""
         assert self._store
         forget_choices()
         data = "".join(f"{line}\n" for line in lines).encode()

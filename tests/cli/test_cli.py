@@ -45,6 +45,7 @@ def test_the_reference_kernel_runs_on_each_device(device, run, problem):
     [
         "gemm -M 24 -N 32 -K 48 --dtype fp8",
         "gemm -M 24 -N 32 -K 48 --dtype int8",
+        "gemm -M 24 -N 32 -K 0",
         "reduce -D 9,70 -R 1 --dtype int4 --op absmax --indices",
         "reduce -D 9,70 -R 0 --dtype bool --op var",
         "reduce -D 9,70 --dtype fp64 --init one --instance atomic",

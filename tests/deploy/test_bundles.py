@@ -85,9 +85,11 @@ def test_an_export_says_what_it_lacks(built, monkeypatch, tmp_path, caplog):
     (path := tmp_path / "bundle").write_text("earlier")
     with pytest.raises(ValueError, match="nothing of that kind"):
         ckjit.cache.export_bundle(path, arch="gfx1100")
+    for place in (path, tmp_path, tmp_path / "absent" / "bundle"):
+        with pytest.raises(ckjit.CacheError, match="cannot write"):
+            ckjit.cache.export_bundle(place)
     assert path.read_text() == "earlier"
-    with pytest.raises(ckjit.CacheError, match="cannot write"):
-        ckjit.cache.export_bundle(tmp_path)
+    path.write_text("")
     ckjit.cache.export_bundle(path, manifest=[OWN, {"rmsnorm": REDUCE["reduce"]}], arch="cpu")
     assert "lacks 1 kernels that the manifest needs for cpu, such as rmsnorm" in caplog.text
     assert files_in(tmp_path) == [path]

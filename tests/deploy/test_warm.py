@@ -41,6 +41,8 @@ def test_a_failure_is_named_and_the_rest_are_compiled(empty_cache, tmp_path, run
         ckjit.warm(path, jobs=1)
     assert "oops" in raised.value.log
     assert run(f"warm {path}") == (1, "2 kernels for cpu: 0 compiled, 1 already cached, 1 failed\n")
+    ckjit.cache.export_bundle(tmp_path / "bundle")
+    assert [each.id for each in ckjit.warm(tmp_path / "bundle").kernels] == ["set<X=2>"]
 
 
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])

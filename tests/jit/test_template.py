@@ -183,5 +183,7 @@ def test_bad_templates(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="limit"):
         ckjit.Template(" " * (includes.MAX_SOURCE_BYTES + 1))
     monkeypatch.setattr(includes, "MAX_HEADERS", 3)
+    for number in range(5):
+        (tmp_path / f"{number}.h").write_text(f'#include "{number + 1}.h"\n{AXPY}')
     with pytest.raises(ValueError, match="at most 3 headers"):
-        ckjit.Template(AXPY)
+        ckjit.Template.from_file(tmp_path / "0.h")
