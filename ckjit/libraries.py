@@ -36,6 +36,16 @@ def find_nvrtc(major: int) -> Path:
     return _search(f"libnvrtc.so.{major}", folders)
 
 
+def cuda_bindings_major() -> int:
+    """From the name of its record of installation, since an import would slow a first call."""
+    for root in sys.path:
+        if os.path.isdir(f"{root}/cuda/bindings"):  # noqa: PTH112 (Path's may raise)
+            listed = " ".join(os.listdir(root))  # noqa: PTH208
+            if found := re.search(r"\bcuda_bindings-([0-9]+)\.", listed):
+                return int(found[1])
+    raise LibraryNotFound("cuda-bindings is not installed")
+
+
 def already_loaded(name: str) -> Path | None:
     """The file of a library that this process has mapped, such as PyTorch's own HIP runtime."""
     maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
@@ -45,10 +55,9 @@ def already_loaded(name: str) -> Path | None:
 
 def library_in(folder: Path, filename: str) -> Path | None:
     """`filename`, or a versioned file of that name: ROCm's wheels have no other."""
-    for path in (folder / filename, *sorted(folder.glob(f"{filename}.*"))):
-        if os.path.isfile(path):  # noqa: PTH113 (Path's raises in a folder we may not enter)
-            return path.resolve()
-    return None
+    is_file = os.path.isfile  # Path's raises in a folder that we may not enter.
+    found = [folder / filename] if is_file(folder / filename) else folder.glob(f"{filename}.*")
+    return next((path.resolve() for path in sorted(found) if is_file(path)), None)
 
 
 def _search(filename: str, folders: Iterable[Path]) -> Path:

@@ -65,7 +65,8 @@ a, b = (ckjit.tensor(random.standard_normal((4096, 4096), "f4").astype("f2")) fo
 default, started = ckjit.instances(ckjit.gemm, a, b.T)[0], time.perf_counter()
 ranked = ckjit.tune(ckjit.gemm, a, b.T)
 took = time.perf_counter() - started
-def burst(instance):
+def from_idle(instance):
+    time.sleep(0.2)
     return ckjit.benchmark(ckjit.gemm, a, b.T, instance=instance).median
 
 def sustained(instance, out=ckjit.empty((4096, 4096), "fp16")):
@@ -77,7 +78,7 @@ def sustained(instance, out=ckjit.empty((4096, 4096), "fp16")):
 
 # In a fixed order, one of the two can fall in step with the card's power control.
 medians = []
-for measure, rounds in ((burst, 30), (sustained, 8)):
+for measure, rounds in ((from_idle, 9), (sustained, 9)):
     times = {default: [], None: []}
     for _ in range(rounds):
         for instance in random.permutation(list(times)):
@@ -160,8 +161,10 @@ def first(folder: Path, arch: str) -> None:
 def tune(folder: Path, arch: str) -> None:
     took, count, *columns = json.loads(python(new_cache(folder), "-c", TUNING))
     print(f"tuning {count} instances of a 4096^3 gemm from an empty cache: {took:.1f} s")
-    for name, id, burst, sustained in zip(("default", "winner"), *columns, strict=True):
-        print(f"  {name}: {burst * 1e6:.1f} µs, or {sustained * 1e6:.1f} sustained, {id}")
+    for name, id, from_idle, sustained in zip(("default", "winner"), *columns, strict=True):
+        print(
+            f"  {name}: {from_idle * 1e6:.1f} µs from idle, {sustained * 1e6:.1f} sustained, {id}"
+        )
 
 
 def main() -> None:

@@ -39,6 +39,10 @@ def is_in_memory(arch: str, hash: str) -> bool:
     return (arch, hash) in _in_memory
 
 
+def forget() -> None:
+    _in_memory.clear()
+
+
 def on_disk(arch: str, hash: str, compiler_build: str | None, *, uses: bool) -> Entry | None:
     """With `uses`, the entry becomes the last to be evicted."""
     for layer, store in enumerate(all_stores()):

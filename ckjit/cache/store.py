@@ -157,11 +157,12 @@ def _never_open_to_all(path: str, flags: int) -> int:
 
 def matching(folder: Path, pattern: str) -> list[Path]:
     """Sorted. A folder that cannot be listed holds nothing."""
-    is_wanted = re.compile(pattern, re.ASCII).fullmatch
     try:
-        return [folder / name for name in sorted(os.listdir(folder)) if is_wanted(name)]  # noqa: PTH208
+        found = sorted(os.listdir(folder))  # noqa: PTH208 (it is quicker)
     except OSError:
         return []
+    is_wanted = re.compile(pattern, re.ASCII).fullmatch
+    return [folder / name for name in found if is_wanted(name)]
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ckjit import settings
-from ckjit.cache import eviction, names
+from ckjit.cache import eviction, lookup, names
 from ckjit.cache.entry import Damaged
 from ckjit.cache.listing import listed_in
 from ckjit.cache.store import Store, all_stores, store_to_change, writable_store
@@ -83,6 +83,7 @@ def clear(*, keep_tuning: bool = False) -> Removed:
         for folder in (each for level in reversed(store.folders(kind)) for each in level):
             with suppress(OSError):
                 folder.rmdir()
+    lookup.forget()
     forget_choices()
     return removed
 

@@ -45,7 +45,7 @@ def _tune(
         )
         for each in ranked
     ]
-    print_table(("id, the fastest first", "ms", "TFLOPS", "GB/s", ""), rows)
+    print_table(("id, the winner first", "ms", "TFLOPS", "GB/s", ""), rows)
     print(f"{workload} on {call.device.card} now runs {ranked[0].id}")
 
 

@@ -34,7 +34,12 @@ class Survey(NamedTuple):
     """The manifest, as a record's lines."""
 
 
-def survey(entries: Sequence[Entry], targets: Sequence[Target], jobs: int | None = None) -> Survey:
+def survey(
+    entries: Sequence[Entry],
+    targets: Sequence[Target],
+    jobs: int | None = None,
+    progress: bool | None = None,
+) -> Survey:
     """With no targets: a registry's own architectures, and otherwise the default device's."""
     work: list[tuple[Entry, Target]] = []
     lines: dict[str, None] = {}
@@ -51,11 +56,13 @@ def survey(entries: Sequence[Entry], targets: Sequence[Target], jobs: int | None
             planned += count
 
     helpers = min(parallel.job_count(jobs), planned // CALLS_TO_REPAY_A_HELPER)
-    telling = _telling_calls(work, helpers) if helpers > 1 else None
     needs = Needs()
-    for number, visit in enumerate(visits(work)):
-        if telling is None or number in telling:
-            needs.add(visit)
+    with parallel.progress_bar("planning", planned, progress if helpers else False) as advance:
+        telling = _telling_calls(work, helpers) if helpers > 1 else None
+        for number, visit in enumerate(visits(work)):
+            if telling is None or number in telling:
+                needs.add(visit)
+            advance()
     needs.check_pins()
     return Survey(needs, list(lines))
 

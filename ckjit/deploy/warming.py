@@ -109,7 +109,7 @@ def warm_and_report(
         raise ArgumentError("jobs is given beside an executor, which has its own workers; keep one")
     jobs, limit = parallel.job_count(jobs), settings.cache_size_limit()
     store = None if dry_run else store_to_change("warm the cache")
-    needs, lines = _surveyed(manifest, arch, jobs)
+    needs, lines = _surveyed(manifest, arch, jobs, progress)
     warming = _Warming(needs, _builds(needs, executor, dry_run), store)
     if store:
         store.require_trust(store.root)
@@ -122,7 +122,7 @@ def warm_and_report(
     return WarmReport(list(warming.outcomes.values()))
 
 
-def _surveyed(manifest: Any, arch: Any, jobs: int) -> Survey:
+def _surveyed(manifest: Any, arch: Any, jobs: int, progress: bool | None) -> Survey:
     entries, targets = read_manifests(manifest), targets_of(arch)
     if not entries:
         raise ArgumentError("the manifest has no entries, so there is nothing to warm")
@@ -130,7 +130,7 @@ def _surveyed(manifest: Any, arch: Any, jobs: int) -> Survey:
         listed = list(dict.fromkeys(str(entry.arch) for entry in entries))
         if absent := [target.name for target in targets if target.name not in listed]:
             raise ArgumentError(f"the registry has no kernel for {absent[0]}, only for {listed}")
-    return survey(entries, targets, jobs)
+    return survey(entries, targets, jobs, progress)
 
 
 def _builds(needs: Needs, executor: Executor | None, dry_run: bool) -> dict[str, str | None]:

@@ -20,6 +20,8 @@ _COMMANDS_AT_ONCE = 400
 # More than the host takes to queue a launch or an event.
 _HOST_SECONDS_A_COMMAND = 30e-6
 _COMMANDS_A_FLUSH = 5
+# The first run may find its code and its data outside the caches.
+_FIRST_RUN_SLOWNESS = 3
 _FLUSHED_TIMES_THE_CACHE, _SECTOR_BYTES = 4, 32
 _FLUSH = ("bench/flush.hip", "bench_flush")
 _FLUSH_THREADS, _FLUSH_BLOCKS_A_UNIT = 256, 8
@@ -86,26 +88,38 @@ class Stopwatch:
         """The seconds of each iteration. The runs, each of so many launches, take turns."""
         config, turns = self._config, itertools.cycle(runs)
         warmup, iterations = config.warmup, config.iterations
+        once = 0.0
         if config.max_seconds is not None:
-            (once,) = self._batch(turns, 1, launches)
+            (once,) = self._batch(turns, 1, launches, once)
             if (affordable := int(config.max_seconds / max(once, 1e-7))) == 0:
                 return [once]
             warmup, iterations = min(warmup - 1, affordable // 10), min(iterations, affordable)
+        elif warmup:
+            (once,) = self._batch(turns, 1, launches, once)
+            warmup -= 1
         for _ in range(warmup):
             next(turns)()
         times: list[float] = []
         while len(times) < iterations:
-            times += self._batch(turns, iterations - len(times), launches)
+            times += self._batch(turns, iterations - len(times), launches, once)
+            once = times[-1]
         return times
 
-    def _batch(self, turns: Iterator[Callable[[], None]], most: int, launches: int) -> list[float]:
-        """The stream waits until all is queued, so that no kernel's time includes the host's."""
+    def _batch(
+        self, turns: Iterator[Callable[[], None]], most: int, launches: int, once: float
+    ) -> list[float]:
+        """The stream waits for the host to get ahead, so that no time includes the host's work.
+
+        `once` is about what a run takes. A long one needs little wait, and so the card stays under
+        load, as it would in use.
+        """
         if not self._config.gpu_timer:
             return [self._by_the_hosts_clock(next(turns))]
         device, stream = self._device, self._stream
         commands = launches + 1 + _COMMANDS_A_FLUSH * bool(self._flush)
         count = min(most, max(1, _COMMANDS_AT_ONCE // commands))
-        device.pause(stream, (count + 1) * commands * _HOST_SECONDS_A_COMMAND)
+        on_host = commands * _HOST_SECONDS_A_COMMAND
+        device.pause(stream, 2 * on_host + count * max(0.0, on_host - once / _FIRST_RUN_SLOWNESS))
         spans: list[tuple[int, int]] = []
         for _ in range(count):
             if self._flush:

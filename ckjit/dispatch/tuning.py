@@ -1,36 +1,27 @@
 """Finds the fastest instance for a call on this card, and keeps it."""
 
-import random
-import statistics
 from collections.abc import Iterable
 from concurrent.futures import Future
-from dataclasses import replace
 from typing import Any
 
 from ckjit import parallel
 from ckjit.arrays.call import Call
 from ckjit.cache.store import store_to_change
 from ckjit.dispatch import winners
-from ckjit.dispatch.benchmarking import Timing, report, runs_of, timing_of
+from ckjit.dispatch.benchmarking import Timing, runs_of
 from ckjit.dispatch.catalogue import bind_call, describe_request, find_offered, refuse_instance
 from ckjit.dispatch.execute import forget_choices
 from ckjit.dispatch.kernel_set import KernelSet
 from ckjit.dispatch.operation import Described, Instance, select
 from ckjit.dispatch.prepared import Prepared
+from ckjit.dispatch.race import Race
 from ckjit.dispatch.registry import Registry
-from ckjit.dispatch.timing import Stopwatch, StreamConfig, checked_config
+from ckjit.dispatch.timing import StreamConfig, checked_config
 from ckjit.dispatch.trial import Outcome, Trial, agree
 from ckjit.errors import ArgumentError, ArgumentTypeError, CompileError, DeviceError
 from ckjit.jit.template import Kernel
 from ckjit.manifest.calls import spell_call
 from ckjit.notices import log
-
-# The candidates take shuffled turns, so that a card which throttles slows them all alike.
-_ROUNDS = 7
-# One that takes this many times as long as the best sits out the further rounds.
-_HOPELESS = 1.5
-_A_ROUND = StreamConfig(warmup=2, iterations=24, max_seconds=0.05)
-_MOST_ROTATING = 24
 
 
 def tune(
@@ -43,7 +34,7 @@ def tune(
     progress: bool | None = None,
     **keywords: Any,
 ) -> list[Timing]:
-    """Checks and times the instances of `op(*arguments, **keywords)`. The fastest comes first.
+    """Checks and times the instances of `op(*arguments, **keywords)`. The winner comes first.
 
     That one is kept in the cache, and from then on serves this problem on this kind of card, in
     every process. The arrays give only their types and layouts.
@@ -79,7 +70,9 @@ class Tuner:
             raise ArgumentError("time_kernel is False, but tuning must time")
         compiled = self._compiled(self._entrants(candidates), parallel.job_count(jobs))
         trial = Trial(self._described, self._call)
-        ranked = self._ranked(self._sound(compiled, trial), trial, config or self._usual_config())
+        sound = self._sound(compiled, trial)
+        race = Race(self._described, self._scalars, self._call, trial, config)
+        ranked = race.ranked(sound, self._default, self._progress)
         winners.remember(self._described, ranked[0].instance, ranked[0].median)
         forget_choices()
         return ranked
@@ -156,37 +149,6 @@ class Tuner:
                 *(prepared.instance.id, sound[0].instance.id),
             )
         return sound
-
-    def _ranked(self, sound: list[Prepared], trial: Trial, config: StreamConfig) -> list[Timing]:
-        call, stopwatch = self._call, Stopwatch(self._call, config)
-        trial.fill_to_time()
-        sets = [trial.tensors] + [
-            {name: call.private_copy(tensor) for name, tensor in trial.tensors.items()}
-            for _ in range(config.rotating_count - 1)
-        ]
-        times: dict[Prepared, list[float]] = {each: [] for each in sound}
-        racing, order = sound, random.Random(0)
-        with parallel.progress_bar("timing", _ROUNDS, self._progress) as advance:
-            for _ in range(_ROUNDS):
-                for prepared in racing:
-                    with call.briefly():
-                        runs = runs_of(prepared, call, sets, self._scalars)
-                        times[prepared] += stopwatch.times(runs, len(prepared.plan.launches))
-                best = min(map(statistics.median, times.values()))
-                racing = [each for each in sound if min(times[each]) <= _HOPELESS * best]
-                order.shuffle(racing)
-                advance()
-        timings = [timing_of(each, its, self._scalars) for each, its in times.items()]
-        for timing in (ranked := sorted(timings, key=lambda each: each.median)):
-            report(timing, config.log_level)
-        return ranked
-
-    def _usual_config(self) -> StreamConfig:
-        """With enough copies that the arrays are not in the cache when their turn comes."""
-        ranges = [each.byte_range() for each in self._described.all_layouts.values()]
-        nbytes = sum(high - low for low, high in ranges)
-        copies = 1 + 2 * self._call.device.cache_bytes // nbytes
-        return replace(_A_ROUND, rotating_count=min(copies, _MOST_ROTATING))
 
     def _discard(self, instance: Instance[Any], error: Exception) -> None:
         if instance == self._default:

@@ -15,7 +15,13 @@ from hashlib import sha256
 from pathlib import Path
 
 from ckjit.errors import CompileError
-from ckjit.libraries import LibraryNotFound, find_nvrtc, find_rocm_library, library_in
+from ckjit.libraries import (
+    LibraryNotFound,
+    cuda_bindings_major,
+    find_nvrtc,
+    find_rocm_library,
+    library_in,
+)
 from ckjit.targets import Target
 
 TIMEOUT_SECONDS = 600.0
@@ -144,11 +150,9 @@ def _find_hiprtc() -> Compiler:
 
 def _find_nvrtc() -> Compiler:
     try:
-        from cuda.bindings import __version__ as bindings_version
-
-        major = int(bindings_version.split(".")[0])
+        major = cuda_bindings_major()
         return RuntimeCompiler("nvrtc", find_nvrtc(major), f"libnvrtc-builtins.so.{major}")
-    except (ImportError, LibraryNotFound) as error:
+    except LibraryNotFound as error:
         raise CompileError(f"NVRTC was not found: {error}. Install ckjit[cuda]") from None
 
 

@@ -343,7 +343,7 @@ def test_c11_ten_times_the_limit_is_written_beside_a_reader(empty_cache):
     reading = """
     import select
     while not select.select([sys.stdin], [], [], 0)[0]:
-        ckjit.cache.lookup._in_memory.clear()
+        ckjit.cache.lookup.forget()
         use(1); ckjit.cache.entries(); assert not ckjit.cache.verify()
         print("read", flush=True)
     report()
@@ -421,11 +421,13 @@ def test_two_hundred_kills_during_writes_leave_nothing_that_is_served_wrong(empt
     for kill in range(200):
         ready, going = os.pipe()
         if (child := os.fork()) == 0:
-            os.write(going, b"x")
             for turn in range(10**9):
-                store.put(version(kill // 20 * 2 + turn % 2, turn % 3))
-        os.read(ready, 1); os.close(ready); os.close(going)
-        time.sleep(random.uniform(0, 0.006))
+                started = time.perf_counter()
+                store.put(version(kill // 20 * 2 + turn % 2, (kill + turn) % 3))
+                if turn == 0:
+                    os.write(going, str(time.perf_counter() - started).encode())
+        a_write = float(os.read(ready, 99)); os.close(ready); os.close(going)
+        time.sleep(random.uniform(0, 2 * a_write))
         os.kill(child, signal.SIGKILL); os.wait()
         for key in (kill // 20 * 2, kill // 20 * 2 + 1):
             found = store.get("cpu", f"{key:032x}", model.compiler_build)

@@ -192,3 +192,9 @@ def test_clear_removes_only_ckjits_own_files(cache, built, run, monkeypatch):
     assert len(files_in(cache)) == len(others) + 1
     assert run("cache clear")[1].startswith("removed 1 files")
     assert (files_in(cache), snapshot(built)) == (sorted(others), layer)
+
+
+def test_a_call_after_clear_fills_the_cache_again(empty_cache, new_process):
+    for _ in range(2):
+        assert ckjit.reduce(np.ones(9, FP16)) == 9
+        assert ckjit.cache.clear().files == 1

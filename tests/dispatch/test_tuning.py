@@ -10,7 +10,7 @@ import pytest
 
 import ckjit
 from ckjit import Algorithm, Signature
-from ckjit.dispatch import benchmarking, execute, timing, tuning
+from ckjit.dispatch import benchmarking, execute, race, timing, tuning
 from ckjit.dispatch.catalogue import describe_call
 from ckjit.dispatch.plan import ALPHA
 from ckjit.ops.reduce.instances import ReduceInstance
@@ -33,7 +33,7 @@ def fastest(monkeypatch):
             times = [1e-6 if part in prepared.instance.id else 1.0] * len(times)
             return benchmarking.timing_of(prepared, times, scalars)
 
-        monkeypatch.setattr(tuning, "timing_of", timing_of)
+        monkeypatch.setattr(race, "timing_of", timing_of)
 
     return rig
 
@@ -44,7 +44,7 @@ def running(*call, **keywords):
 
 @pytest.mark.two_cards
 def test_every_instance_of_a_fused_gemm_is_ranked(device, monkeypatch, caplog):
-    monkeypatch.setattr(tuning, "_ROUNDS", 2)
+    monkeypatch.setattr(race, "_ROUNDS", 2)
     a, b, out = normal((40, 64), FP16), normal((48, 64), FP16).T, normal((40, 48), FP16)
     call = {"epilogue": "acc > 0 ? acc : logf(acc)", "beta": 1, "out": (given := out.copy())}
     listed = ckjit.instances(ckjit.gemm, a, b, **call)
@@ -74,6 +74,19 @@ def test_no_sound_instance_is_discarded(device, op, shape, dtype, keywords):
     arrays = [ckjit.empty(shape, dtype)] * (2 if op == "batchnorm_backward" else 1)
     listed = [each for each in ckjit.instances(op, *arrays, **keywords) if each.is_repeatable]
     assert len(ckjit.tune(op, *arrays, **keywords, config=QUICK)) == len(listed)
+
+
+@pytest.mark.two_cards
+@pytest.mark.parametrize(("under_load", "winner"), [(0.99e-3, "twocall"), (1.01e-3, "blockwise")])
+def test_a_narrow_lead_must_hold_under_load(device, monkeypatch, under_load, winner):
+    def turn(self, prepared, stopwatch):
+        challengers = under_load if stopwatch._config is race._A_LONG_TURN else 0.95e-3
+        return [challengers if prepared.instance.algorithm == "twocall" else 1e-3]
+
+    monkeypatch.setattr(race.Race, "_turn", turn)
+    ranked = ckjit.tune(ckjit.reduce, X, candidates=["twocall"])
+    assert ranked[0].instance.algorithm == ("twocall" if device.name == "cpu" else winner)
+    assert running(ckjit.reduce, X) == ranked[0].id
 
 
 def test_running_statistics_are_left_as_they_were():
