@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ckjit import settings
-from ckjit.cache import names, tuned
+from ckjit.cache import names
 from ckjit.cache.entry import Damaged, read_summary
 from ckjit.cache.store import Store, all_stores, passing_over
 from ckjit.cache.tuned import TuningResult
+from ckjit.dispatch import winners
 from ckjit.dispatch.catalogue import OFFERED
 from ckjit.errors import ArgumentTypeError, unknown_choice
 from ckjit.jit.template import built_in_hashes
@@ -118,7 +119,7 @@ def listed_in(store: Store) -> list[Listed]:
 
 def tuning_results() -> list[TuningResult]:
     """What `tune` has kept, in every layer: each with its `card`, `call` and `instance`."""
-    return [result for store in all_stores() for result in _tuned_in(store)]
+    return [each.result for each in winners.all_stored()]
 
 
 def usage() -> list[Usage]:
@@ -133,7 +134,7 @@ def usage() -> list[Usage]:
                 bytes=sum(each.bytes for each in listed),
                 limit=None if found else settings.cache_size_limit(),
                 stale=sum(each.stale for each in listed),
-                tuning_results=len(_tuned_in(store)),
+                tuning_results=len(store.paths(names.TUNING)),
                 by_arch=dict(Counter(each.arch for each in listed)),
                 by_op=dict(sorted(Counter(each.op for each in listed).items())),
             )
@@ -152,13 +153,4 @@ def ops_of(op: Any) -> set[str]:
         if name not in (valid := (*OFFERED, *_OTHER_OPS)):
             raise unknown_choice("op", each, valid)
         found.add(name)
-    return found
-
-
-def _tuned_in(store: Store) -> list[TuningResult]:
-    found = []
-    for path in store.paths(names.TUNING):
-        with passing_over(path):
-            names.check(store.name_of(path), data := store.read_trusted(path))
-            found.append(tuned.decode(data))
     return found

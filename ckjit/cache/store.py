@@ -59,6 +59,17 @@ class Store:
             return entry
         return None
 
+    def read_checked(self, path: Path) -> bytes:
+        """Of a file of any kind."""
+        names.check(self.name_of(path), data := self.read_trusted(path))
+        return data
+
+    def has_sound(self, name: str) -> bool:
+        with suppress(OSError, CacheError, Damaged):
+            self.read_checked(self.root / name)
+            return True
+        return False
+
     def read_trusted(self, path: Path) -> bytes:
         if path.stat().st_size > MAX_BYTES:
             raise Damaged(f"it is over the limit of {MAX_BYTES // 2**20} MiB")

@@ -92,7 +92,7 @@ def _unsound(store: Store) -> list[tuple[Path, Exception | str]]:
     found: list[tuple[Path, Exception | str]] = []
     for path in (each for kind in _STORED for each in store.paths(kind)):
         try:
-            names.check(store.name_of(path), store.read_trusted(path))
+            store.read_checked(path)
         except FileNotFoundError:
             continue
         except (OSError, Damaged, CacheError) as error:

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ckjit import settings
 from ckjit.cache import bundle, eviction, names
-from ckjit.cache.entry import Damaged, Entry, encode
+from ckjit.cache.entry import Entry, encode
 from ckjit.cache.listing import Listed, entries, ops_of
 from ckjit.cache.store import Store, all_stores, passing_over, store_to_change
 from ckjit.deploy.survey import survey
@@ -71,7 +70,7 @@ def export_bundle(
         raise ArgumentError("the cache has nothing of that kind to export; see `ckjit cache list`")
     lines |= {as_line(each.result.call | {"instance": each.result.instance}) for each in results}
     kept = sorted(line for line in lines if not ops or from_line(line).get("operation") in ops)
-    tuning = {each.store.name_of(each.path): each.path.read_bytes() for each in results}
+    tuning = {each.store.name_of(each.path): each.store.read_checked(each.path) for each in results}
 
     def members() -> Iterator[tuple[str, bytes]]:
         for name in sorted(sound):
@@ -103,9 +102,9 @@ def import_bundle(path: str | os.PathLike[str]) -> Shipment:
 
         def files() -> Iterator[tuple[str, bytes]]:
             for name, data in opened.members():
-                if not _is_sound(store, name):
+                if not store.has_sound(name):
                     yield name, data
-            if calls and not _is_sound(store, name := names.manifest_name(opened.manifest)):
+            if calls and not store.has_sound(name := names.manifest_name(opened.manifest)):
                 yield name, opened.manifest
 
         store.write(files())
@@ -125,19 +124,11 @@ def _read(listed: Listed) -> Entry | None:
     return Store(listed.cache).read_entry(listed.path)
 
 
-def _is_sound(store: Store, name: str) -> bool:
-    with suppress(OSError, CacheError, Damaged):
-        names.check(name, store.read_trusted(store.root / name))
-        return True
-    return False
-
-
 def _warmed_lines() -> Iterator[str]:
     for store in all_stores():
         for path in store.paths(names.MANIFESTS):
             with passing_over(path):
-                names.check(store.name_of(path), data := store.read_trusted(path))
-                yield from data.decode().splitlines()
+                yield from store.read_checked(path).decode().splitlines()
 
 
 def _warn_of_gaps(needed: dict[tuple[str, str], str], listed: list[Listed]) -> None:

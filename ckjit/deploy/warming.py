@@ -1,15 +1,15 @@
 """Compiles ahead of time."""
 
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ckjit import parallel, settings
 from ckjit.cache import entry as entry_format
 from ckjit.cache import eviction, lookup, names
-from ckjit.cache.store import Store, store_to_change
+from ckjit.cache.store import Store, store_to_change, writable_store
 from ckjit.deploy.needs import Need, Needs
+from ckjit.deploy.report import Warmed, WarmReport
 from ckjit.deploy.survey import Survey, survey
 from ckjit.dispatch.execute import forget_choices
 from ckjit.errors import ArgumentError, ArgumentTypeError, CacheError, CompileError
@@ -18,59 +18,6 @@ from ckjit.manifest.files import read_manifests
 from ckjit.manifest.lines import as_line
 from ckjit.quantities import spell_bytes
 from ckjit.targets import targets_of
-
-
-class Warmed(NamedTuple):
-    """One kernel that a manifest needs."""
-
-    id: str
-    op: str
-    arch: str
-    hash: str
-    status: str
-    """cached, compiled, failed or, in a dry run, missing."""
-    entry: str
-    """The first of the manifest's that needs it."""
-    error: str | None = None
-
-
-@dataclass
-class WarmReport:
-    """Every kernel that the manifest needs. It is sized, and prints as a count of each status."""
-
-    kernels: list[Warmed] = field(default_factory=list)
-
-    @property
-    def compiled(self) -> int:
-        """How many this run compiled."""
-        return self._count("compiled")
-
-    @property
-    def cached(self) -> int:
-        """How many were there already."""
-        return self._count("cached")
-
-    @property
-    def missing(self) -> int:
-        """How many a dry run would have compiled."""
-        return self._count("missing")
-
-    @property
-    def failed(self) -> int:
-        """How many did not compile."""
-        return self._count("failed")
-
-    def _count(self, status: str) -> int:
-        return sum(each.status == status for each in self.kernels)
-
-    def __len__(self) -> int:
-        return len(self.kernels)
-
-    def __str__(self) -> str:
-        archs = ", ".join(dict.fromkeys(each.arch for each in self.kernels)) or "any architecture"
-        done = f"{self.missing} to compile" if self.missing else f"{self.compiled} compiled"
-        failed = f", {self.failed} failed" * bool(self.failed)
-        return f"{len(self)} kernels for {archs}: {done}, {self.cached} already cached{failed}"
 
 
 def warm(
@@ -108,10 +55,10 @@ def warm_and_report(
     if executor is not None and jobs is not None:
         raise ArgumentError("jobs is given beside an executor, which has its own workers; keep one")
     jobs, limit = parallel.job_count(jobs), settings.cache_size_limit()
-    store = None if dry_run else store_to_change("warm the cache")
+    store = writable_store() if dry_run else store_to_change("warm the cache")
     needs, lines = _surveyed(manifest, arch, jobs, progress)
-    warming = _Warming(needs, _builds(needs, executor, dry_run), store)
-    if store:
+    warming = _Warming(needs, _builds(needs, executor, dry_run), store, dry_run)
+    if not dry_run:
         store.require_trust(store.root)
         if executor is None:
             with parallel.process_pool(jobs) as pool:
@@ -148,8 +95,10 @@ def _builds(needs: Needs, executor: Executor | None, dry_run: bool) -> dict[str,
 
 
 class _Warming:
-    def __init__(self, needs: Needs, builds: dict[str, str | None], store: Store | None) -> None:
-        self._builds, self._store = builds, store
+    def __init__(
+        self, needs: Needs, builds: dict[str, str | None], store: Store, dry_run: bool
+    ) -> None:
+        self._builds, self._store, self._dry_run = builds, store, dry_run
         self.outcomes: dict[tuple[str, str], Warmed] = {}
         self._missing: list[Need] = []
         self._paths: set[Path] = set()
@@ -162,16 +111,17 @@ class _Warming:
 
     def compile_missing(self, executor: Executor, is_remote: bool, progress: bool | None) -> None:
         jobs = [need.kernel.job(need.target, as_line(need.call)) for need in self._missing]
+        for job in jobs if is_remote else []:
+            announce(job, str(self._builds[job.arch]))
         function = compile_elsewhere if is_remote else self._compile_here
         parallel.run_all(executor, function, jobs, self._note, progress)
 
     def finish(self, lines: list[str], limit: int) -> None:
         """A sound manifest is kept whole, since a later release may need more of its calls."""
-        assert self._store
         forget_choices()
         data = "".join(f"{line}\n" for line in lines).encode()
         failed = any(each.error for each in self.outcomes.values())
-        if not failed and not self._has(name := names.manifest_name(data), data):
+        if not failed and not self._store.has_sound(name := names.manifest_name(data)):
             self._store.write([(name, data)])
         files = eviction.least_recently_used_first(self._store)
         if (needed := sum(status.st_size for path, status in files if path in self._paths)) > limit:
@@ -181,22 +131,14 @@ class _Warming:
             )
         eviction.trim(self._store, limit, self._paths)
 
-    def _has(self, name: str, data: bytes) -> bool:
-        assert self._store
-        try:
-            return self._store.read_trusted(self._store.root / name) == data
-        except OSError:
-            return False
-
     def _is_cached(self, arch: str, hash: str) -> bool:
-        entry = lookup.on_disk(arch, hash, self._builds[arch], uses=self._store is not None)
-        if entry and self._store:
+        entry = lookup.on_disk(arch, hash, self._builds[arch], uses=not self._dry_run)
+        if entry:
             self._paths.add(self._store.root / names.entry_name(entry))
         return entry is not None
 
     def _compile_here(self, job: Job) -> bytes | None:
         """Keeps it at once, so that Ctrl-C loses nothing that has been compiled."""
-        assert self._store
         with self._store.turn_to_compile(job.arch, job.hash):
             if self._is_cached(job.arch, job.hash):
                 self._set(job, "cached")
@@ -216,7 +158,6 @@ class _Warming:
             self._set(job, "failed", str(error) if is_ours else f"{job.id}: {error!r}")
 
     def _keep(self, job: Job, entry: entry_format.Entry) -> None:
-        assert self._store
         self._store.put(entry)
         self._paths.add(self._store.root / names.entry_name(entry))
         lookup.counters.compiles += 1

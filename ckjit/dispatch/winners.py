@@ -69,8 +69,7 @@ def all_stored() -> list[Stored]:
 
 def _read(store: Store, path: Path) -> Stored | None:
     with passing_over(path):
-        names.check(store.name_of(path), data := store.read_trusted(path))
-        return Stored(tuned.decode(data), store, path)
+        return Stored(tuned.decode(store.read_checked(path)), store, path)
     return None
 
 

@@ -1,4 +1,5 @@
 import json
+import random
 import subprocess
 import tomllib
 from contextlib import suppress
@@ -155,3 +156,44 @@ def test_the_layout_of_a_numpy_arrays_copy_is_foreseen(data):
     assert foreseen.aligned
     for size, ours, numpys in zip(array.shape, foreseen.strides, real.strides, strict=True):
         assert ours == numpys or size == 1 or array.size == 0
+
+
+def awkward(draw, *shape, dtype=FP16):
+    """With gaps, an offset, reversed or repeated axes, in any order."""
+    order = draw.sample(range(len(shape)), len(shape))
+    steps = [draw.choice([1, 1, 1, 2, -1]) for _ in shape]
+    spare = [draw.choice([0, 0, 1, 8]) for _ in shape]
+    stored = np.ones([shape[at] * abs(steps[at]) + spare[at] for at in order], dtype)
+    view = stored.transpose(np.argsort(order))[tuple(map(slice, spare, [None] * 9))]
+    view = view[tuple(slice(None, None, step) for step in steps)]
+    return np.broadcast_to(view[:1], shape) if draw.random() < 0.1 else view
+
+
+@pytest.mark.two_cards
+def test_a_record_made_on_the_cpu_gives_the_kernels_that_any_device_launches(
+    device, tmp_path, empty_cache, new_process, monkeypatch
+):
+    draw = random.Random(0)
+    monkeypatch.setenv("CKJIT_FROZEN", "strict")
+    for number in range(150):
+        m, n, k = (draw.choice([1, 2, 7, 16, 64, 130]) for _ in range(3))
+        out = {"out": awkward(draw, m, n)} if draw.random() < 0.4 else {}
+        x, y, row = awkward(draw, m, n), awkward(draw, m, n), awkward(draw, n)
+        op, arguments, keywords = draw.choice(
+            [
+                ("gemm", (awkward(draw, m, k), awkward(draw, k, n)), {"bias": row}),
+                ("reduce", (awkward(draw, m, k, n), "max", 1), {}),
+                ("layernorm", (x, row), {"residual": y}),
+                ("batchnorm", (x, row), {}),
+                ("batchnorm_backward", (y, x, row), {}),
+            ]
+        )
+        keywords |= {name: it for name, it in out.items() if it.flags.writeable}
+        call = describe_call(op, arguments, keywords, None)
+        launched = {it.kernel.hash(call.target) for it in call.plan(call.instances()[0]).launches}
+        with monkeypatch.context() as patch, ckjit.record(path := tmp_path / str(number)):
+            patch.setenv("CKJIT_DEVICE", "cpu")
+            with pytest.raises(ckjit.CacheMiss):
+                getattr(ckjit, op)(*arguments, **keywords)
+        wanted = ckjit.warm(path, call.target.name, dry_run=True).kernels
+        assert {each.hash for each in wanted} == launched, path.read_text()
