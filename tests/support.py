@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -66,6 +67,16 @@ def python_command(*arguments, **variables):
 
 def run_python(*arguments, **variables):
     return subprocess.run(**python_command(*arguments, **variables), capture_output=True)
+
+
+def start_as_from_a_terminal(*arguments, **variables):
+    """In a group of its own, and open to Ctrl-C, which a job in the background inherits ignored."""
+    return subprocess.Popen(
+        **python_command(*arguments, **variables),
+        stderr=subprocess.PIPE,
+        process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
 
 
 def run_script(script, **variables):

@@ -1,7 +1,6 @@
 import json
 import os
 import signal
-import subprocess
 from concurrent.futures import Executor, Future
 
 import numpy as np
@@ -10,7 +9,14 @@ import pytest
 import ckjit
 from ckjit import Algorithm, Signature
 from tests.availability import unavailable
-from tests.support import FP16, files_in, python_command, snapshot, unseen_source, wait_for
+from tests.support import (
+    FP16,
+    files_in,
+    snapshot,
+    start_as_from_a_terminal,
+    unseen_source,
+    wait_for,
+)
 
 
 def templates(values):
@@ -48,8 +54,7 @@ def test_a_failure_is_named_and_the_rest_are_compiled(empty_cache, tmp_path, run
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])
 def test_it_resumes_after_an_interruption(empty_cache, tmp_path, blow):
     path = typed(tmp_path, list(range(6)))
-    command = python_command("-m", "ckjit", "warm", path, "--jobs", 1, TMPDIR=tmp_path)
-    process = subprocess.Popen(**command, stderr=subprocess.PIPE, start_new_session=True)
+    process = start_as_from_a_terminal("-m", "ckjit", "warm", path, "--jobs", 1, TMPDIR=tmp_path)
     wait_for(lambda: list(empty_cache.rglob("*.ckjit")))
     os.killpg(process.pid, blow)
     assert "Traceback" not in process.communicate()[1]

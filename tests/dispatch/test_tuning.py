@@ -2,7 +2,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +14,7 @@ from ckjit.dispatch.catalogue import describe_call
 from ckjit.dispatch.plan import ALPHA
 from ckjit.ops.reduce.instances import ReduceInstance
 from ckjit.runtime.discovery import find_device
-from tests.support import FP16, FP32, normal, python_command, run_script, wait_for
+from tests.support import FP16, FP32, normal, run_script, start_as_from_a_terminal, wait_for
 
 QUICK = ckjit.StreamConfig(warmup=0, iterations=1)
 X = normal((9, 70), FP16)
@@ -181,8 +180,7 @@ def test_a_damaged_result_is_passed_over(own_tuning, fastest, caplog):
 
 def test_ctrl_c_keeps_what_has_been_compiled(empty_cache):
     flags = ("tune", "reduce", "-D", "40,304", "-R", "0", "-j", "1")
-    command = python_command("-m", "ckjit", *flags)
-    process = subprocess.Popen(**command, stderr=subprocess.PIPE, start_new_session=True)
+    process = start_as_from_a_terminal("-m", "ckjit", *flags)
     kept = wait_for(lambda: list(empty_cache.rglob("*.ckjit")))
     os.killpg(process.pid, signal.SIGINT)
     assert "Traceback" not in process.communicate()[1]
