@@ -130,7 +130,8 @@ class Kernel:
     @property
     def identity(self) -> tuple[object, ...]:
         """Equal for kernels of one hash, and much quicker to find."""
-        return self._text.hash, self._text.symbol, *self.parameters.items(), *self._flags
+        text = self._text
+        return text.hash, text.filename, text.symbol, *self.parameters.items(), *self._flags
 
     def hash(self, target: Target) -> str:
         if target.name not in self._hashes:

@@ -16,7 +16,7 @@ from ckjit.dispatch.catalogue import describe_call
 from ckjit.manifest import lines
 from ckjit.manifest.calls import spell_call
 from ckjit.manifest.entries import single_call
-from tests.support import FP16, FP32, own, python_command, run_script
+from tests.support import FP16, FP32, own, python_command, run_script, unseen_source
 
 X = np.full((9, 70), 12345, FP16)
 
@@ -197,3 +197,11 @@ def test_a_record_made_on_the_cpu_gives_the_kernels_that_any_device_launches(
                 getattr(ckjit, op)(*arguments, **keywords)
         wanted = ckjit.warm(path, call.target.name, dry_run=True).kernels
         assert {each.hash for each in wanted} == launched, path.read_text()
+
+
+def test_one_source_under_two_names_is_recorded_and_warmed_twice(tmp_path):
+    (tmp_path / "k.hip").write_text(source := unseen_source())
+    templates = [ckjit.Template(source), ckjit.Template.from_file(tmp_path / "k.hip")]
+    with ckjit.record(path := tmp_path / "calls"):
+        hashes = [each.specialize().compile().hash for each in templates]
+    assert [each.hash for each in ckjit.warm(path, dry_run=True).kernels] == hashes
