@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from ckjit.errors import unknown_choice
+from ckjit.errors import ArgumentTypeError, unknown_choice
 
 DEFAULT_CACHE_SIZE = "2GiB"
 _SWITCH = {"1": True, "true": True, "0": False, "false": False}
@@ -47,7 +47,9 @@ def allows_fallback() -> bool:
     return _choice("CKJIT_FROZEN", _SWITCH | {"strict": False})
 
 
-def absolute_path(text: str | os.PathLike[str]) -> Path:
+def absolute_path(text: object) -> Path:
+    if not isinstance(text, str | os.PathLike):
+        raise ArgumentTypeError(f"path is {text!r}; give the name of a file")
     return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises with no home)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ckjit import settings
 from ckjit.cache import names
-from ckjit.cache.entry import MAX_BYTES, Damaged, Entry, decode, encode
+from ckjit.cache.entry import MAX_BYTES, Damaged, Entry, Summary, decode, encode, read_summary
 from ckjit.errors import CacheError
 from ckjit.notices import warn_once
 
@@ -213,3 +213,11 @@ def all_stores() -> list[Store]:
     writable = writable_store()
     others = dict.fromkeys(settings.read_only_cache_folders())
     return [writable, *(Store(root) for root in others if root != writable.root)]
+
+
+def summaries_for(arch: str) -> Iterator[Summary]:
+    """Of every layer's kernels."""
+    for path in (path for store in all_stores() for path in store.paths()):
+        if path.parent.parent.name == arch:
+            with passing_over(path):
+                yield read_summary(path)[0]

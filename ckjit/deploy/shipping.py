@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ckjit import settings
@@ -14,7 +13,7 @@ from ckjit.cache.store import Store, all_stores, passing_over, store_to_change
 from ckjit.deploy.survey import survey
 from ckjit.dispatch import winners
 from ckjit.dispatch.execute import forget_choices
-from ckjit.errors import ArgumentError, ArgumentTypeError, CacheError
+from ckjit.errors import ArgumentError, CacheError
 from ckjit.manifest.entries import naming
 from ckjit.manifest.files import read_manifests
 from ckjit.manifest.lines import as_line, from_line
@@ -43,7 +42,7 @@ def export_bundle(
     It takes from every layer of the cache what is for `arch` and of `op`, each a name or a list,
     and what the calls of `manifest` need, which is given as to `warm`.
     """
-    place, ops, listed = _path(path), ops_of(op), entries(arch=arch, op=op)
+    place, ops, listed = settings.absolute_path(path), ops_of(op), entries(arch=arch, op=op)
     archs = {target.name for target in targets_of(arch)}
     results = [each for each in winners.all_stored() if not archs or each.result.arch in archs]
     if manifest is None:
@@ -90,7 +89,7 @@ def import_bundle(path: str | os.PathLike[str]) -> Shipment:
     A bundle is executable code: import only those of people whom you trust.
     """
     store, limit = store_to_change("import a bundle"), settings.cache_size_limit()
-    with bundle.opened(place := _path(path)) as opened:
+    with bundle.opened(place := settings.absolute_path(path)) as opened:
         with naming(f"{place}, its manifest"):
             calls = [from_line(line) for line in opened.manifest.decode().splitlines()]
         kernels = [name for name, _ in opened.members() if names.kind_of(name) == names.KERNELS]
@@ -112,12 +111,6 @@ def import_bundle(path: str | os.PathLike[str]) -> Shipment:
     eviction.trim(store, limit, {store.root / name for name in kernels})
     forget_choices()
     return shipment
-
-
-def _path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentTypeError(f"path is {path!r}; give the name of a file")
-    return settings.absolute_path(path)
 
 
 def _read(listed: Listed) -> Entry | None:

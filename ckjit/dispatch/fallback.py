@@ -3,8 +3,7 @@
 from typing import Any
 
 from ckjit.cache import lookup
-from ckjit.cache.entry import read_summary
-from ckjit.cache.store import all_stores, passing_over
+from ckjit.cache.store import summaries_for
 from ckjit.dispatch.operation import Described, Instance
 from ckjit.dispatch.plan import Plan
 from ckjit.jit.template import Kernel
@@ -28,10 +27,4 @@ def _is_cached(kernel: Kernel, target: Target) -> bool:
 
 
 def _cached_ids(target: Target) -> list[str]:
-    ids = set()
-    for store in all_stores():
-        for path in store.paths():
-            if path.parent.parent.name == target.name:
-                with passing_over(path):
-                    ids.add(read_summary(path)[0].id)
-    return sorted(ids)
+    return sorted({each.id for each in summaries_for(target.name)})

@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 
 from ckjit.cache import names
-from ckjit.cache.entry import Entry, pack_sources, read_summary
-from ckjit.cache.store import all_stores, passing_over
+from ckjit.cache.entry import Entry, pack_sources
+from ckjit.cache.store import all_stores, summaries_for
 from ckjit.errors import CompileError
 from ckjit.jit import compilers
 from ckjit.jit.signature import read_parameters
@@ -66,19 +66,15 @@ def announce(job: Job, build: str) -> None:
 
 
 def _why(job: Job, build: str) -> str:
-    stores = all_stores()
-    same_source = [path for store in stores for path in store.builds_of(job.arch, job.hash)]
+    same_source = [path for store in all_stores() for path in store.builds_of(job.arch, job.hash)]
     for path in same_source:
         if str(path).endswith(names.kernel_name(job.arch, job.hash, build)):
             return f"its entry is damaged, unreadable or not trusted: {path}"
     if same_source:
         return f"its entry was built by another compiler: {same_source[0]}"
-    for path in (path for store in stores for path in store.paths()):
-        if path.parent.parent.name == job.arch:
-            with passing_over(path):
-                other, _ = read_summary(path)
-                if other.id == job.id and other.template_hash != job.template_hash:
-                    return "its template, or a header, has changed"
-                if other.id == job.id:
-                    return "it is cached only with other parameters or flags"
+    for other in summaries_for(job.arch):
+        if other.id == job.id and other.template_hash != job.template_hash:
+            return "its template, or a header, has changed"
+        if other.id == job.id:
+            return "it is cached only with other parameters or flags"
     return "it is not in the cache"

@@ -33,8 +33,7 @@ def read_call(entry: Spelt, target: Target) -> Described:
     """`entry` has no lists or ranges left to multiply out."""
     offered = find_offered(entry["operation"])
     operation, form = offered.operation, FORMS[offered.operation.name]
-    entry = form.implied(entry) | entry
-    entry |= {key: read_dtype(entry[key], key, target) for key in _TYPE_KEYS if key in entry}
+    entry = _with_dtypes(form.implied(entry) | entry, target)
     main = _main_layouts(form, entry, target)
 
     def array(name: str, value: Any, like: str) -> Layout:
@@ -95,6 +94,10 @@ def spell_call(call: Described, pinned: str | None = None, numpy: Collection[str
     return entry | {"instance": pinned} if pinned else entry
 
 
+def _with_dtypes(entry: Spelt, target: Target) -> Spelt:
+    return entry | {key: read_dtype(entry[key], key, target) for key in _TYPE_KEYS if key in entry}
+
+
 def _main_layouts(form: Form, entry: Spelt, target: Target) -> Layouts:
     if not any(name in entry for name in form.main):
         if "dtype" not in entry:
@@ -114,9 +117,8 @@ def _main_layouts(form: Form, entry: Spelt, target: Target) -> Layouts:
 
 
 def _gives(form: Form, shorthand: Spelt, main: Layouts, target: Target) -> bool:
-    types = {key: read_dtype(shorthand[key], key, target) for key in _TYPE_KEYS if key in shorthand}
     try:
-        return form.main_layouts(shorthand | types) == main
+        return form.main_layouts(_with_dtypes(shorthand, target)) == main
     except Error:
         return False
 

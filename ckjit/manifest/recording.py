@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from ckjit import settings
-from ckjit.errors import ArgumentError, ArgumentTypeError, CacheError
+from ckjit.errors import ArgumentError, CacheError
 from ckjit.manifest.lines import Spelt, as_line, from_line
 
 _REMEMBERED_CALLS = 2**16
@@ -88,8 +88,6 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
 
     The file gets types, shapes, strides, expressions and pinned instances, and none of the data.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentTypeError(f"path is {path!r}; give the name of a file")
     active.append(opened := Record(settings.absolute_path(path)))
     try:
         yield
