@@ -101,7 +101,9 @@ class Headers:
 
 @cache
 def _built_in_header(name: str) -> str:
-    return read_source(KERNEL_SOURCES / name)
+    """Without read_source's checks, which over two dozen headers are felt in a first call."""
+    with open(f"{KERNEL_SOURCES}/{name}", encoding="utf-8") as file:  # noqa: PTH123
+        return file.read()
 
 
 def plain_name(filename: str) -> str:

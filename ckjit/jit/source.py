@@ -12,7 +12,7 @@ from ckjit.jit.includes import COMMENT, KERNEL_SOURCES, LITERAL, Headers, plain_
 _PRELUDE = '#include "common/prelude.h"\n#include "common/signature.h"\n'
 _NOT_CODE = re.compile(f"{COMMENT}|{LITERAL}", re.DOTALL)
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
-_TOKEN = re.compile(f"({_NOT_CODE.pattern}|{_WORD.pattern})", re.DOTALL)
+_TOKEN = re.compile(f"({_WORD.pattern}|{_NOT_CODE.pattern})", re.DOTALL)
 _GLOBAL = re.compile(r"\b__global__\b")
 _NAME_BEFORE_BRACKET = re.compile(r"\b(\w+)\s*\(|[;{]")
 _EXTERN_C = re.compile(r'extern\s*"C"\s*(void\s+)?\Z')
@@ -68,7 +68,8 @@ class TemplateText:
         """The parameters in the kernel's `template <...>` head, if it has one."""
         halves = self._split_at_kernel(text, code[:start])
         self._before, self._from_kernel = map(_TOKEN.split, halves)
-        self.words = set(_WORD.findall(code))
+        self.words = {*self._before[1::2], *self._from_kernel[1::2], *self.defaults}
+        """Its names, and also its comments and literals, each whole."""
 
     def specialize(self, parameters: dict[str, str], platform: str) -> str:
         # Above the kernel, a name in its template head belongs to some other template.
