@@ -6,12 +6,14 @@ from typing import Any
 
 
 def lazy_names(
-    namespace: dict[str, Any], modules: dict[str, tuple[str, ...]]
+    namespace: dict[str, Any], modules: dict[str, tuple[str, ...]], submodules: tuple[str, ...] = ()
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A module's `__getattr__` and `__dir__`."""
+    """A module's `__getattr__` and `__dir__`, which hides `submodules` from `help`."""
     homes = {name: module for module, names in modules.items() for name in names}
 
     def find(name: str) -> Any:
+        if name in submodules:
+            return import_module(f"{namespace['__name__']}.{name}")
         if name not in homes:
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         return namespace.setdefault(name, getattr(import_module(homes[name]), name))

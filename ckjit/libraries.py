@@ -24,6 +24,18 @@ def find_rocm_library(name: str) -> Path:
     return _search(f"lib{name}.so", folders)
 
 
+def find_hip_runtime() -> Path:
+    """PyTorch's own, even before its import: a second runtime would not know its memory."""
+    if loaded := _already_loaded("amdhip64"):
+        return loaded
+    for torch in _in_packages("torch/lib"):
+        if library_in(torch, "libtorch_hip.so"):
+            for folder in (torch, torch.parent.parent / "_rocm_sdk_core/lib"):
+                if found := library_in(folder, "libamdhip64.so"):
+                    return found
+    return find_rocm_library("amdhip64")
+
+
 def find_nvrtc(major: int) -> Path:
     folders = [
         *_in_packages(f"nvidia/cu{major}/lib"),
@@ -46,7 +58,7 @@ def cuda_bindings_major() -> int:
     raise LibraryNotFound("cuda-bindings is not installed")
 
 
-def already_loaded(name: str) -> Path | None:
+def _already_loaded(name: str) -> Path | None:
     """The file of a library that this process has mapped, such as PyTorch's own HIP runtime."""
     maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
     found = re.search(rf" (/.*/lib{name}\.so[-.\w]*)$", maps, re.MULTILINE)

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ckjit.errors import ArgumentError, ArgumentTypeError
 
@@ -14,8 +13,7 @@ MAX_GRID_YZ = 65_535
 Dim3 = tuple[int, int, int]
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """An architecture. Kernels are chosen from these facts alone, never from a particular card."""
 
     name: str
@@ -61,8 +59,8 @@ _TARGETS = {
         Target("cpu", "cpu", 32, 256 * KIB, 4, 8 * MIB),
         Target("gfx90a", "hip", 64, 64 * KIB, 104, 8 * MIB, "mfma"),
         _CDNA3,
-        replace(_CDNA3, name="gfx940"),
-        replace(_CDNA3, name="gfx941"),
+        _CDNA3._replace(name="gfx940"),
+        _CDNA3._replace(name="gfx941"),
         Target("gfx950", "hip", 64, 160 * KIB, 256, 256 * MIB, "mfma"),
         _RDNA3,
         _RDNA4,
@@ -110,9 +108,9 @@ def _find_target(arch: str) -> Target:
 def _unlisted_amd(name: str) -> Target:
     generation = int(name[3:-2])
     if generation == 11:
-        return replace(_RDNA3, name=name)
+        return _RDNA3._replace(name=name)
     if name.startswith("gfx120"):
-        return replace(_RDNA4, name=name)
+        return _RDNA4._replace(name=name)
     return Target(name, "hip", 64 if generation < 10 else 32, 64 * KIB, 60, 8 * MIB)
 
 

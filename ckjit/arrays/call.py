@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.arrays.libraries import Library, library_of
+from ckjit.arrays.libraries import library_of
+from ckjit.arrays.libraries.library import OWN, Library
 from ckjit.arrays.overlap import overlap_on_host
 from ckjit.arrays.tensor import Tensor
 from ckjit.errors import ArgumentError
@@ -24,21 +25,28 @@ class Call:
         self.arrays = arrays
         self._libraries = {name: library_of(array, name) for name, array in arrays.items()}
         self.device = self._common_device() or _device_for(stream)
-        self.at_finish: list[Callable[[], None]] = []
+        self.at_finish: list[Callable[[], object]] = []
         self._held: list[Tensor] = []
 
-        self._allocator, current = Library(), None
-        for library in self._libraries.values():
-            if (current := library.current_stream(self.device)) is not None:
-                self._allocator = library
-                break
+        self._current = {
+            library: current
+            for library in dict.fromkeys(self._libraries.values())
+            if (current := library.current_stream(self.device)) is not None
+        }
+        self._allocator: Library = next(iter(self._current), OWN)
         self.stream_owner = stream
-        self.stream = current or DEFAULT_STREAM
+        self.stream = self._current.get(self._allocator, DEFAULT_STREAM)
         if stream is not None:
             self.stream = stream_handle(stream, self.device)
-        self.on_other_stream = current not in (None, self.stream) and self.device.name != "cpu"
-        if self.on_other_stream:
-            self.device.order(current or DEFAULT_STREAM, self.stream)
+        for current in self._current.values():
+            if current != self.stream:
+                self.device.order(current, self.stream)
+                if stream is None:  # The caller does not know that a second library must wait.
+                    self.at_finish.append(partial(self.device.order, self.stream, current))
+
+    def is_off_stream_of(self, library: Library) -> bool:
+        """If so, the library must be kept from reusing memory that the call still needs."""
+        return self._current[library] != self.stream and self.device.name != "cpu"
 
     def view(self, name: str, *, writes: bool = False, row_major: bool = False) -> Tensor:
         """With `row_major`, a NumPy array is shown in C order on every device."""
@@ -55,7 +63,7 @@ class Call:
         return self._first_library().allocate(layout, self)
 
     def workspace(self, nbytes: int) -> Tensor:
-        self._held.append(self._allocator.allocate(Layout((nbytes,), (1,), DType.uint8), self))
+        self._held.append(self._allocator.workspace(Layout.of_bytes(nbytes), self))
         return self._held[-1]
 
     def private_copy(self, tensor: Tensor) -> Tensor:

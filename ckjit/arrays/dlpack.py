@@ -8,7 +8,7 @@ import numpy as np
 
 from ckjit.arrays.dtypes import dtype_of_kind
 from ckjit.arrays.layout import Layout
-from ckjit.arrays.memory import Memory, OrderedMemory
+from ckjit.arrays.memory import BorrowedMemory, Memory
 from ckjit.arrays.transfer import StandIn
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.runtime.device import DEFAULT_STREAM, Device
@@ -54,7 +54,10 @@ def device_code(device: Device) -> tuple[int, int]:
 
 
 def device_of(producer: Any, name: str) -> Device:
-    device_type, index = producer.__dlpack_device__()
+    try:
+        device_type, index = producer.__dlpack_device__()
+    except BufferError as error:
+        raise _not_shared(name, error) from None
     if device_type not in _PLATFORMS:
         raise ArgumentError(f"{name} is on DLPack device type {device_type}; move it to the cpu")
     platform = _PLATFORMS[device_type]
@@ -73,7 +76,7 @@ def borrow(
         except TypeError:  # The protocol's own way to meet a producer from before version 1.
             capsule = producer.__dlpack__(stream=code)
     except BufferError as error:
-        raise ArgumentError(f"{name} cannot be shared through DLPack: {error}") from None
+        raise _not_shared(name, error) from None
 
     tensor, flags = _open(capsule)
     dtype = dtype_of_kind(_KINDS.get(tensor.type_code, ""), tensor.bits // 8)
@@ -84,7 +87,7 @@ def borrow(
     if tensor.strides:
         layout = layout._replace(strides=tuple(tensor.strides[: tensor.ndim]))
     # The capsule is kept unconsumed, so its own destructor tells the producer when we are done.
-    memory = OrderedMemory(device, stream, stream_owner, capsule, bool(flags & _READ_ONLY_FLAG))
+    memory = BorrowedMemory(device, stream, stream_owner, capsule, bool(flags & _READ_ONLY_FLAG))
     return memory, tensor.data + tensor.byte_offset, layout
 
 
@@ -105,6 +108,10 @@ def export(
     tensor.device_type, tensor.device_index = device_code(memory.device)
     tensor.type_code = _TYPE_CODES[layout.dtype.kind]
     return capsule
+
+
+def _not_shared(name: str, error: BufferError) -> ArgumentError:
+    return ArgumentError(f"{name} cannot be shared through DLPack: {error}")
 
 
 def _open(capsule: Any) -> tuple[_DLTensor, int]:

@@ -25,6 +25,10 @@ class Layout(NamedTuple):
             step *= max(size, 1)
         return cls(tuple(shape), tuple(reversed(strides)), dtype)
 
+    @classmethod
+    def of_bytes(cls, count: int) -> "Layout":
+        return cls((count,), (1,), DType.uint8)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

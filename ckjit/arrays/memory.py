@@ -4,9 +4,10 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from ckjit.arrays import keeper
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.errors import DeviceError
-from ckjit.runtime.device import Device
+from ckjit.runtime.device import DEFAULT_STREAM, Device
 
 MAX_BYTES = 2**62
 
@@ -14,12 +15,14 @@ MAX_BYTES = 2**62
 class Memory:
     """Memory that `owner` keeps alive and keeps in order."""
 
-    __slots__ = ("device", "owner", "read_only")
+    __slots__ = ("__weakref__", "device", "owner", "read_only", "streams")
 
     def __init__(self, device: Device, owner: Any, read_only: bool = False) -> None:
         self.device = device
         self.owner = owner
         self.read_only = read_only
+        self.streams: dict[int, Any] = {DEFAULT_STREAM: None}
+        """Those that may read it with no further wait. Each one's object keeps its handle valid."""
 
     def use(self, stream: int, stream_owner: Any = None, *, writes: bool) -> None:
         """Called before work on this memory is put on a stream."""
@@ -31,30 +34,29 @@ class Memory:
 class OrderedMemory(Memory):
     """Makes a read wait for the last write, and a write for every read, across streams."""
 
-    __slots__ = ("_exported", "_streams", "_writer")
+    __slots__ = ("_exported", "_writer")
 
     def __init__(
         self, device: Device, stream: int, stream_owner: Any, owner: Any, read_only: bool = False
     ) -> None:
         super().__init__(device, owner, read_only)
         self._writer = stream
-        # Holding a stream's object keeps its handle valid until this memory is released.
-        self._streams = {stream: stream_owner}
+        self.streams = {stream: stream_owner}
         self._exported = False
 
     def use(self, stream: int, stream_owner: Any = None, *, writes: bool) -> None:
-        if stream not in self._streams:
+        if stream not in self.streams:
             self.device.order(self._writer, stream)
-            self._streams[stream] = stream_owner
-        if writes and len(self._streams) > 1:
-            for other in list(self._streams):
+            self.streams[stream] = stream_owner
+        if writes and len(self.streams) > 1:
+            for other in list(self.streams):
                 self.device.order(other, stream)
-            self._writer, self._streams = stream, {stream: self._streams[stream]}
+            self._writer, self.streams = stream, {stream: self.streams[stream]}
 
     def export(self, stream: int | None) -> None:
         self._exported = True
         if stream is not None:
-            for other in list(self._streams):
+            for other in list(self.streams):
                 self.device.order(other, stream)
 
     def __del__(self) -> None:
@@ -64,9 +66,22 @@ class OrderedMemory(Memory):
                 self._release()
 
     def _release(self) -> None:
-        """The owner may reuse borrowed memory at once, on a stream that we do not know."""
-        for stream in self._streams:
-            self.device.synchronize(stream)
+        raise NotImplementedError
+
+
+class BorrowedMemory(OrderedMemory):
+    """Another library's, which may reuse it at once, on a stream that we do not know."""
+
+    __slots__ = ()
+
+    def __init__(
+        self, device: Device, stream: int, stream_owner: Any, owner: Any, read_only: bool = False
+    ) -> None:
+        super().__init__(device, stream, stream_owner, owner, read_only)
+        keeper.start(device)
+
+    def _release(self) -> None:
+        keeper.keep((self.owner, self.streams), self.device, list(self.streams))
 
 
 class PoolMemory(OrderedMemory):

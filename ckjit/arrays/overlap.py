@@ -1,10 +1,8 @@
 """Whether two arrays have memory in common."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.tensor import Tensor
@@ -28,7 +26,7 @@ def overlap(first: Tensor, second: Tensor) -> bool:
     return overlap_on_host(*map(np.asarray, views))
 
 
-def overlap_on_host(first: NDArray[Any], second: NDArray[Any]) -> bool:
+def overlap_on_host(first: np.ndarray, second: np.ndarray) -> bool:
     try:
         return np.shares_memory(first, second, max_work=_MAX_STEPS)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

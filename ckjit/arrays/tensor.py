@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ckjit.arrays import dlpack, transfer, views
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
@@ -70,7 +69,7 @@ class Tensor:
         """A view of a row-major tensor in another shape; one size may be -1."""
         return Tensor(self.memory, self.pointer, views.reshaped(self.layout, _unpacked(shape)))
 
-    def numpy(self) -> NDArray[Any]:
+    def numpy(self) -> np.ndarray:
         """A copy on the host. Waits for the work that writes this tensor."""
         host = np.empty(self.shape, self.dtype)
         self.memory.use(DEFAULT_STREAM, writes=False)
@@ -86,7 +85,7 @@ class Tensor:
             raise ArgumentTypeError("a tensor with no axes has no length")
         return self.shape[0]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ArgumentError("a Tensor reaches NumPy as a copy; on the cpu, see np.from_dlpack")
         return np.asarray(self.numpy(), dtype)

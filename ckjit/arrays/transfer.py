@@ -1,9 +1,6 @@
 """Copies between NumPy arrays and device memory. No kernel is involved, so nothing is compiled."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
@@ -29,21 +26,21 @@ class StandIn:
         }
 
 
-def host_layout(array: NDArray[Any], dtype: DType) -> Layout:
+def host_layout(array: np.ndarray, dtype: DType) -> Layout:
     strides = tuple(stride // dtype.itemsize for stride in array.strides)
     return Layout(array.shape, strides, dtype, host_address(array) % VECTOR_BYTES == 0)
 
 
-def host_address(array: NDArray[Any]) -> int:
+def host_address(array: np.ndarray) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def without_repeats(array: NDArray[Any]) -> NDArray[Any]:
+def without_repeats(array: np.ndarray) -> np.ndarray:
     """A view with each broadcast axis cut to one element."""
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
-def packed(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
+def packed(array: np.ndarray, dtype: DType) -> np.ndarray:
     """The array itself if it has no gaps, and otherwise a copy with its axes in the same order."""
     layout = host_layout(array, dtype)
     is_dense = layout.byte_range() == (0, layout.nbytes) and not layout.may_repeat_elements()
@@ -63,18 +60,18 @@ def copied_layout(layout: Layout) -> Layout:
     return dense.broadcast_to(layout.shape)
 
 
-def is_plain(array: NDArray[Any]) -> bool:
+def is_plain(array: np.ndarray) -> bool:
     """Whether a kernel could read it as it is: in native byte order, at whole elements."""
     return array.dtype.isnative and array.flags.aligned
 
 
-def upload(device: Device, pointer: int, dense: NDArray[Any], stream: int) -> None:
+def upload(device: Device, pointer: int, dense: np.ndarray, stream: int) -> None:
     if dense.size:
         device.copy(pointer, host_address(dense), dense.nbytes, stream, "upload")
         device.synchronize(stream)
 
 
-def download(device: Device, pointer: int, layout: Layout, to: NDArray[Any], stream: int) -> None:
+def download(device: Device, pointer: int, layout: Layout, to: np.ndarray, stream: int) -> None:
     """Fetches the range that a view covers, in halves for as long as that is mostly gaps."""
     low, high = layout.byte_range()
     if high - low > max(2 * layout.nbytes, _CHEAP_COPY_BYTES):

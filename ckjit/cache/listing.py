@@ -12,7 +12,7 @@ from ckjit.cache.entry import Damaged, read_summary
 from ckjit.cache.store import Store, all_stores, passing_over
 from ckjit.cache.tuned import TuningResult
 from ckjit.dispatch import winners
-from ckjit.dispatch.catalogue import OFFERED
+from ckjit.dispatch.catalogue import all_offered
 from ckjit.errors import ArgumentTypeError, unknown_choice
 from ckjit.jit.template import built_in_hashes
 from ckjit.targets import targets_of
@@ -150,7 +150,7 @@ def ops_of(op: Any) -> set[str]:
     found = set()
     for each in given:
         name = str(getattr(each, "__name__", each)).strip().lower().replace("-", "_")
-        if name not in (valid := (*OFFERED, *_OTHER_OPS)):
+        if name not in (valid := (*all_offered(), *_OTHER_OPS)):
             raise unknown_choice("op", each, valid)
         found.add(name)
     return found

@@ -5,8 +5,8 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ckjit import settings
 from ckjit.cache import names
@@ -19,8 +19,7 @@ LOCK_WAIT_SECONDS = 50.0
 _NOWHERE = Path(os.devnull, "this user has no home folder")
 
 
-@dataclass(frozen=True)
-class Store:
+class Store(NamedTuple):
     root: Path
     private: bool = False
 

@@ -71,7 +71,9 @@ class Needs:
             if key not in self._applied_pins:
                 if entry.is_typed and not _serves_somewhere(point, key[1]):
                     raise ArgumentError(f"{entry.place}: {why}")
-                log.info("ckjit: %s: warming the default for %s: %s", entry.place, target.name, why)
+                log().info(
+                    "ckjit: %s: warming the default for %s: %s", entry.place, target.name, why
+                )
 
     def _extent(self) -> int:
         pins = len(self._applied_pins) + len(self._refused_pins)

@@ -128,7 +128,7 @@ def _warn_of_gaps(needed: dict[tuple[str, str], str], listed: list[Listed]) -> N
     present = {(each.arch, each.hash) for each in listed}
     for arch in dict.fromkeys(arch for arch, _ in needed):
         if absent := [id for key, id in needed.items() if key[0] == arch and key not in present]:
-            log.warning(
+            log().warning(
                 "ckjit: the bundle lacks %d kernels that the manifest needs for %s, such as %s; "
                 "warm it first",
                 *(len(absent), arch, absent[0]),

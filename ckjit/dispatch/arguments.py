@@ -1,14 +1,12 @@
 """Fills a launch's slots with one call's addresses and scalars."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any, cast
 
 from ckjit.dispatch.plan import Slot, Struct, TensorMap
 from ckjit.runtime.cuda import CudaDevice
 from ckjit.runtime.device import Device
 
-_REMEMBERED_ADDRESSES = 256
 Slots = dict[str, Any]
 
 
@@ -42,10 +40,5 @@ def _packer(described: Struct) -> Callable[[Slots], bytes]:
 
 
 def _encoder(device: CudaDevice, described: TensorMap) -> Callable[[Slots], bytes]:
-    @lru_cache(maxsize=_REMEMBERED_ADDRESSES)
-    def encode(pointer: int) -> bytes:
-        shape = described.itemsize, described.sizes, described.pitch_bytes, described.box
-        return device.encode_tensor_map(pointer, *shape)
-
-    name = described.slot.name
-    return lambda slots: encode(slots[name])
+    name, shape = described.slot.name, (described.sizes, described.pitch_bytes, described.box)
+    return lambda slots: device.tensor_map(slots[name], described.itemsize, *shape)

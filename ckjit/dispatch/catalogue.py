@@ -1,7 +1,8 @@
-"""The operations, by name and by public function. ckjit/ops/catalogue.py fills it."""
+"""The operations, by name and by public function. ckjit/ops/catalogue.py lists them."""
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 from ckjit.arrays.call import Call
@@ -20,16 +21,20 @@ class Offered(NamedTuple):
     declarable: Declarable
 
 
-OFFERED: dict[str, Offered] = {}
+@cache
+def all_offered() -> dict[str, Offered]:
+    from ckjit.ops.catalogue import offered_operations
+
+    return {each.operation.name: each for each in offered_operations()}
 
 
 def find_offered(op: object) -> Offered:
     """From a function such as ckjit.gemm, or its name."""
     if isinstance(op, str):
-        if (name := op.strip().lower()) not in OFFERED:
-            raise unknown_choice("op", op, OFFERED)
-        return OFFERED[name]
-    for offered in OFFERED.values():
+        if (name := op.strip().lower()) not in all_offered():
+            raise unknown_choice("op", op, all_offered())
+        return all_offered()[name]
+    for offered in all_offered().values():
         if op is offered.function:
             return offered
     raise ArgumentTypeError(f"the operation is {op!r}; give one such as ckjit.gemm, or its name")

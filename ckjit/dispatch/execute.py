@@ -1,5 +1,6 @@
-"""Runs a call. A repeated one is a look-up, an argument pack and a launch."""
+"""The general way to run a call, which takes any arrays on any stream."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -21,13 +22,17 @@ from ckjit.runtime.device import Device
 
 REMEMBERED_CALLS = 4096
 choices_revision = 0
+forgetters: list[Callable[[], None]] = []
+"""Each empties another memo that holds choices of instance."""
 
 
 def execute(request: Request, instance: Any, stream: Any) -> Any:
-    """The result, or a tuple of several.
+    """The result, or a tuple of several."""
+    return execute_and_tell(request, instance, stream)[0]
 
-    Nothing is written until every argument is checked and every kernel is loaded.
-    """
+
+def execute_and_tell(request: Request, instance: Any, stream: Any) -> tuple[Any, Prepared]:
+    """Nothing is written until every argument is checked and every kernel is loaded."""
     operation, arrays, scalars, options = request
     call = Call(arrays, stream)
     written = [name for name in operation.written(options) if name in arrays]
@@ -44,7 +49,7 @@ def execute(request: Request, instance: Any, stream: Any) -> Any:
         arrays[name] if name in arrays else call.hand_back(tensors[name])
         for name in prepared.results
     ]
-    return results[0] if len(results) == 1 else tuple(results)
+    return results[0] if len(results) == 1 else tuple(results), prepared
 
 
 def prepare(
@@ -76,7 +81,8 @@ def forget_choices() -> None:
     """For when the cache has new tuning results, or kernels that a fallback stood in for."""
     global choices_revision
     choices_revision += 1
-    _remembered.cache_clear()
+    for forget in (_remembered.cache_clear, *forgetters):
+        forget()
 
 
 @lru_cache(maxsize=REMEMBERED_CALLS)

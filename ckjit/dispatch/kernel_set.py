@@ -109,7 +109,7 @@ class KernelSet:
             )
 
         for note in notes:
-            (log.warning if note.kind == "corrected" else log.info)(
+            (log().warning if note.kind == "corrected" else log().info)(
                 "ckjit: %r: %s", self.name, note
             )
         self.report += notes

@@ -1,8 +1,7 @@
 """What an operation and its instances provide, and how one instance is chosen."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -62,26 +61,6 @@ class Instance(ABC, Generic[ProblemT]):
     @abstractmethod
     def plan(self, problem: ProblemT, target: Target, compute_units: int) -> Plan:
         """`compute_units` is the card's own count. It may shape a grid, never pick a kernel."""
-
-
-@dataclass(frozen=True)
-class ListedInstance(Instance[ProblemT]):
-    """One so closely fitted to a problem that it serves only those for which it is listed."""
-
-    name: str
-
-    @property
-    def id(self) -> str:
-        return self.name
-
-    @abstractmethod
-    def listed_for(self, problem: ProblemT, target: Target) -> Sequence[Instance[ProblemT]]: ...
-
-    def obstacle(self, problem: ProblemT, target: Target) -> str | None:
-        listed = self.listed_for(problem, target)
-        if self in listed:
-            return None
-        return f"the call's types, shape or alignment need one such as {listed[0].id}"
 
 
 class Operation(ABC, Generic[ProblemT]):

@@ -2,8 +2,8 @@
 
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from ckjit.jit.template import Kernel
 from ckjit.runtime.device import Start
@@ -12,8 +12,7 @@ from ckjit.targets import Dim3
 _WORKSPACE_ALIGNMENT = 256
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     """A kernel argument known only when the call is made: an array, a scalar or some workspace."""
 
     name: str
@@ -22,8 +21,7 @@ class Slot:
 OUT, ALPHA, BETA, PARTIALS = map(Slot, ("out", "alpha", "beta", "partials"))
 
 
-@dataclass(frozen=True)
-class TensorMap:
+class TensorMap(NamedTuple):
     """A kernel argument: Hopper's descriptor of the matrices at a slot. Contiguous axis first."""
 
     slot: Slot
@@ -33,14 +31,13 @@ class TensorMap:
     box: tuple[int, int]
 
 
-@dataclass(frozen=True)
-class Struct:
+class Struct(NamedTuple):
     """A kernel argument with slots among its members, each of which takes 8 bytes."""
 
     members: tuple[tuple[str, Slot | float], ...]
     """Each after its format: Q, q, d or f."""
 
-    def __add__(self, other: "Struct") -> "Struct":
+    def __add__(self, other: "Struct") -> "Struct":  # type: ignore[override]
         return Struct(self.members + other.members)
 
     @property
@@ -48,8 +45,7 @@ class Struct:
         return struct.Struct("<" + "".join(code.replace("f", "f4x") for code, _ in self.members))
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     kernel: Kernel
     grid: Dim3
     threads: int
@@ -59,10 +55,9 @@ class Launch:
     start: Start = Start.IN_TURN
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     launches: tuple[Launch, ...] = ()
-    workspace: Mapping[Slot, int] = field(default_factory=dict)
+    workspace: Mapping[Slot, int] = MappingProxyType({})
     """The bytes that each of these slots needs."""
 
     def workspace_offsets(self) -> tuple[dict[str, int], int]:

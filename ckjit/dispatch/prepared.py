@@ -28,9 +28,9 @@ class LoadedLaunch:
 
     def __init__(self, launch: Launch, device: Device, origin: Callable[[], Spelt]) -> None:
         entry = launch.kernel.obtain(device.target, origin)
-        self._launcher = load(entry, device, launch.start)
-        self._geometry = (launch.grid, (launch.threads, 1, 1), launch.shared_bytes)
-        self._arguments = Arguments(launch.arguments, device)
+        self.launcher = load(entry, device, launch.start)
+        self.geometry = (launch.grid, (launch.threads, 1, 1), launch.shared_bytes)
+        self.arguments = Arguments(launch.arguments, device)
         codes = [Parameter(*each).code for each in entry.arguments]
         members = [*zip(codes, launch.arguments, strict=True)]
         members += [
@@ -41,12 +41,12 @@ class LoadedLaunch:
         }
 
     def __call__(self, stream: int, slots: dict[str, Any]) -> None:
-        self._launcher(*self._geometry, stream, self._arguments.filled(slots))
+        self.launcher(*self.geometry, stream, self.arguments.filled(slots))
 
 
 class Prepared:
     def __init__(self, call: Described, device: Device, wanted: Instance[Any] | str | None) -> None:
-        self.call, self.results = call, call.results
+        self.call, self.device, self.results = call, device, call.results
         self.has_run = self.is_fallback = False
 
         def origin() -> Spelt:
@@ -74,9 +74,9 @@ class Prepared:
 
     def _load(self, plan: Plan, device: Device, origin: Callable[[], Spelt]) -> None:
         self.plan = plan
-        self._launches = [LoadedLaunch(launch, device, origin) for launch in plan.launches]
-        self._workspace_offsets, self._workspace_bytes = plan.workspace_offsets()
-        self._fp32_scalars = {name for each in self._launches for name in each.fp32_scalars}
+        self.launches = [LoadedLaunch(launch, device, origin) for launch in plan.launches]
+        self.workspace_offsets, self.workspace_bytes = plan.workspace_offsets()
+        self._fp32_scalars = {name for each in self.launches for name in each.fp32_scalars}
 
     def bind(
         self, call: Call, tensors: dict[str, Tensor], scalars: dict[str, float]
@@ -91,14 +91,14 @@ class Prepared:
                 tensors[name] = call.allocate_result(layout)
         for name, tensor in tensors.items():
             slots[name] = tensor.pointer
-        if self._workspace_bytes:
-            start = call.workspace(self._workspace_bytes).pointer
-            for name, offset in self._workspace_offsets.items():
+        if self.workspace_bytes:
+            start = call.workspace(self.workspace_bytes).pointer
+            for name, offset in self.workspace_offsets.items():
                 slots[name] = start + offset
         return slots
 
     def launch(self, stream: int, slots: dict[str, Any]) -> None:
-        for launch in self._launches:
+        for launch in self.launches:
             launch(stream, slots)
 
 

@@ -144,7 +144,7 @@ class Tuner:
                 advance()
         sound, *others = sorted((members for _, members in groups), key=len, reverse=True)
         for prepared in (each for members in others for each in members):
-            log.warning(
+            log().warning(
                 "ckjit: tuning discards %s: its result differs from that of %s",
                 *(prepared.instance.id, sound[0].instance.id),
             )
@@ -153,4 +153,4 @@ class Tuner:
     def _discard(self, instance: Instance[Any], error: Exception) -> None:
         if instance == self._default:
             raise error
-        log.warning("ckjit: tuning discards %s: %s", instance.id, str(error).partition("\n")[0])
+        log().warning("ckjit: tuning discards %s: %s", instance.id, str(error).partition("\n")[0])

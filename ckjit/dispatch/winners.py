@@ -40,7 +40,7 @@ def instance_of(result: TuningResult, call: Described) -> Instance[Any] | None:
     try:
         return select(call.operation, call.problem, call.target, result.instance)
     except Error as error:
-        log.info("ckjit: passing over a tuning result: %s", error)
+        log().info("ckjit: passing over a tuning result: %s", error)
         return None
 
 
@@ -89,7 +89,7 @@ def described(result: TuningResult) -> Described | None:
     try:
         return single_call(result.call, result.arch)
     except Error as error:
-        log.info("ckjit: passing over a tuning result: %s", error)
+        log().info("ckjit: passing over a tuning result: %s", error)
         return None
 
 

@@ -1,9 +1,8 @@
 """Compiles one kernel, from a description that can be sent to another machine."""
 
-import logging
 import re
 import time
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ckjit.cache import names
 from ckjit.cache.entry import Entry, pack_sources
@@ -18,8 +17,7 @@ from ckjit.targets import find_target
 _TIME_IN_LOG = re.compile(r"ptxas info *: Compile time = .*\n?")
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     """The fields are those of an Entry, and `sources` is the specialised one, then each header."""
 
     arch: str
@@ -48,7 +46,7 @@ def build(job: Job) -> Entry:
         reason = str(error).partition("\n")[0]
         raise CompileError(f"cannot compile {job.id} for {job.arch}: {reason}", error.log) from None
     return Entry(
-        **{name: value for name, value in vars(job).items() if name != "sources"},
+        **{name: value for name, value in job._asdict().items() if name != "sources"},
         compiler=compiler.name,
         compiler_build=compiler.build,
         arguments=[list(parameter) for parameter in read_parameters(code)],
@@ -61,8 +59,10 @@ def build(job: Job) -> Entry:
 
 def announce(job: Job, build: str) -> None:
     """Finding out why reads the whole cache, so it is done only for a listener."""
-    if log.isEnabledFor(logging.INFO):
-        log.info("ckjit: compiling %s for %s, since %s", job.id, job.arch, _why(job, build))
+    from logging import INFO
+
+    if log().isEnabledFor(INFO):
+        log().info("ckjit: compiling %s for %s, since %s", job.id, job.arch, _why(job, build))
 
 
 def _why(job: Job, build: str) -> str:

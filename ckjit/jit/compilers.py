@@ -1,15 +1,14 @@
-"""One compiler per platform: found and identified here, run only in a subprocess."""
+"""One compiler per platform: found and identified here, run only in a subprocess.
+
+What only compiling needs is imported where it is used, since a warm process never does.
+"""
 
 import json
 import os
 import platform
-import shlex
-import shutil
-import signal
-import subprocess
 import sys
-import tempfile
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -55,6 +54,9 @@ class Compiler(ABC):
         """Returns the code object and the log."""
 
     def _run(self, command: list[str], given: str, folder: str) -> tuple[bytes, str]:
+        import signal
+        import subprocess
+
         # The vendors' own caches would only hold a second copy, and hide the log.
         environment = os.environ | {"AMD_COMGR_CACHE": "0", "TMPDIR": folder}
         try:
@@ -111,6 +113,8 @@ class RuntimeCompiler(Compiler):
 
 class SystemCompiler(Compiler):
     def __init__(self, command: list[str]) -> None:
+        import shutil
+
         # Every program counts, so that `ccache g++` is told from `ccache clang++`.
         programs = [Path(found).resolve() for found in map(shutil.which, command) if found]
         super().__init__(programs[::-1])
@@ -157,6 +161,9 @@ def _find_nvrtc() -> Compiler:
 
 
 def _find_system_compiler() -> Compiler:
+    import shlex
+    import shutil
+
     try:
         named = shlex.split(os.environ.get("CXX", ""))
     except ValueError as error:
@@ -181,7 +188,9 @@ def _fingerprint(files: list[Path]) -> str:
     return fingerprint.hexdigest()[:16]
 
 
-def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+def _scratch_folder() -> AbstractContextManager[str]:
+    import tempfile
+
     try:
         return tempfile.TemporaryDirectory(prefix="ckjit-", ignore_cleanup_errors=True)
     except OSError as error:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ckjit.errors import CompileError
-from ckjit.runtime.device import ArgumentLayout
+from ckjit.runtime.launching import ArgumentLayout
 
 _MARKER = b"ckjit parameters"
 _COUNT = struct.Struct("<Q")

@@ -11,6 +11,7 @@ import numpy as np
 from ckjit import settings
 from ckjit.arrays.call import Call
 from ckjit.arrays.dtypes import is_dtype, to_dtype
+from ckjit.arrays.libraries import is_traced, untraced
 from ckjit.cache import lookup
 from ckjit.cache.entry import Entry
 from ckjit.errors import ArgumentError, ArgumentTypeError, CacheMiss, CompileError
@@ -21,8 +22,9 @@ from ckjit.jit.includes import KERNEL_SOURCES, MAX_SOURCE_BYTES, read_source
 from ckjit.jit.signature import argument_layout
 from ckjit.jit.source import TemplateText, digest
 from ckjit.manifest import lines, recording
-from ckjit.runtime.device import Device, Launcher, Start
+from ckjit.runtime.device import Device, Start
 from ckjit.runtime.discovery import default_device
+from ckjit.runtime.launching import Launcher
 from ckjit.targets import Target, find_target
 
 _MAX_ID_LENGTH = 120
@@ -102,6 +104,9 @@ class Kernel:
         stream: Any = None,
     ) -> None:
         """Runs on the device of the arrays among the arguments, which stand for pointers."""
+        if is_traced():
+            untraced(self.launch)(grid, block, *arguments, shared_bytes=shared_bytes, stream=stream)
+            return
         call = Call(find_arrays(arguments), stream)
         geometry = check_geometry(grid, block, shared_bytes, call.device.target)
         entry = self.compile(call.device.target.name)

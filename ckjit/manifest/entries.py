@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ckjit.dispatch.catalogue import OFFERED
+from ckjit.dispatch.catalogue import all_offered
 from ckjit.dispatch.operation import Described
 from ckjit.errors import ArgumentError, ArgumentTypeError, unknown_choice
 from ckjit.manifest.arrays import MAX_ELEMENTS, with_known_keys
@@ -48,8 +48,8 @@ class Entry:
         with naming(place):
             given = table.get("operation")
             op = str(given).strip().lower().replace("-", "_")
-            if op != TEMPLATE and op not in OFFERED:
-                raise unknown_choice("the operation", given, [*OFFERED, TEMPLATE])
+            if op != TEMPLATE and op not in all_offered():
+                raise unknown_choice("the operation", given, [*all_offered(), TEMPLATE])
             keys = TEMPLATE_KEYS if op == TEMPLATE else keys_of(op)
             others = {key: value for key, value in table.items() if key != "operation"}
             return cls({"operation": op} | with_known_keys(others, keys), place, is_typed)

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from ckjit.arrays.dtypes import DType
-from ckjit.dispatch.catalogue import OFFERED, Offered
+from ckjit.dispatch.catalogue import Offered
 from ckjit.dispatch.operation import Flaw, Operation
 from ckjit.dispatch.space import Values
 from ckjit.ops import batchnorm, checks, gemm, layernorm, reduce
@@ -82,9 +82,9 @@ def _batchnorms(operation: Operation[Any], *own: str) -> DeclarableFamilies:
     )
 
 
-def offer_operations() -> None:
+def offered_operations() -> list[Offered]:
     training, backward = batchnorm.BATCHNORM, batchnorm.BATCHNORM_BACKWARD
-    offered = [
+    return [
         Offered(gemm.GEMM, gemm.gemm, gemm.gemm_request, DeclarableGemm()),
         Offered(reduce.REDUCE, reduce.reduce, reduce.reduce_request, _reductions()),
         *(
@@ -107,4 +107,3 @@ def offer_operations() -> None:
             _batchnorms(backward),
         ),
     ]
-    OFFERED.update({each.operation.name: each for each in offered})

@@ -1,6 +1,7 @@
 """Checks of the arguments that the operations share."""
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,8 @@ def scaling(alpha: Any, beta: Any, out: Any) -> dict[str, float]:
 def real_number(value: Any, argument: str) -> float:
     if type(value) is float or (type(value) is int and abs(value) <= 1):  # Most calls' values.
         return value
+    if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+        raise ArgumentError(f"{argument} requires a gradient, which ckjit would drop; detach it")
     try:
         if isinstance(value, str | bytes | np.complexfloating):
             raise TypeError

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from ckjit.dispatch.operation import Layouts
 
-_OF_THE_KERNEL_ALONE = re.compile(r"(?<=_direct)-[a-z]+|_batched[0-9]+|_fused-[0-9a-f]+$")
-_OF_THE_INSTANCE_ALONE = re.compile(
+_OF_THE_KERNEL_ALONE = r"(?<=_direct)-[a-z]+|_batched[0-9]+|_fused-[0-9a-f]+$"
+_OF_THE_INSTANCE_ALONE = (
     r"_split[0-9]+|_repack-[abk-]+|_regrouped|_(twocall|blockwise|threadwise)_.*(?=_sweep)"
     r"|_(running_mean|running_var|mean|inv_std)(-[a-z0-9]+)?(?=_.*sweep)"
 )
@@ -14,7 +14,7 @@ _OF_THE_INSTANCE_ALONE = re.compile(
 
 def id_in_common(id: str) -> str:
     """Of an instance and its main kernel, from the id of either."""
-    return _OF_THE_INSTANCE_ALONE.sub("", _OF_THE_KERNEL_ALONE.sub("", id))
+    return re.sub(_OF_THE_INSTANCE_ALONE, "", re.sub(_OF_THE_KERNEL_ALONE, "", id))
 
 
 def types_in_id(layouts: Layouts, names: Iterable[str]) -> str:

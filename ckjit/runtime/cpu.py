@@ -6,11 +6,11 @@ import math
 import os
 import platform
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from ckjit.errors import DeviceError
-from ckjit.runtime.device import DEFAULT_STREAM, ArgumentLayout, Device, Launcher
+from ckjit.runtime.device import DEFAULT_STREAM, Device
+from ckjit.runtime.launching import ArgumentLayout, Frame, Launcher
 from ckjit.targets import Dim3, find_target
 
 _ALIGNMENT = 256
@@ -52,8 +52,14 @@ class CpuDevice(Device):
     def synchronize(self, stream: int | None = None) -> None:
         """Nothing is ever pending."""
 
-    def record_event(self, stream: int) -> int:
+    def is_capturing(self, stream: int) -> bool:
+        return False
+
+    def record_event(self, stream: int, *, timed: bool = True) -> int:
         return time.perf_counter_ns()
+
+    def sleep_until(self, event: int) -> None:
+        """Every event has passed."""
 
     def wait_for_event(self, stream: int, event: int) -> None:
         """Every event has passed."""
@@ -69,16 +75,21 @@ class CpuDevice(Device):
 
     def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
         entry_point = _load_library(code).ckjit_launch
+        return Launcher(layout, lambda: _CpuFrame(layout, entry_point, symbol, self.compute_units))
 
-        def launch(
-            grid: Dim3, block: Dim3, shared: int, stream: int, values: Sequence[Any]
-        ) -> None:
-            sizes = (ctypes.c_uint32 * 6)(*grid, *block)
-            workers = min(self.compute_units, math.prod(grid))
-            if status := entry_point(sizes, shared, layout.packing.pack(*values), workers):
-                raise DeviceError(f"{symbol} cannot run on the cpu: {_FAILURES[status]}")
 
-        return launch
+class _CpuFrame(Frame):
+    def __init__(self, layout: ArgumentLayout, entry_point: Any, symbol: str, cores: int) -> None:
+        super().__init__(layout)
+        self._entry_point, self._symbol, self._cores = entry_point, symbol, cores
+
+    def _set_geometry(self, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
+        sizes, workers = (ctypes.c_uint32 * 6)(*grid, *block), min(self._cores, math.prod(grid))
+        self._arguments = sizes, shared_bytes, ctypes.c_void_p(self.address), workers
+
+    def launch(self, stream: int) -> None:
+        if status := self._entry_point(*self._arguments):
+            raise DeviceError(f"{self._symbol} cannot run on the cpu: {_FAILURES[status]}")
 
 
 def _load_library(code: bytes) -> ctypes.CDLL:

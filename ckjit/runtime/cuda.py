@@ -1,25 +1,27 @@
 """NVIDIA GPUs, through the driver API."""
 
 import ctypes
-from collections.abc import Callable, Sequence
-from ctypes import byref, c_int
+from collections.abc import Callable
+from ctypes import byref, c_int, c_void_p
 from functools import cached_property, lru_cache
 from typing import Any
 
 from ckjit.runtime import cuda_driver, gpu
 from ckjit.runtime.cuda_driver import (
     Constant,
-    LaunchAttribute,
     LaunchConfig,
     PoolProperties,
+    bare_function,
     call,
     fetch,
 )
-from ckjit.runtime.device import ArgumentBuffers, ArgumentLayout, Launcher, Start
+from ckjit.runtime.device import Start
 from ckjit.runtime.gpu import GpuDevice
+from ckjit.runtime.launching import ArgumentLayout, Frame, Launcher
 from ckjit.targets import Dim3, find_target
 
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 128
+_REMEMBERED_TENSOR_MAPS = 4096
 _LONGEST_NAME = 256
 _COPIES = {
     "upload": "cuMemcpyHtoDAsync_v2",
@@ -58,17 +60,18 @@ class CudaDevice(GpuDevice):
         self.cache_bytes = max(self.cache_bytes, attribute("L2_CACHE_SIZE"))
         self._starts_kernels_early = major >= 9
         # The primary context is the one that PyTorch, CuPy and JAX use.
-        self._context = fetch("cuDevicePrimaryCtxRetain", card)
+        self.context = fetch("cuDevicePrimaryCtxRetain", card)
+        self.tensor_map = lru_cache(_REMEMBERED_TENSOR_MAPS)(self._encode_tensor_map)
 
-    def _here(self, how: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def here(self, how: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """`call` or `fetch`, with this device current for the length of it."""
         current = fetch("cuCtxGetCurrent")
         if not current and self.index == 0:
             # A thread with no context is on device 0 already, so this one can stay.
-            call("cuCtxSetCurrent", current := self._context)
-        if current == self._context:
+            call("cuCtxSetCurrent", current := self.context)
+        if current == self.context:
             return how(*arguments, **keywords)
-        call("cuCtxPushCurrent_v2", self._context)
+        call("cuCtxPushCurrent_v2", self.context)
         try:
             return how(*arguments, **keywords)
         finally:
@@ -82,52 +85,59 @@ class CudaDevice(GpuDevice):
             location_type=Constant.MEM_LOCATION_TYPE_DEVICE,
             location=self.index,
         )
-        pool = int(self._here(fetch, "cuMemPoolCreate", byref(properties)))
+        pool = int(self.here(fetch, "cuMemPoolCreate", byref(properties)))
         keep = byref(ctypes.c_uint64(gpu.KEEP_ALL_FREED_MEMORY))
-        self._here(
+        self.here(
             call, "cuMemPoolSetAttribute", pool, Constant.MEMPOOL_ATTR_RELEASE_THRESHOLD, keep
         )
         return pool
 
     def _allocate_from_pool(self, nbytes: int, stream: int) -> int:
-        return int(self._here(fetch, "cuMemAllocFromPoolAsync", nbytes, self._pool, stream))
+        return int(self.here(fetch, "cuMemAllocFromPoolAsync", nbytes, self._pool, stream))
 
     def free(self, pointer: int, stream: int) -> None:
-        self._here(call, "cuMemFreeAsync", pointer, stream)
+        self.here(call, "cuMemFreeAsync", pointer, stream)
 
     def release_memory(self) -> None:
         self.synchronize()
-        self._here(call, "cuMemPoolTrimTo", self._pool, 0)
+        self.here(call, "cuMemPoolTrimTo", self._pool, 0)
 
     def copy(self, to: int, source: int, nbytes: int, stream: int, direction: str) -> None:
-        self._here(call, _COPIES[direction], to, source, nbytes, stream)
+        self.here(call, _COPIES[direction], to, source, nbytes, stream)
 
     def create_stream(self) -> int:
-        return int(self._here(fetch, "cuStreamCreate", gpu.NON_BLOCKING))
+        return int(self.here(fetch, "cuStreamCreate", gpu.NON_BLOCKING))
 
     def synchronize(self, stream: int | None = None) -> None:
         if stream is None:
-            self._here(call, "cuCtxSynchronize")
+            self.here(call, "cuCtxSynchronize")
         else:
-            self._here(call, "cuStreamSynchronize", stream)
+            self.here(call, "cuStreamSynchronize", stream)
 
-    def record_event(self, stream: int) -> int:
-        event = int(self._here(fetch, "cuEventCreate", 0))
-        self._here(call, "cuEventRecord", event, stream)
+    def is_capturing(self, stream: int) -> bool:
+        return bool(stream and self.here(_capture_status, stream))
+
+    def record_event(self, stream: int, *, timed: bool = True) -> int:
+        event = int(self.here(fetch, "cuEventCreate", 0 if timed else gpu.UNTIMED_EVENT))
+        self.here(call, "cuEventRecord", event, stream)
         return event
 
+    def sleep_until(self, event: int) -> None:
+        self.here(call, "cuThreadExchangeStreamCaptureMode", byref(c_int(gpu.RELAXED_CAPTURE)))
+        self.here(call, "cuEventSynchronize", event)
+
     def wait_for_event(self, stream: int, event: int) -> None:
-        self._here(call, "cuStreamWaitEvent", stream, event, 0)
+        self.here(call, "cuStreamWaitEvent", stream, event, 0)
 
     def seconds_between(self, start: int, end: int) -> float:
-        self._here(call, "cuEventSynchronize", end)
-        return float(self._here(fetch, "cuEventElapsedTime", start, end, kind=ctypes.c_float)) / 1e3
+        self.here(call, "cuEventSynchronize", end)
+        return float(self.here(fetch, "cuEventElapsedTime", start, end, kind=ctypes.c_float)) / 1e3
 
     def destroy_event(self, event: int) -> None:
-        self._here(call, "cuEventDestroy_v2", event)
+        self.here(call, "cuEventDestroy_v2", event)
 
     def pause(self, stream: int, seconds: float) -> None:
-        self._here(call, "cuLaunchHostFunc", stream, *gpu.sleeper(seconds))
+        self.here(call, "cuLaunchHostFunc", stream, *gpu.sleeper(seconds))
 
     def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
         return self.load_to_start(code, symbol, layout, Start.IN_TURN)
@@ -140,32 +150,21 @@ class CudaDevice(GpuDevice):
             start &= ~Start.EARLY
         function = self._load_function(code, symbol)
         attributes = tuple(attribute for kind, attribute in _STARTS.items() if kind in start)
-        # One pointer per argument, so that the driver places over-aligned ones itself.
-        buffers = ArgumentBuffers(layout, lambda at: [at + offset for offset in layout.offsets])
-
-        def launch(
-            grid: Dim3, block: Dim3, shared: int, stream: int, values: Sequence[Any]
-        ) -> None:
-            packed = buffers.pack(values)
-            config = _launch_config(grid, block, shared, stream, attributes)
-            self._here(call, "cuLaunchKernelEx", config, function, packed[0], 0)
-            buffers.give_back(packed)
-
-        return launch
+        return Launcher(layout, lambda: CudaFrame(layout, self, function, attributes))
 
     def _load_function(self, code: bytes, symbol: str) -> int:
         """Allows it all the shared memory there is."""
-        module = self._here(fetch, "cuModuleLoadData", code)
-        function = int(self._here(fetch, "cuModuleGetFunction", module, symbol.encode()))
+        module = self.here(fetch, "cuModuleLoadData", code)
+        function = int(self.here(fetch, "cuModuleGetFunction", module, symbol.encode()))
         static, limit = (
             Constant.FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
             Constant.FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
         )
-        taken = self._here(fetch, "cuFuncGetAttribute", static, function, kind=c_int)
-        self._here(call, "cuFuncSetAttribute", function, limit, self.target.shared_bytes - taken)
+        taken = self.here(fetch, "cuFuncGetAttribute", static, function, kind=c_int)
+        self.here(call, "cuFuncSetAttribute", function, limit, self.target.shared_bytes - taken)
         return function
 
-    def encode_tensor_map(
+    def _encode_tensor_map(
         self,
         pointer: int,
         itemsize: int,
@@ -176,7 +175,7 @@ class CudaDevice(GpuDevice):
         """A TMA descriptor of a stack of matrices, contiguous axis first, swizzled by 128 bytes."""
         space = ctypes.create_string_buffer(_TENSOR_MAP_BYTES + _TENSOR_MAP_ALIGNMENT)
         start = -ctypes.addressof(space) % _TENSOR_MAP_ALIGNMENT
-        self._here(
+        self.here(
             *(call, "cuTensorMapEncodeTiled", byref(space, start)),
             *(Constant[f"TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"], len(sizes), pointer),
             (ctypes.c_uint64 * 3)(*sizes),
@@ -192,11 +191,56 @@ class CudaDevice(GpuDevice):
         return space.raw[start : start + _TENSOR_MAP_BYTES]
 
 
-@lru_cache(maxsize=4096)
-def _launch_config(
-    grid: Dim3, block: Dim3, shared: int, stream: int, switched_on: tuple[int, ...]
-) -> Any:
-    attributes = (LaunchAttribute * len(switched_on))(
-        *(LaunchAttribute(id, value=1) for id in switched_on)
-    )
-    return byref(LaunchConfig(grid, block, shared, stream, attributes, len(switched_on)))
+class CudaFrame(Frame):
+    def __init__(
+        self, layout: ArgumentLayout, device: CudaDevice, function: int, attributes: tuple[int, ...]
+    ) -> None:
+        super().__init__(layout)
+        self._device, self._context = device, device.context
+        self._config = LaunchConfig.having(attributes)
+        self._stream = 0
+        # One pointer per argument, so that the driver places over-aligned ones itself.
+        places = [self.address + offset for offset in layout.offsets]
+        table = (c_void_p * (len(places) + 1))(*places)
+        self._arguments = byref(self._config), c_void_p.from_param(function), byref(table), None
+        self._current_at = byref(current := c_void_p())
+        self._current = current
+        self._find_current = bare_function("cuCtxGetCurrent", may_block=False)
+        self._launch = bare_function("cuLaunchKernelEx", may_block=True)
+
+    def _set_geometry(self, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
+        config = self._config
+        config.grid[:], config.block[:], config.shared_bytes = grid, block, shared_bytes
+
+    def launch(self, stream: int) -> None:
+        if stream != self._stream:
+            self._config.stream = self._stream = stream
+        if (
+            gpu.forked
+            or self._find_current(self._current_at)
+            or self._current.value != self._context
+        ):
+            self._device.here(call, "cuLaunchKernelEx", *self._arguments)
+        elif status := self._launch(*self._arguments):
+            raise cuda_driver.failure("cuLaunchKernelEx", status)
+
+    def tensor_map_mover(self, offset: int) -> Callable[[int], None]:
+        """Points the tensor map that lies at `offset` among the arguments at other memory."""
+        tensor_map, address = c_void_p.from_param(self.address + offset), c_void_p()
+        name, device = "cuTensorMapReplaceAddress", self._device
+        replace, latest = bare_function(name, may_block=False), 0
+
+        def move(pointer: int) -> None:
+            nonlocal latest
+            if pointer != latest:
+                address.value = pointer
+                if replace(tensor_map, address):  # It may need a context.
+                    device.here(call, name, tensor_map, address)
+                latest = pointer
+
+        return move
+
+
+def _capture_status(stream: int) -> int:
+    call("cuStreamIsCapturing", stream, byref(status := c_int()))
+    return status.value

@@ -60,15 +60,25 @@ class LaunchConfig(ctypes.Structure):
         ("attribute_count", c_uint),
     )
 
+    @classmethod
+    def having(cls, switched_on: tuple[int, ...]) -> "LaunchConfig":
+        attributes = (LaunchAttribute(id, value=1) for id in switched_on)
+        count = len(switched_on)
+        return cls(attributes=(LaunchAttribute * count)(*attributes), attribute_count=count)
+
 
 def call(name: str, *arguments: Any) -> None:
     """Every argument is an integer, bytes or a ctypes object that is passed by its address."""
     gpu.refuse_after_fork()
     if status := _function(name, len(arguments))(*arguments):
-        text = ctypes.c_char_p()
-        _function("cuGetErrorName", 2)(status, ctypes.byref(text))
-        cause = text.value.decode() if text.value else f"error {status}"
-        raise RuntimeFailure(f"{name.removesuffix('_v2')} failed: {cause}", status)
+        raise failure(name, status)
+
+
+def failure(name: str, status: int) -> RuntimeFailure:
+    text = ctypes.c_char_p()
+    _function("cuGetErrorName", 2)(status, ctypes.byref(text))
+    cause = text.value.decode() if text.value else f"error {status}"
+    return RuntimeFailure(f"{name.removesuffix('_v2')} failed: {cause}", status)
 
 
 def fetch(name: str, *arguments: Any, kind: Any = ctypes.c_uint64) -> Any:
@@ -88,6 +98,12 @@ def start() -> None:
             "or run the container with --gpus all"
         ) from None
     gpu.watch_for_fork()
+
+
+@cache
+def bare_function(name: str, *, may_block: bool) -> Any:
+    """For what every call needs. It returns its status, and takes ctypes objects alone."""
+    return (ctypes.CFUNCTYPE if may_block else ctypes.PYFUNCTYPE)(c_int)((name, _library()))
 
 
 @cache

@@ -1,19 +1,13 @@
 """What every platform provides. Pointers, streams and events are integers."""
 
-import ctypes
-import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
 from enum import Flag, auto
-from typing import Any, NamedTuple
 
 from ckjit.errors import DeviceError
-from ckjit.targets import Dim3, Target
+from ckjit.runtime.launching import ArgumentLayout, Launcher
+from ckjit.targets import Target
 
 DEFAULT_STREAM = 0
-
-Launcher = Callable[[Dim3, Dim3, int, int, Sequence[Any]], None]
-"""Takes grid, block, bytes of dynamic shared memory, stream, and the values to pack."""
 
 
 class Start(Flag):
@@ -24,11 +18,6 @@ class Start(Flag):
     """It calls `await_earlier_kernels`, so where the chip can, it may start before they end."""
     TOGETHER = auto()
     """Its blocks wait for each other, so all must run at once. For NVIDIA's kernels only."""
-
-
-class ArgumentLayout(NamedTuple):
-    packing: struct.Struct
-    offsets: tuple[int, ...]
 
 
 class Device(ABC):
@@ -74,7 +63,15 @@ class Device(ABC):
         """Waits for one stream, or for all."""
 
     @abstractmethod
-    def record_event(self, stream: int) -> int: ...
+    def is_capturing(self, stream: int) -> bool:
+        """Whether what it gets goes into a graph, and does not run."""
+
+    @abstractmethod
+    def record_event(self, stream: int, *, timed: bool = True) -> int: ...
+
+    @abstractmethod
+    def sleep_until(self, event: int) -> None:
+        """For a thread of ckjit's own. It does not disturb another thread's capture."""
 
     @abstractmethod
     def wait_for_event(self, stream: int, event: int) -> None: ...
@@ -100,9 +97,12 @@ class Device(ABC):
         return self.load(code, symbol, layout)
 
     def order(self, first: int, then: int) -> None:
-        """What stream `then` gets from now on runs after what stream `first` holds now."""
-        if first != then:
-            event = self.record_event(first)
+        """What stream `then` gets from now on runs after what stream `first` holds now.
+
+        A graph cannot wait for work outside it. That is for whoever replays it.
+        """
+        if first != then and (not self.is_capturing(then) or self.is_capturing(first)):
+            event = self.record_event(first, timed=False)
             self.wait_for_event(then, event)
             self.destroy_event(event)
 
@@ -111,26 +111,3 @@ class Device(ABC):
             f"{self.name} is out of memory: cannot allocate {nbytes:,} bytes; "
             "free some tensors, or work on smaller pieces"
         )
-
-
-class ArgumentBuffers:
-    """Packs a kernel's arguments. A launch lets other threads run, so each takes its own buffer."""
-
-    def __init__(self, layout: ArgumentLayout, describe: Callable[[int], list[int]]) -> None:
-        """`describe` gives, for a buffer's address, the pointers that the runtime reads."""
-        self._packing = layout.packing
-        self._describe = describe
-        self._idle: list[tuple[int, Any, Any]] = []
-        self.give_back = self._idle.append
-
-    def pack(self, values: Sequence[Any]) -> tuple[int, Any, Any]:
-        """The first item is the table's address; the rest keep it alive."""
-        try:
-            packed = self._idle.pop()
-        except IndexError:
-            buffer = ctypes.create_string_buffer(self._packing.size + 1)
-            pointers = self._describe(ctypes.addressof(buffer))
-            table = (ctypes.c_void_p * (len(pointers) + 1))(*pointers)
-            packed = ctypes.addressof(table), buffer, table
-        self._packing.pack_into(packed[1], 0, *values)
-        return packed

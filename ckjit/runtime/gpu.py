@@ -11,9 +11,12 @@ from ckjit.runtime.device import Device
 OUT_OF_MEMORY = 2
 """The same code in both vendors' runtimes."""
 NON_BLOCKING = 1
+UNTIMED_EVENT = 3
+"""It is not timed, and a thread that waits for it sleeps."""
+RELAXED_CAPTURE = 2
 KEEP_ALL_FREED_MEMORY = 2**64 - 1
 
-_forked = False
+forked = False
 
 
 class RuntimeFailure(DeviceError):
@@ -23,7 +26,7 @@ class RuntimeFailure(DeviceError):
 
 
 def refuse_after_fork() -> None:
-    if _forked:
+    if forked:
         raise DeviceError(
             "this process was forked after a GPU was opened, and a GPU runtime does not survive "
             "that; start workers with multiprocessing's 'spawn' method"
@@ -33,8 +36,8 @@ def refuse_after_fork() -> None:
 @cache
 def watch_for_fork() -> None:
     def note_fork() -> None:
-        global _forked
-        _forked = True
+        global forked
+        forked = True
 
     os.register_at_fork(after_in_child=note_fork)
 

@@ -2,16 +2,17 @@
 
 import ctypes
 import os
-from collections.abc import Sequence
 from contextlib import suppress
+from ctypes import byref, c_int, c_uint, c_void_p
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 from ckjit.errors import DeviceError
-from ckjit.libraries import LibraryNotFound, already_loaded, find_rocm_library
+from ckjit.libraries import LibraryNotFound, find_hip_runtime
 from ckjit.runtime import gpu
-from ckjit.runtime.device import ArgumentBuffers, ArgumentLayout, Launcher
 from ckjit.runtime.gpu import GpuDevice, RuntimeFailure
+from ckjit.runtime.launching import ArgumentLayout, Frame, Launcher
 from ckjit.targets import Dim3, find_target
 
 # The markers of hipModuleLaunchKernel's `extra` table.
@@ -33,15 +34,26 @@ def checked(function: Any, *arguments: Any) -> Any:
 
 
 @cache
-def _runtime() -> Any:
+def _library() -> Path:
     try:
-        # A second runtime in the process would not know the first one's streams and memory.
-        library = already_loaded("amdhip64") or find_rocm_library("amdhip64")
-        from rocm.bindings.util import paths
+        return find_hip_runtime()
     except LibraryNotFound as error:
         raise DeviceError(
             f"the HIP runtime was not found: {error}. Install ROCm 6.3 or later, or set ROCM_PATH"
         ) from None
+
+
+@cache
+def _bare() -> ctypes.CDLL:
+    """The same runtime without hip-python, whose conversions add 2 µs to a launch."""
+    return ctypes.CDLL(str(_library()))
+
+
+@cache
+def _runtime() -> Any:
+    library = _library()
+    try:
+        from rocm.bindings.util import paths
     except ImportError:
         raise DeviceError("hip-python is not installed; install 'hip-python>=10'") from None
 
@@ -139,10 +151,19 @@ class HipDevice(GpuDevice):
         else:
             self.call(self._hip.hipStreamSynchronize, stream)
 
-    def record_event(self, stream: int) -> int:
-        event = int(self.call(self._hip.hipEventCreateWithFlags, 0))
+    def is_capturing(self, stream: int) -> bool:
+        return bool(stream and int(self.call(self._hip.hipStreamIsCapturing, stream)))
+
+    def record_event(self, stream: int, *, timed: bool = True) -> int:
+        flags = 0 if timed else gpu.UNTIMED_EVENT
+        event = int(self.call(self._hip.hipEventCreateWithFlags, flags))
         self.call(self._hip.hipEventRecord, event, stream)
         return event
+
+    def sleep_until(self, event: int) -> None:
+        # hip-python's binding of this takes no mode.
+        _bare().hipThreadExchangeStreamCaptureMode(byref(c_int(gpu.RELAXED_CAPTURE)))
+        self.call(self._hip.hipEventSynchronize, event)
 
     def wait_for_event(self, stream: int, event: int) -> None:
         self.call(self._hip.hipStreamWaitEvent, stream, event, 0)
@@ -161,17 +182,38 @@ class HipDevice(GpuDevice):
         self._images.append(code)  # HIP may read it again when the kernel first runs.
         module = self.call(self._hip.hipModuleLoadData, code)
         function = self.call(self._hip.hipModuleGetFunction, module, symbol.encode())
-        launch_kernel = self._hip.hipModuleLaunchKernel
-        size = ctypes.c_size_t(layout.packing.size)
-        buffers = ArgumentBuffers(
-            layout, lambda at: [_BUFFER_POINTER, at, _BUFFER_SIZE, ctypes.addressof(size), _END]
-        )
+        return Launcher(layout, lambda: _HipFrame(layout, self, int(function)))
 
-        def launch(
-            grid: Dim3, block: Dim3, shared: int, stream: int, values: Sequence[Any]
-        ) -> None:
-            packed = buffers.pack(values)
-            self.call(launch_kernel, function, *grid, *block, shared, stream, None, packed[0])
-            buffers.give_back(packed)
 
-        return launch
+class _HipFrame(Frame):
+    def __init__(self, layout: ArgumentLayout, device: HipDevice, function: int) -> None:
+        super().__init__(layout)
+        self._device, self._function = device, function
+        self._size = ctypes.c_size_t(layout.packing.size)
+        size_at = ctypes.addressof(self._size)
+        self._extra = (c_void_p * 5)(_BUFFER_POINTER, self.address, _BUFFER_SIZE, size_at, _END)
+        self._stream = c_void_p()
+        self._current_at = byref(current := c_int())
+        self._current = current
+        self._geometry: tuple[int, ...] = ()
+        self._find_current, self._launch = _bare().hipGetDevice, _bare().hipModuleLaunchKernel
+
+    def _set_geometry(self, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
+        if (geometry := (*grid, *block, shared_bytes)) != self._geometry:
+            self._geometry = geometry
+            sizes, function = map(c_uint.from_param, geometry), c_void_p.from_param(self._function)
+            self._arguments = function, *sizes, self._stream, None, byref(self._extra)
+
+    def launch(self, stream: int) -> None:
+        self._stream.value, device = stream, self._device
+        if (
+            gpu.forked
+            or self._find_current(self._current_at)
+            or self._current.value != device.index
+        ):
+            arguments = self._function, *self._geometry, stream, None, ctypes.addressof(self._extra)
+            device.call(_runtime().hipModuleLaunchKernel, *arguments)
+        elif status := self._launch(*self._arguments):
+            # Reading the error also clears it, or PyTorch would report it as its own.
+            cause = _runtime().hipGetLastError()[0].name
+            raise RuntimeFailure(f"hipModuleLaunchKernel failed: {cause}", status)

@@ -45,6 +45,9 @@ def stream_handle(stream: Any, device: Device) -> int:
                 f"use ckjit.Stream({device.name!r})"
             )
         return stream.handle
+    index = getattr(stream, "device_index", getattr(stream, "device_id", -1))
+    if device.name != "cpu" and index not in (-1, device.index):
+        raise ArgumentError(f"stream is of device {index}, but the call runs on {device.name}")
     handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
     if type(handle) is not int or not 0 <= handle < 2**64:
         raise ArgumentTypeError(

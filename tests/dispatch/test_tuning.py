@@ -2,7 +2,6 @@ import json
 import os
 import shutil
 import signal
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -149,8 +148,8 @@ def test_a_wrong_instance_is_discarded_even_if_it_is_the_default(
 
     def spoilt(self, *arguments):
         *before, last = (sound := plan(self, *arguments)).launches
-        last = replace(last, arguments=[1.02 if it == ALPHA else it for it in last.arguments])
-        return replace(sound, launches=(*before, last)) if self.algorithm == faulty else sound
+        last = last._replace(arguments=[1.02 if it == ALPHA else it for it in last.arguments])
+        return sound._replace(launches=(*before, last)) if self.algorithm == faulty else sound
 
     monkeypatch.setattr(ReduceInstance, "plan", spoilt)
     fastest(faulty)

@@ -4,9 +4,10 @@ import ctypes
 
 import pytest
 
-from ckjit.runtime import cuda
-from ckjit.runtime.cuda_driver import Constant, LaunchAttribute, PoolProperties
+import ckjit
+from ckjit.runtime.cuda_driver import Constant, LaunchAttribute, LaunchConfig, PoolProperties
 from tests.availability import unavailable
+from tests.support import FP16, assert_rounded, f64, integers
 
 
 @pytest.fixture
@@ -33,7 +34,8 @@ def test_the_pools_properties(theirs):
 
 
 def test_a_launchs_configuration(theirs):
-    ours = cuda._launch_config((1, 2, 3), (4, 5, 6), 7, 2**40, (2, 6))._obj
+    ours = LaunchConfig.having((2, 6))
+    ours.grid, ours.block, ours.shared_bytes, ours.stream = (1, 2, 3), (4, 5, 6), 7, 2**40
     read = theirs.CUlaunchConfig(_ptr=ctypes.addressof(ours))
     sizes = [getattr(read, f"{kind}Dim{axis}") for kind in ("grid", "block") for axis in "XYZ"]
     assert (sizes, read.sharedMemBytes) == ([1, 2, 3, 4, 5, 6], 7)
@@ -41,3 +43,19 @@ def test_a_launchs_configuration(theirs):
     second = ctypes.addressof(ours.attributes.contents) + ctypes.sizeof(LaunchAttribute)
     early = theirs.CUlaunchAttribute(_ptr=second)
     assert (int(early.id), early.value.programmaticStreamSerializationAllowed) == (6, 1)
+
+
+@pytest.mark.gpu
+def test_a_call_leaves_another_context_current(device, theirs):
+    if not device.name.startswith("cuda"):
+        pytest.skip("contexts are NVIDIA's")
+    values = integers((128, 128), FP16)
+    arrays = [ckjit.tensor(values * step) for step in range(4)]
+    parameters = [None] * (theirs.CUDA_VERSION >= 13_000)
+    _, other = theirs.cuCtxCreate(*parameters, 0, 0)
+    try:
+        for step, a in enumerate(arrays):
+            assert_rounded(ckjit.gemm(a, arrays[1].T), step * f64(values) @ f64(values).T)
+            assert theirs.cuCtxGetCurrent()[1] == other
+    finally:
+        theirs.cuCtxDestroy(other)

@@ -66,9 +66,12 @@ def test_a_device_that_is_not_there(name):
 
 def test_import_does_nothing(empty_cache):
     script = """
-    import sys, ckjit
+    import sys, numpy
+    before = set(sys.modules)
+    import ckjit
     heavy = {"torch", "cupy", "jax", "cuda", "hip", "rocm", "filelock", "ml_dtypes", "typer"}
-    print(sorted(heavy & set(sys.modules)))
+    heavy |= {"subprocess", "logging", "ckjit.ops.reduce", "ckjit.ops.catalogue"}
+    print(sorted(heavy & set(sys.modules) - before))
     """
     assert run_script(script).stdout == "[]\n"
     assert not empty_cache.exists()

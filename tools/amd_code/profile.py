@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import amdsim
 
@@ -41,7 +41,7 @@ def kind_of(instruction: amdsim.Instruction) -> str:
 def profile(case: Case, target: Target) -> list[MainLoop]:
     """Of each launch that reads the call's first input, planned for a chip of one compute unit."""
     call = case.miniature
-    plan = case.instance.plan(call.problem, replace(target, compute_units=1), 1)
+    plan = case.instance.plan(call.problem, target._replace(compute_units=1), 1)
     memory = amdsim.Memory()
     sizes = {name: layout.byte_range()[1] for name, layout in call.layouts.items()}
     sizes |= {slot.name: size for slot, size in plan.workspace.items()}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ckjit.arrays.layout import Layout
-from ckjit.dispatch.execute import execute
+from ckjit.dispatch.entrance import Entrance
 from ckjit.dispatch.operation import Data, Instance, Layouts, Operation, Request
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.ops import checks
@@ -40,11 +40,9 @@ def batchnorm(
     Training uses the batch's statistics, and moves the running ones towards them by `momentum`, in
     place; with `return_stats` it returns (y, mean, inv_std). Inference uses the running ones.
     """
-    request = batchnorm_request(
-        *(x, weight, bias, running_mean, running_var, training, momentum, eps),
-        *(channel_axis, unbiased_running_var, return_stats, out, dtype),
-    )
-    return execute(request, instance, stream)
+    arrays = x, weight, bias, running_mean, running_var, out
+    settings = training, momentum, eps, channel_axis, unbiased_running_var, return_stats, dtype
+    return _ENTRANCE.enter(arrays, (*settings, type(channel_axis)), instance, stream)
 
 
 def batchnorm_backward(
@@ -66,8 +64,9 @@ def batchnorm_backward(
     `mean` and `inv_std` are those that it returned; without them they are recomputed, with `eps`.
     dx has dy's type. dweight and dbias are fp32, or fp64 for fp64 data.
     """
-    request = backward_request(dy, x, weight, mean, inv_std, eps, channel_axis, out, dtype)
-    return execute(request, instance, stream)
+    arrays = dy, x, weight, mean, inv_std, out
+    settings = eps, channel_axis, dtype, type(channel_axis)
+    return _BACKWARD_ENTRANCE.enter(arrays, settings, instance, stream)
 
 
 def batchnorm_request(
@@ -188,3 +187,5 @@ class BatchnormBackward(Batchnorm):
 
 
 BATCHNORM, BATCHNORM_BACKWARD = Batchnorm(), BatchnormBackward()
+_ENTRANCE = Entrance(batchnorm_request, ("x", "weight", "bias", *_RUNNING, "out"))
+_BACKWARD_ENTRANCE = Entrance(backward_request, ("dy", "x", "weight", "mean", "inv_std", "out"))

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from ckjit.dispatch.operation import ListedInstance
 from ckjit.dispatch.plan import OUT, PARTIALS, Launch, Plan, Slot
 from ckjit.jit.template import built_in_kernel
 from ckjit.ops.batchnorm import fused
 from ckjit.ops.batchnorm.fused import Fused
 from ckjit.ops.batchnorm.problem import BACKWARD, INFERENCE, BatchnormProblem
 from ckjit.ops.batchnorm.sweep import Sweep
+from ckjit.ops.listed import ListedInstance
 from ckjit.ops.naming import element_type, types_in_id
 from ckjit.ops.reduce.strategies import Stage, Strategy, ranked_strategies
 from ckjit.runtime.device import Start

@@ -1,12 +1,13 @@
 """Matrix multiplication."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import Layout
-from ckjit.dispatch.execute import execute
+from ckjit.dispatch.entrance import Entrance
 from ckjit.dispatch.operation import Data, Instance, Layouts, Operation, Request
 from ckjit.ops import checks, fusion
 from ckjit.ops.gemm.problem import GemmProblem
@@ -49,10 +50,8 @@ def gemm(
     The result's type is `dtype`, else that of `out`, else the wider operand's: int32 for int8, and
     bf16 for fp8 and for int8 with scales.
     """
-    request = gemm_request(
-        a, b, alpha, beta, scale_a, scale_b, bias, activation, epilogue, inputs, out, dtype
-    )
-    return execute(request, instance, stream)
+    settings = alpha, beta, activation, epilogue, inputs, dtype
+    return _ENTRANCE.enter((a, b, scale_a, scale_b, bias, out), settings, instance, stream)
 
 
 def gemm_request(
@@ -118,7 +117,7 @@ class Gemm(Operation[GemmProblem]):
         return ranked_instances(problem, target)
 
     def parse_id(self, id: str) -> Instance[GemmProblem] | None:
-        parts = REPACKED_ID.fullmatch(id)
+        parts = re.fullmatch(REPACKED_ID, id)
         inner_id = parts["inner"] if parts else id
         inner = (
             TiledGemm.from_id(inner_id)
@@ -155,3 +154,4 @@ def _unsplit(instance: Any) -> Any:
 
 
 GEMM = Gemm()
+_ENTRANCE = Entrance(gemm_request, ("a", "b", *_SCALES, "bias", "out"))

@@ -1,6 +1,6 @@
 """What a product's kernels do to each sum: the Finish of kernel_src/gemm/finish.h."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ckjit.arrays.dtypes import FP32, FP64, DType
 from ckjit.arrays.layout import VECTOR_BYTES
@@ -12,8 +12,7 @@ from ckjit.ops.gemm.problem import GemmProblem, Matrix
 _NAMED = ("scale_a", "scale_b", "bias")
 
 
-@dataclass(frozen=True)
-class Finish:
+class Finish(NamedTuple):
     problem: GemmProblem
 
     @property

@@ -1,6 +1,5 @@
 """Copies operands that the fast kernels cannot read into workspace from which they can."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from ckjit.ops.gemm.problem import GemmProblem, Matrix
 from ckjit.runtime.device import Start
 from ckjit.targets import Target, max_grid_x
 
-REPACKED_ID = re.compile(r"(?P<inner>.*)_repack-(?P<operands>a|b|ab)(?P<along_k>-k)?")
+REPACKED_ID = r"(?P<inner>.*)_repack-(?P<operands>a|b|ab)(?P<along_k>-k)?"
 _THREADS = 256
 # Long lines are padded to whole cache lines, so that no tile's row straddles two.
 _LINE_BYTES, _LONG_LINE_BYTES = 128, 1024

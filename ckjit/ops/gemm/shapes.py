@@ -1,6 +1,6 @@
 """The shapes of a product's arguments, as in numpy.matmul, and each as a stack of matrices."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from ckjit.errors import ArgumentError
 from ckjit.ops import checks
 
 
-@dataclass(frozen=True)
-class Shapes:
+class Shapes(NamedTuple):
     a: Layout
     b: Layout
 

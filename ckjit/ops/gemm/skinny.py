@@ -23,7 +23,7 @@ _MAX_K = 2**30
 # A round through k takes about half as long as a launch that adds splits.
 _ROUNDS_TO_REPAY_A_SPLIT = 3
 _RESIDENT_WAVES = {"cuda": 16, "hip": 32}
-_ID = re.compile(
+_ID = (
     rf"gemm_skinny_{SIGNATURE_PATTERN}_long-(?P<long>[ab])_rows(?P<rows>16|32)"
     rf"_waves(?P<waves>[1248])_steps(?P<steps>[124]){ACCESS_PATTERN}{SPLIT_PATTERN}"
 )
@@ -63,7 +63,7 @@ class SkinnyGemm(Instance[GemmProblem]):
 
     @classmethod
     def from_id(cls, id: str) -> "SkinnyGemm | None":
-        parts = _ID.fullmatch(id)
+        parts = re.fullmatch(_ID, id)
         if not parts:
             return None
         rows, waves, steps = (int(parts[name]) for name in ("rows", "waves", "steps"))

@@ -33,7 +33,7 @@ _READERS_AT_ONCE = 2
 # A tile's corner keeps every type's vectors aligned, and a box is whole repeats of the swizzle.
 _CORNER_STEP, _SWIZZLED_ROWS = 16, 8
 _UNUSED_TENSOR_MAP = bytes(128)
-_ID = re.compile(
+_ID = (
     rf"gemm_sm90_{SIGNATURE_PATTERN}_(?P<m>64|128)x(?P<n>64|128|192|256)x(?P<k>64|128)"
     rf"_cluster(?P<down>[12])x(?P<across>[12])_stages(?P<stages>[2-9])(?P<ping_pong>_pingpong)?"
     rf"(?P<direct>_direct)?{SPLIT_PATTERN}"
@@ -88,7 +88,7 @@ class Sm90Gemm(Instance[GemmProblem]):
 
     @classmethod
     def from_id(cls, id: str) -> "Sm90Gemm | None":
-        parts = _ID.fullmatch(id)
+        parts = re.fullmatch(_ID, id)
         if not parts:
             return None
         m, n, down, across, stages = (

@@ -38,7 +38,7 @@ _MAX_ACCUMULATOR_BYTES = 1024
 _EPILOGUE_ROW_BYTES = 256
 _ADDRESS_REGISTERS = 16
 _TRIPLE = "[1-9][0-9]{0,3}x[1-9][0-9]{0,3}x[1-9][0-9]{0,3}"
-_ID = re.compile(
+_ID = (
     rf"gemm_tiled_{SIGNATURE_PATTERN}_(?P<tile>{_TRIPLE})_(?P<wave>{_TRIPLE})_(?P<warp>{_TRIPLE})"
     r"_(?P<pipeline>mem|compv3|compv4)(?P<stages>(?<=mem)[0-9]|(?<!mem))"
     rf"_(?P<scheduler>intrawave|interwave){ACCESS_PATTERN}{SPLIT_PATTERN}"
@@ -96,7 +96,7 @@ class TiledGemm(Instance[GemmProblem]):
 
     @classmethod
     def from_id(cls, id: str) -> "TiledGemm | None":
-        parts = _ID.fullmatch(id)
+        parts = re.fullmatch(_ID, id)
         if not parts:
             return None
         tile, wave, warp = (_triple(parts[name]) for name in ("tile", "wave", "warp"))

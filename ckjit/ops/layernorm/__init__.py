@@ -1,11 +1,12 @@
 """layernorm and rmsnorm, fused with what comes before and after."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.views import integers
-from ckjit.dispatch.execute import execute
+from ckjit.dispatch.entrance import Entrance
 from ckjit.dispatch.operation import Instance, Layouts, Operation, Request
 from ckjit.errors import ArgumentError
 from ckjit.ops import checks, fusion
@@ -42,11 +43,9 @@ def layernorm(
     With `return_stats`, the result is (y, mean, inv_std). `out` and `residual_out` may be x or
     `residual` themselves.
     """
-    request = norm_request(
-        *(LAYERNORM, x, weight, bias, residual, residual_out, eps, axis),
-        *(prologue, epilogue, activation, inputs, return_stats, out, dtype),
-    )
-    return execute(request, instance, stream)
+    arrays = x, weight, bias, residual, residual_out, out
+    settings = eps, axis, prologue, epilogue, activation, inputs, return_stats, dtype, type(axis)
+    return _LAYERNORM_ENTRANCE.enter(arrays, settings, instance, stream)
 
 
 def rmsnorm(
@@ -72,11 +71,9 @@ def rmsnorm(
 
     The other arguments are layernorm's. With `return_stats`, the result is (y, inv_rms).
     """
-    request = norm_request(
-        *(RMSNORM, x, weight, bias, residual, residual_out, eps, axis),
-        *(prologue, epilogue, activation, inputs, return_stats, out, dtype),
-    )
-    return execute(request, instance, stream)
+    arrays = x, weight, bias, residual, residual_out, out
+    settings = eps, axis, prologue, epilogue, activation, inputs, return_stats, dtype, type(axis)
+    return _RMSNORM_ENTRANCE.enter(arrays, settings, instance, stream)
 
 
 def norm_request(
@@ -163,3 +160,6 @@ class Rmsnorm(Layernorm):
 
 
 LAYERNORM, RMSNORM = Layernorm(), Rmsnorm()
+_ARRAYS = ("x", "weight", "bias", "residual", "residual_out", "out")
+_LAYERNORM_ENTRANCE = Entrance(partial(norm_request, LAYERNORM), _ARRAYS)
+_RMSNORM_ENTRANCE = Entrance(partial(norm_request, RMSNORM), _ARRAYS)

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from ckjit.dispatch.operation import ListedInstance
 from ckjit.dispatch.plan import PARTIALS, Launch, Plan, Slot, ceil_div
 from ckjit.jit.source import digest
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops import axes, fusion
 from ckjit.ops.layernorm.problem import ARRAYS, LayernormProblem
 from ckjit.ops.layernorm.tiling import Tiling, ranked_tilings
+from ckjit.ops.listed import ListedInstance
 from ckjit.ops.naming import element_type, types_in_id
 from ckjit.runtime.device import Start
 from ckjit.targets import Target, max_grid_x

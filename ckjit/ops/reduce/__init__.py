@@ -9,7 +9,7 @@ import numpy as np
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.views import integers
-from ckjit.dispatch.execute import execute
+from ckjit.dispatch.entrance import Entrance
 from ckjit.dispatch.operation import Data, Instance, Layouts, Operation, Request
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.ops import checks
@@ -52,10 +52,8 @@ def reduce(
     algorithm: threadwise, blockwise, twocall or atomic. All but the last give the same bits on
     every run.
     """
-    request = reduce_request(
-        x, op, axis, keepdims, alpha, beta, indices, propagate_nan, ddof, out, dtype
-    )
-    return execute(request, instance, stream)
+    settings = op, axis, keepdims, alpha, beta, indices, propagate_nan, ddof, dtype, type(axis)
+    return _ENTRANCE.enter((x, out), settings, instance, stream)
 
 
 def reduce_request(
@@ -163,3 +161,4 @@ def _require_room_for_indices(dtype: DType, length: int) -> None:
 
 
 REDUCE = Reduce()
+_ENTRANCE = Entrance(reduce_request, ("x", "out"))

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ckjit.arrays.dtypes import DType
-from ckjit.dispatch.operation import ListedInstance
 from ckjit.dispatch.plan import ALPHA, BETA, OUT, PARTIALS, Launch, Plan, Slot
 from ckjit.ops.axes import Axis
+from ckjit.ops.listed import ListedInstance
 from ckjit.ops.reduce.mappings import Rows
 from ckjit.ops.reduce.reducers import Reducer
 from ckjit.ops.reduce.strategies import ATOMIC, THREADWISE, Stage, Strategy, ranked_strategies

@@ -3,14 +3,14 @@
 import sys
 import threading
 
-from amdsim.hip import device_api, memory_api, module_api, stream_api
+from amdsim.hip import device_api, graph_api, memory_api, module_api, stream_api
 from amdsim.hip.errors import Code, HipError
 from amdsim.hip.exports import EXPORTS
 from amdsim.hip.state import THREAD
 from amdsim.history import HISTORY
 
-# Importing the four API modules fills EXPORTS.
-__all__ = ["EXPORTS", "call", "device_api", "memory_api", "module_api", "stream_api"]
+# Importing the API modules fills EXPORTS.
+__all__ = ["EXPORTS", "call", "device_api", "graph_api", "memory_api", "module_api", "stream_api"]
 
 # Re-entrant, because the garbage collector may free device memory in the middle of a launch.
 _lock = threading.RLock()

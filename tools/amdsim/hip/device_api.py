@@ -71,7 +71,7 @@ def hipSetDevice(ordinal: Int) -> None:
 
 @export
 def hipDeviceSynchronize() -> None:
-    state.current_device()
+    state.refuse_in_capture(state.current_device() in [it.device for it in state.CAPTURES.values()])
 
 
 @export

@@ -19,6 +19,8 @@ class Code(IntEnum):
     hipErrorLaunchTimeOut = 702
     hipErrorContextIsDestroyed = 709
     hipErrorLaunchFailure = 719
+    hipErrorStreamCaptureUnsupported = 900
+    hipErrorStreamCaptureIsolation = 905
     hipErrorUnknown = 999
 
 
@@ -38,6 +40,8 @@ DESCRIPTIONS = {
     Code.hipErrorLaunchTimeOut: "the launch timed out and was terminated",
     Code.hipErrorContextIsDestroyed: "context is destroyed",
     Code.hipErrorLaunchFailure: "unspecified launch failure",
+    Code.hipErrorStreamCaptureUnsupported: "operation not permitted when stream is capturing",
+    Code.hipErrorStreamCaptureIsolation: "dependency created on uncaptured work in another stream",
     Code.hipErrorUnknown: "unknown error",
 }
 

@@ -205,7 +205,8 @@ def hipMallocFromPoolAsync(pointer: Pointer, size: Size, pool: Pointer, stream: 
 @export
 def hipFreeAsync(address: Pointer, stream: Pointer) -> None:
     state.stream_device(stream, Code.hipErrorInvalidHandle)
-    _free(address)
+    if stream not in state.CAPTURES:  # A graph keeps its memory for every replay.
+        _free(address)
 
 
 @export
@@ -226,7 +227,7 @@ def hipMemcpyAsync(
     destination: Pointer, source: Pointer, size: Size, kind: Int, stream: Pointer
 ) -> None:
     state.stream_device(stream)
-    hipMemcpy(destination, source, size, kind)
+    state.submit(stream, lambda: hipMemcpy(destination, source, size, kind))
 
 
 @export
@@ -238,4 +239,4 @@ def hipMemset(destination: Pointer, value: Int, size: Size) -> None:
 @export
 def hipMemsetAsync(destination: Pointer, value: Int, size: Size, stream: Pointer) -> None:
     state.stream_device(stream)
-    hipMemset(destination, value, size)
+    state.submit(stream, lambda: hipMemset(destination, value, size))

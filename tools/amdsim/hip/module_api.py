@@ -133,6 +133,10 @@ def hipModuleLaunchKernel(
     grid, block = (grid_x, grid_y, grid_z), (block_x, block_y, block_z)
     _check_geometry(target.kernel, grid, block, dynamic_lds)
     arguments = _read_arguments(target.kernel, parameters, extra)
+    state.submit(stream, lambda: _run(target, grid, block, arguments, dynamic_lds))
+
+
+def _run(target: Function, grid: Dim3, block: Dim3, arguments: bytes, dynamic_lds: int) -> None:
     try:
         HISTORY.launch = target.loaded.launch(
             target.kernel.name, grid, block, arguments, dynamic_lds

@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TypeVar
@@ -32,14 +33,22 @@ class Stream(Resource):
     pass
 
 
+@dataclass(eq=False)
+class Graph(Resource):
+    work: list[Callable[[], object]] = field(default_factory=list)
+
+
 class ThreadState(threading.local):
     ordinal = 0
+    capture_mode = 0
     last_error = Code.hipSuccess
 
 
 Kind = TypeVar("Kind", bound=Resource)
 
 THREAD = ThreadState()
+CAPTURES: dict[int, Graph] = {}
+"""By the handle of each stream that is being captured."""
 _resources: dict[int, Resource] = {}
 _handles = itertools.count(0x5100_0000_0000, 16)
 
@@ -84,6 +93,18 @@ def forget(handle: int) -> None:
 def stream_device(handle: int, code: Code = Code.hipErrorContextIsDestroyed) -> Device:
     """A default stream is the current device's."""
     return current_device() if handle in DEFAULT_STREAMS else look_up(handle, Stream, code).device
+
+
+def submit(stream: int, work: Callable[[], object]) -> None:
+    if stream in CAPTURES:
+        CAPTURES[stream].work.append(work)
+    else:
+        work()
+
+
+def refuse_in_capture(is_captured: object) -> None:
+    explanation = "the host cannot wait for work that is being captured"
+    require(not is_captured, explanation, Code.hipErrorStreamCaptureUnsupported)
 
 
 def require_same(what: str, owner: Device, user: Device, code: Code) -> None:

@@ -17,6 +17,7 @@ EVENT_FLAGS = 0xE000_0007
 class Event(state.Resource):
     flags: int
     recorded_ns: int | None = None
+    graph: state.Graph | None = None
 
 
 @export
@@ -41,6 +42,7 @@ def hipStreamDestroy(stream: Pointer) -> None:
 @export
 def hipStreamSynchronize(stream: Pointer) -> None:
     state.stream_device(stream)
+    state.refuse_in_capture(stream in state.CAPTURES)
 
 
 @export
@@ -50,9 +52,14 @@ def hipStreamQuery(stream: Pointer) -> None:
 
 @export
 def hipStreamWaitEvent(stream: Pointer, event: Pointer, flags: Unsigned) -> None:
-    state.look_up(event, Event)
+    graph = state.look_up(event, Event).graph
     state.stream_device(stream, Code.hipErrorInvalidHandle)
     require(flags == 0, "the flags must be 0")
+    explanation = "a graph cannot wait for work outside it"
+    is_within = state.CAPTURES.get(stream, graph) is graph
+    require(is_within, explanation, Code.hipErrorStreamCaptureIsolation)
+    if graph and graph in state.CAPTURES.values():
+        state.CAPTURES[stream] = graph
 
 
 @export
@@ -79,12 +86,12 @@ def hipEventRecord(event: Pointer, stream: Pointer) -> None:
     recorded = state.look_up(event, Event)
     device = state.stream_device(stream)
     state.require_same("event", recorded.device, device, Code.hipErrorInvalidHandle)
-    recorded.recorded_ns = time.perf_counter_ns()
+    recorded.recorded_ns, recorded.graph = time.perf_counter_ns(), state.CAPTURES.get(stream)
 
 
 @export
 def hipEventSynchronize(event: Pointer) -> None:
-    state.look_up(event, Event)
+    state.refuse_in_capture(state.look_up(event, Event).graph)
 
 
 @export

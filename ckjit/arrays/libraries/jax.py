@@ -1,0 +1,51 @@
+"""JAX shows neither its streams nor its allocator, so all goes through DLPack."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from ckjit.arrays import dlpack
+from ckjit.arrays.dtypes import DType
+from ckjit.arrays.layout import VECTOR_BYTES, Layout
+from ckjit.arrays.libraries.library import OWN, AnyProducer
+from ckjit.arrays.tensor import Tensor
+from ckjit.errors import ArgumentError, ArgumentTypeError
+
+if TYPE_CHECKING:
+    from ckjit.arrays.call import Call
+
+_SIZE_BITS = 4
+
+
+class Jax(AnyProducer):
+    def view(self, array: Any, name: str, call: Call, writes: bool, row_major: bool) -> Tensor:
+        if writes:
+            raise ArgumentError(f"{name} is JAX's, and so read-only; give an array of another kind")
+        return super().view(array, name, call, writes, row_major)
+
+    def allocate(self, layout: Layout, call: Call) -> Tensor:
+        """In bytes of JAX's own, whose reuse it orders after its work on the result."""
+        if layout.dtype is DType.int4:
+            raise ArgumentTypeError("dtype is int4, which DLPack cannot carry to JAX; use int8")
+        if call.device.name == "cpu":
+            return OWN.allocate(layout, call)
+        (place,) = next(iter(call.arrays.values())).devices()
+        # JAX compiles a program for each size that it is asked for, so it is asked for few.
+        step = max(VECTOR_BYTES, 1 << max(0, layout.nbytes.bit_length() - _SIZE_BITS))
+        try:
+            with jax.ensure_compile_time_eval(), jax.default_device(place):
+                space = jax.numpy.empty(layout.nbytes + -layout.nbytes % step or step, "uint8")
+            memory, pointer, _ = dlpack.borrow(
+                space, "out", call.device, call.stream, call.stream_owner
+            )
+        except jax.errors.JaxRuntimeError as error:
+            raise call.device.out_of_memory(layout.nbytes) from error
+        return Tensor(memory, pointer, layout)
+
+    def result(self, tensor: Tensor, call: Call) -> Any:
+        return jax.numpy.from_dlpack(tensor)
+
+
+JAX = Jax()

@@ -1,0 +1,148 @@
+"""PyTorch orders its memory by its current stream, so a call on that stream needs no more."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from ckjit.arrays.dtypes import DType, to_dtype
+from ckjit.arrays.layout import VECTOR_BYTES, Layout
+from ckjit.arrays.libraries.library import Glance, Maker, NeedsCare, QuickLibrary
+from ckjit.arrays.memory import Memory
+from ckjit.arrays.tensor import Tensor
+from ckjit.errors import ArgumentError, ArgumentTypeError
+from ckjit.runtime.device import DEFAULT_STREAM, Device
+from ckjit.runtime.discovery import open_device
+from ckjit.runtime.stream import stream_handle
+
+if TYPE_CHECKING:
+    from ckjit.arrays.call import Call
+
+_PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
+
+
+class PyTorch(QuickLibrary):
+    address = staticmethod(torch.Tensor.data_ptr)
+
+    def device(self, array: Any, name: str) -> Device:
+        if array.is_cuda:
+            # A ROCm build calls its devices cuda too.
+            return open_device("hip" if torch.version.hip else "cuda", array.get_device())
+        if array.is_cpu:
+            return open_device("cpu", 0)
+        raise ArgumentError(f"{name} is on {array.device}; move it to a GPU or to the cpu")
+
+    def current_stream(self, device: Device) -> int:
+        if device.name == "cpu":
+            return DEFAULT_STREAM
+        # The public torch.cuda.current_stream takes longer than a launch.
+        return int(torch._C._cuda_getCurrentRawStream(device.index))
+
+    def view(self, array: Any, name: str, call: Call, writes: bool, row_major: bool) -> Tensor:
+        if array.requires_grad and torch.is_grad_enabled():
+            raise ArgumentError(
+                f"{name} requires a gradient, which this call would drop; use ckjit.torch, "
+                f"pass {name}.detach(), or call under torch.no_grad()"
+            )
+        refuse_tangent(array, name)
+        if array.layout is not torch.strided or array.is_nested or array.is_neg():
+            raise ArgumentTypeError(f"{name} is sparse, nested or lazily negated; make it dense")
+        if not _has_memory(array):
+            raise ArgumentTypeError(
+                f"{name} has no memory of its own, as when it is traced, vmapped or distributed; "
+                "use ckjit.torch, or pass a plain tensor"
+            )
+        if writes:
+            call.at_finish.append(partial(self.claim, array, call.stream))
+        layout = Layout(tuple(array.shape), array.stride(), to_dtype(array.dtype, name))
+        return self._wrap(array, layout, call)
+
+    def allocate(self, layout: Layout, call: Call) -> Tensor:
+        return self._wrap(self.maker(layout, call.device)(call.stream, None), layout, call)
+
+    def result(self, tensor: Tensor, call: Call) -> Any:
+        return tensor.memory.owner
+
+    def glance(self, arrays: Sequence[Any], stream: Any) -> Glance:
+        if forward_ad._current_level >= 0 or is_dynamo_compiling():
+            raise NeedsCare
+        seen: list[Any] = []
+        addresses = []
+        for array in arrays:
+            if array is None:
+                seen.append(None)
+                addresses.append(0)
+            elif type(array) not in _PLAIN_TYPES or array.is_neg():
+                raise NeedsCare
+            else:
+                address = array.data_ptr()
+                if not address or (array.requires_grad and torch.is_grad_enabled()):
+                    raise NeedsCare
+                seen += array.shape, array.stride(), array.dtype, array.device
+                seen.append(address % VECTOR_BYTES)
+                addresses.append(address)
+        first = arrays[0]
+        handle = torch._C._cuda_getCurrentRawStream(first.get_device()) if first.is_cuda else 0
+        if stream is not None and stream_handle(stream, self.device(first, "it")) != handle:
+            raise NeedsCare
+        return tuple(seen), addresses, handle
+
+    def claim(self, array: Any, stream: int) -> bool:
+        """Autograd then knows that what it saved has changed."""
+        if not array.is_inference():
+            torch.autograd.graph.increment_version(array)
+        return True
+
+    def maker(self, layout: Layout, device: Device) -> Maker:
+        shape, strides, dtype = layout.shape, layout.strides, torch_dtype(layout.dtype)
+        place = torch.device("cpu") if device.name == "cpu" else torch.device("cuda", device.index)
+
+        def make(stream: int, stream_owner: Any) -> Any:
+            try:
+                return torch.empty_strided(shape, strides, dtype=dtype, device=place)
+            except RuntimeError as error:
+                if "memory" in str(error):  # The cpu allocator has no error class of its own.
+                    raise device.out_of_memory(layout.nbytes) from error
+                raise
+
+        return make
+
+    def _wrap(self, array: Any, layout: Layout, call: Call) -> Tensor:
+        if call.is_off_stream_of(self):
+            cuda, index = torch.cuda, call.device.index
+            array.record_stream(
+                cuda.ExternalStream(call.stream, index)
+                if call.stream
+                else cuda.default_stream(index)
+            )
+        return Tensor(Memory(call.device, array), array.data_ptr(), layout)
+
+
+def torch_dtype(dtype: DType) -> Any:
+    if dtype is DType.int4:
+        raise ArgumentTypeError("dtype is int4, which PyTorch cannot compute with; use int8")
+    return getattr(torch, dtype.full_name)
+
+
+def refuse_tangent(array: Any, name: str) -> None:
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None:
+        raise ArgumentError(
+            f"{name} carries a forward-mode gradient, which ckjit would drop; pass {name}.detach()"
+        )
+
+
+def _has_memory(array: Any) -> bool:
+    if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return False
+    try:
+        return bool(array.data_ptr()) or not array.numel()
+    except RuntimeError:
+        return False
+
+
+PYTORCH = PyTorch()

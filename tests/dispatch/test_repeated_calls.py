@@ -1,0 +1,146 @@
+"""From its third time on a call takes a shortcut, which must do all that the general way does."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import ckjit
+from ckjit.dispatch import execute
+from tests.support import FP16, FP32, assert_close, assert_rounded, f64, integers
+
+
+@pytest.fixture
+def general_calls(monkeypatch):
+    """The requests that have gone the general way."""
+    requests, general = [], execute.execute_and_tell
+
+    def counted(request, *others):
+        requests.append(request)
+        return general(request, *others)
+
+    execute.forget_choices()
+    monkeypatch.setattr(execute, "execute_and_tell", counted)
+    return requests
+
+
+@pytest.fixture(params=["ckjit", "torch", "cupy"])
+def put(request, device):
+    """Copies a NumPy array to the device, as an array of each library that has shortcuts."""
+    if request.param == "ckjit":
+        return ckjit.tensor
+    if device.is_simulated or (request.param == "cupy" and device.name == "cpu"):
+        pytest.skip(f"{request.param} does not run there")
+    if request.param == "cupy":
+        return pytest.importorskip("cupy").asarray
+    torch, place = map(request.getfixturevalue, ("torch", "place"))
+    return lambda array: torch.tensor(array, device=place)
+
+
+def fetched(results):
+    return [ckjit.tensor(it).numpy() for it in (results if type(results) is tuple else [results])]
+
+
+CALLS = {
+    "gemm": (lambda a, b, bias: ckjit.gemm(a, b.T, bias=bias), [(72, 136), (88, 136), (88,)]),
+    "split": (lambda a, b: ckjit.gemm(a, b.T), [(16, 4096), (16, 4096)]),
+    "reduce": (lambda x: ckjit.reduce(x, "max", 1, indices=True), [(70, 136)]),
+    "twocall": (lambda x: ckjit.reduce(x, instance="twocall"), [(70, 136)]),
+    "layernorm": (lambda x, r: ckjit.layernorm(x, residual=r, residual_out=r), [(6, 136)] * 2),
+    "batchnorm": (
+        lambda x, mean, var: ckjit.batchnorm(x, running_mean=mean, running_var=var, training=True),
+        [(24, 16), (16,), (16,)],
+    ),
+}
+
+
+@pytest.mark.two_cards
+@pytest.mark.parametrize("name", CALLS)
+def test_a_shortcut_gives_the_same_bits_at_any_addresses(put, general_calls, name):
+    function, shapes = CALLS[name]
+    kept = fetched(put(np.ones(1)))  # The very first array of a library is not counted.
+    for seed in range(4):
+        values = [integers(shape, FP16, 9 * seed + at) for at, shape in enumerate(shapes)]
+        kept.append(arrays := [put(each) for each in values])
+        found = fetched(function(*arrays)) + fetched(tuple(arrays))
+        assert len(general_calls) == seed + min(seed + 1, 2)
+        expected = fetched(function(*values)) + values
+        for ours, exact in zip(found, expected, strict=True):
+            np.testing.assert_array_equal(ours, exact)
+
+
+@pytest.mark.two_cards
+def test_a_repeated_call_still_notices_overlap_and_misalignment(put):
+    values = integers((3, 72, 72), FP16)
+    for offset, out in [(0, 2)] * 3 + [(0, 0), (0, 1), (1, 2), (0, 2)]:
+        flat = put(np.concatenate([np.zeros(offset, FP16), values.ravel()]))
+        a, b, _ = stack = flat[offset:].reshape(3, 72, 72)
+        ckjit.gemm(a, b.T, out=stack[out])
+        assert_rounded(fetched(stack[out])[0], f64(values[0]) @ f64(values[1]).T)
+
+
+def test_a_repeated_call_is_still_refused_what_it_was(torch):
+    values = integers((70, 136), FP32)
+    x, out = ckjit.from_dlpack(values), np.zeros(70, FP32)
+    weight = torch.nn.Parameter(torch.tensor(values))
+    for _ in range(3):
+        ckjit.reduce(x, "sum", 1, out=ckjit.from_dlpack(out))
+        with torch.no_grad():
+            ckjit.reduce(weight, "sum", 1)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        ckjit.reduce(x, "sum", 1, out=ckjit.from_dlpack(out))
+    with pytest.raises(TypeError, match="axis is True"):
+        ckjit.reduce(weight.detach(), "sum", True)
+    with pytest.raises(ValueError, match="requires a gradient"):
+        ckjit.reduce(weight, "sum", 1)
+    with pytest.raises(TypeError, match="lazily negated"):
+        ckjit.reduce(torch._neg_view(weight.detach()), "sum", 1)
+    with pytest.raises(TypeError, match="no memory of its own"):
+        torch.vmap(lambda row: ckjit.reduce(row))(weight.detach())
+
+
+def test_a_setting_that_can_change_is_read_each_time(torch):
+    x, alpha = torch.ones(70, 136), torch.zeros(())
+    for step in range(1, 5):
+        assert (ckjit.reduce(x, "sum", 1, alpha=alpha.add_(1)) == 136 * step).all()
+
+
+def test_a_repeated_call_is_counted_recorded_and_seen_by_autograd(torch, tmp_path):
+    x, out = torch.ones(70, 136), torch.ones(70)
+    for _ in range(3):
+        ckjit.reduce(x, "sum", 1, out=out)
+    hits, version = ckjit.cache.stats().memory_hits, out._version
+    ckjit.reduce(x, "sum", 1, out=out)
+    assert (ckjit.cache.stats().memory_hits, out._version) == (hits + 1, version + 1)
+    with ckjit.record(tmp_path / "calls"):
+        ckjit.reduce(x, "sum", 1, out=out)
+    assert (tmp_path / "calls").read_text().count("\n") == 1
+
+
+def test_a_new_choice_of_instance_ends_a_shortcut(general_calls):
+    x = ckjit.tensor(integers((70, 136), FP32))
+    for _ in range(2):
+        for _ in range(4):
+            assert_close(ckjit.reduce(x, "sum", 1), f64(x).sum(1))
+        execute.forget_choices()
+    assert len(general_calls) == 4
+
+
+def test_new_shapes_and_scalars_leave_memory_flat(monkeypatch):
+    """At a small scale; tools/bench_peers.py makes a million calls."""
+    monkeypatch.setattr(execute, "REMEMBERED_CALLS", 16)
+    x = ckjit.tensor(np.ones((70, 136), FP32))
+
+    def held_after(alphas):
+        for alpha in alphas:
+            for _ in range(3):
+                ckjit.reduce(x, "sum", 1, alpha=alpha)
+        return tracemalloc.get_traced_memory()[0]
+
+    held_after(range(16))
+    tracemalloc.start()
+    try:
+        assert -held_after(range(100, 164)) + held_after(range(200, 456)) < 50_000
+    finally:
+        tracemalloc.stop()
