@@ -44,3 +44,34 @@ template <class Real> CKJIT_INLINE Real hardswish(Real x) {
 }
 
 }  // namespace ckjit::activation
+
+// Their derivatives, which at a corner are PyTorch's.
+namespace ckjit::slope {
+
+template <class Real> CKJIT_INLINE Real relu(Real x) { return x <= 0 ? 0 : 1; }
+
+template <class Real> CKJIT_INLINE Real gelu(Real x) {
+  const Real density = Real(0.3989422804014327) * activation::exponential(Real(-0.5) * x * x);
+  return activation::normal_below(x) + x * density;
+}
+
+template <class Real> CKJIT_INLINE Real sigmoid(Real x) {
+  return activation::sigmoid(x) * activation::sigmoid(-x);
+}
+
+template <class Real> CKJIT_INLINE Real silu(Real x) {
+  return activation::sigmoid(x) + x * sigmoid(x);
+}
+
+template <class Real> CKJIT_INLINE Real gelu_tanh(Real x) {
+  const Real linear = Real(1.5957691216057308) * x, cubic = Real(0.07135481627260025) * x * x * x;
+  return activation::sigmoid(linear + cubic) + (linear + 3 * cubic) * sigmoid(linear + cubic);
+}
+
+template <class Real> CKJIT_INLINE Real tanh(Real x) { return 4 * sigmoid(2 * x); }
+
+template <class Real> CKJIT_INLINE Real hardswish(Real x) {
+  return x <= -3 ? 0 : x >= 3 ? 1 : x * Real(1.0 / 3) + Real(0.5);
+}
+
+}  // namespace ckjit::slope
