@@ -21,6 +21,7 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+import host_time
 from peers import Contender, eager, make_inputs
 from workloads import SWEEP, WORKLOADS, Workload
 
@@ -115,7 +116,9 @@ def run(workload: Workload, with_compile: bool) -> Row:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Times ckjit beside PyTorch.")
-    parser.add_argument("--only", type=re.compile, default="", help="match on 'group workload'")
+    parser.add_argument(
+        "--only", type=re.compile, default="", help="match on 'group workload', 'host' or 'memory'"
+    )
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
     arguments = parser.parse_args()
@@ -135,6 +138,11 @@ def main() -> None:
         print(
             f"{group:12} geomean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
         )
+    if arguments.only.search("host"):
+        host_time.repeated_calls()
+        host_time.import_time()
+    if arguments.only.search("memory"):
+        host_time.memory_over_many_shapes()
     if arguments.json:
         arguments.json.write_text(json.dumps([asdict(row) for row in rows], indent=2))
 

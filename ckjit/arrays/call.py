@@ -26,6 +26,7 @@ class Call:
         self._libraries = {name: library_of(array, name) for name, array in arrays.items()}
         self.device = self._common_device() or _device_for(stream)
         self.at_finish: list[Callable[[], object]] = []
+        self.has_realigned = False
         self._held: list[Tensor] = []
 
         self._current = {
@@ -53,10 +54,14 @@ class Call:
         tensor = self._libraries[name].view(self.arrays[name], name, self, writes, row_major)
         if writes and tensor.memory.read_only:
             raise ArgumentError(f"{name} is read-only; give an array that can be written")
-        if tensor.pointer % tensor.layout.dtype.itemsize:
+        is_misaligned = tensor.pointer % tensor.layout.dtype.itemsize
+        if writes and is_misaligned:
             raise ArgumentError(f"{name} does not start at a multiple of its element size; copy it")
         tensor.memory.use(self.stream, self.stream_owner, writes=writes)
         self._held.append(tensor)
+        if is_misaligned:  # As weights that are mapped from a safetensors file often are.
+            self.has_realigned = True
+            return self._copy(tensor, 0)
         return tensor
 
     def allocate_result(self, layout: Layout) -> Tensor:
@@ -68,8 +73,11 @@ class Call:
 
     def private_copy(self, tensor: Tensor) -> Tensor:
         """The same layout and alignment, in workspace."""
+        return self._copy(tensor, tensor.pointer)
+
+    def _copy(self, tensor: Tensor, aligned_as: int) -> Tensor:
         low, high = tensor.layout.byte_range()
-        lead = (tensor.pointer + low) % VECTOR_BYTES
+        lead = (aligned_as + low) % VECTOR_BYTES
         space = self.workspace(lead + high - low)
         start = space.pointer + lead
         self.device.copy(start, tensor.pointer + low, high - low, self.stream, "within")

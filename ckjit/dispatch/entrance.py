@@ -57,8 +57,8 @@ class Entrance:
         request = self._request(**dict(zip(self._names, arrays + settings, strict=False)))
         revision = execute.choices_revision
         results, prepared = execute.execute_and_tell(request, instance, stream)
-        is_lasting = revision == execute.choices_revision and not prepared.is_fallback
-        if key and is_lasting and all(map(_is_constant, (*settings, instance))):
+        is_lasting = revision == execute.choices_revision
+        if key and prepared and is_lasting and all(map(_is_constant, (*settings, instance))):
             shortcut = None
             if key in self._shortcuts:
                 library = cast(QuickLibrary, BY_TYPE[type(arrays[0])])

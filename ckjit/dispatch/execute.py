@@ -31,8 +31,11 @@ def execute(request: Request, instance: Any, stream: Any) -> Any:
     return execute_and_tell(request, instance, stream)[0]
 
 
-def execute_and_tell(request: Request, instance: Any, stream: Any) -> tuple[Any, Prepared]:
-    """Nothing is written until every argument is checked and every kernel is loaded."""
+def execute_and_tell(request: Request, instance: Any, stream: Any) -> tuple[Any, Prepared | None]:
+    """The result, and what ran if a shortcut may run it again.
+
+    Nothing is written until every argument is checked and every kernel is loaded.
+    """
     operation, arrays, scalars, options = request
     call = Call(arrays, stream)
     written = [name for name in operation.written(options) if name in arrays]
@@ -49,7 +52,8 @@ def execute_and_tell(request: Request, instance: Any, stream: Any) -> tuple[Any,
         arrays[name] if name in arrays else call.hand_back(tensors[name])
         for name in prepared.results
     ]
-    return results[0] if len(results) == 1 else tuple(results), prepared
+    repeatable = None if prepared.is_fallback or call.has_realigned else prepared
+    return results[0] if len(results) == 1 else tuple(results), repeatable
 
 
 def prepare(

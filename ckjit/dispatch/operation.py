@@ -161,7 +161,8 @@ class Chooser(ABC):
     """Stands in a call for `instance`, and is asked on every one."""
 
     @abstractmethod
-    def choose(self, call: Described) -> Instance[Any]: ...
+    def choose(self, call: Described) -> Instance[Any]:
+        """The instance that serves the call. ckjit calls this; a program need not."""
 
 
 def select(

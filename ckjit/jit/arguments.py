@@ -60,6 +60,8 @@ def _name(position: int) -> str:
 
 
 def _three_sizes(name: str, given: Any) -> Dim3:
+    if type(given) is int and given >= 0:
+        return given, 1, 1
     try:
         sizes = [operator.index(size) for size in (given if np.ndim(given) else [given])]
     except (TypeError, ValueError):

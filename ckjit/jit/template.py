@@ -139,12 +139,14 @@ class Kernel:
         return text.hash, text.filename, text.symbol, *self.parameters.items(), *self._flags
 
     def hash(self, target: Target) -> str:
+        """Of its source, headers, parameters and flags: with the compiler, its key in the cache."""
         if target.name not in self._hashes:
             source, flags = self._source_and_flags(target)
             self._hashes[target.name] = digest(source, self._text.hash, self.parameters, flags)
         return self._hashes[target.name]
 
     def job(self, target: Target, origin: str = "") -> Job:
+        """All that a compiler needs, which may be sent to another machine."""
         text, (source, flags) = self._text, self._source_and_flags(target)
         return Job(
             arch=target.name,

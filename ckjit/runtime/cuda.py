@@ -65,8 +65,8 @@ class CudaDevice(GpuDevice):
 
     def here(self, how: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """`call` or `fetch`, with this device current for the length of it."""
-        current = fetch("cuCtxGetCurrent")
-        if not current and self.index == 0:
+        bare_function("cuCtxGetCurrent", may_block=False)(byref(found := c_void_p()))
+        if not (current := found.value) and self.index == 0:
             # A thread with no context is on device 0 already, so this one can stay.
             call("cuCtxSetCurrent", current := self.context)
         if current == self.context:

@@ -54,6 +54,15 @@ def test_numpy_joins_the_device_of_the_other_argument(torch, place):
     assert isinstance(ckjit.gemm(b.T, a.T), np.ndarray)
 
 
+def test_weights_that_start_within_an_element_are_read_from_a_copy(torch):
+    values = integers((70, 136), np.float32)
+    mapped = torch.frombuffer(bytearray(b"?" + values.tobytes()), dtype=torch.float32, offset=1)
+    for _ in range(4):
+        assert ckjit.reduce(mapped.view(70, 136), "sum", 1).tolist() == values.sum(1).tolist()
+    with pytest.raises(ValueError, match="out does not start at a multiple of its element size"):
+        ckjit.reduce(values, "sum", 1, out=mapped[:70])
+
+
 def test_a_gradient_is_not_dropped_silently(torch):
     weight = torch.ones(70, 136, requires_grad=True)
     with pytest.raises(ValueError, match="x requires a gradient"):

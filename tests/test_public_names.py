@@ -1,0 +1,30 @@
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import ckjit
+
+
+def undocumented(name, thing):
+    if not (inspect.isclass(thing) or inspect.isroutine(thing) or isinstance(thing, property)):
+        return
+    text = inspect.getdoc(thing)
+    if not text or text.startswith(f"{name.rpartition('.')[2]}("):  # A dataclass makes one up.
+        yield name
+    if inspect.isclass(thing):
+        own = [base for base in thing.__mro__ if base.__module__.startswith("ckjit")]
+        for member in {each for base in own for each in vars(base) if not each.startswith("_")}:
+            yield from undocumented(f"{name}.{member}", getattr(thing, member))
+
+
+@pytest.mark.parametrize("module", ["ckjit", "ckjit.cache", "ckjit.torch"])
+def test_every_public_name_has_a_docstring(module, torch):
+    module = import_module(module)
+    assert module.__doc__
+    assert [it for name in module.__all__ for it in undocumented(name, getattr(module, name))] == []
+
+
+def test_the_package_declares_its_types():
+    assert Path(ckjit.__file__).with_name("py.typed").exists()
