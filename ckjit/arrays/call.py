@@ -100,6 +100,8 @@ class Call:
     def finish(self) -> None:
         for action in self.at_finish:
             action()
+        for library in set(self._libraries.values()):
+            library.finish(self)
 
     def hand_back(self, result: Tensor) -> Any:
         """What `allocate_result` made, as an array of the first argument's kind."""

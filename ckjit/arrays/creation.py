@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ckjit.arrays import dlpack, transfer
+from ckjit.arrays import transfer
 from ckjit.arrays.dtypes import to_dtype
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.libraries import library_of
@@ -45,8 +45,9 @@ def from_dlpack(x: Any) -> Tensor:
     """A tensor that shares the memory of another library's array."""
     if isinstance(x, Tensor):
         return x
-    if device := library_of(x, "x").device(x, "x"):
-        return Tensor(*dlpack.borrow(x, "x", device, DEFAULT_STREAM))
+    library = library_of(x, "x")
+    if device := library.device(x, "x"):
+        return library.borrow(x, "x", device)
     # NumPy's own export refuses the types of ml_dtypes.
     array, dtype = np.asarray(x), to_dtype(x.dtype, "x")
     if not transfer.is_plain(array):

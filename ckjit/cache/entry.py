@@ -4,11 +4,13 @@ import io
 import json
 import os
 import zlib
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from hashlib import sha256
 from operator import index
 from pathlib import Path
 from typing import IO, Any
+
+from ckjit.values import value_class
 
 FORMAT = "ckjit-kernel"
 VERSION = 1
@@ -20,7 +22,7 @@ class Damaged(Exception):
     """The bytes are not something that this release can trust."""
 
 
-@dataclass(frozen=True, repr=False)
+@value_class
 class Summary:
     """What a listing needs. It comes first in the file, so that the code need not be read."""
 
@@ -37,7 +39,7 @@ class Summary:
     compile_seconds: float
 
 
-@dataclass(frozen=True, repr=False)
+@value_class
 class Entry(Summary):
     """A code object, with all that is needed to launch and to explain it."""
 

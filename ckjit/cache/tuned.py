@@ -1,16 +1,17 @@
 """One tuning result, and its file format. docs/formats.md describes the format."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from typing import Any
 
 from ckjit.cache.entry import Damaged
+from ckjit.values import value_class
 
 FORMAT = "ckjit-tuning"
 VERSION = 1
 
 
-@dataclass(frozen=True)
+@value_class
 class TuningResult:
     """The instance that was fastest for one call on one kind of card."""
 

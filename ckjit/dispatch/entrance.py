@@ -1,72 +1,97 @@
 """Where a public function's call comes in. A repeated one is a look-up and a launch."""
 
-import inspect
-from collections.abc import Callable, Hashable
-from typing import Any, cast
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ckjit.arrays.dtypes import is_dtype
-from ckjit.arrays.libraries import BY_TYPE, is_traced, untraced
-from ckjit.arrays.libraries.library import QuickLibrary
+from ckjit.arrays.libraries import is_traced, quick_library_of, untraced
 from ckjit.dispatch import execute
 from ckjit.dispatch.operation import Instance, Request
-from ckjit.dispatch.shortcut import Shortcut
-from ckjit.manifest import recording
+from ckjit.dispatch.prepared import Prepared
+
+if TYPE_CHECKING:
+    from ckjit.dispatch.shortcut import Way
 
 _CONSTANTS = (type(None), int, float, str, type, np.generic, Instance)
+# Calls with one first shape and one set of settings, which are tried in turn.
+_MOST_VARIANTS = 16
 
 
 class Entrance:
-    def __init__(self, request: Callable[..., Request], arrays: tuple[str, ...]) -> None:
-        """`arrays` names the parameters of `request` that are arrays. The others are settings."""
-        self._request, self._arrays = request, arrays
-        settings = [name for name in inspect.signature(request).parameters if name not in arrays]
-        self._names = (*arrays, *settings)
-        # A call that has run only once has None: packing it would more often be a loss.
-        self._shortcuts: dict[Hashable, Shortcut | None] = {}
-        execute.forgetters.append(self._shortcuts.clear)
+    def __init__(
+        self, request: Callable[..., Request], arrays: tuple[str, ...], settings: tuple[str, ...]
+    ) -> None:
+        """`arrays` and `settings` name the parameters of `request`, in the order of `enter`'s."""
+        self._request, self._arrays, self._settings = request, arrays, settings
+        self.shortcuts: dict[object, Way] = {}
+        """By first shape and settings. Each passes on to an earlier one what is not its own."""
+        self._variants: dict[object, set[object]] = {}
+        self._seen_once: set[object] = set()
+        execute.forgetters.append(self._forget)
 
-    def enter(
-        self, arrays: tuple[Any, ...], settings: tuple[Any, ...], instance: Any, stream: Any
-    ) -> Any:
-        """`settings` may end with more, to tell apart equal values such as an axis 1 and True."""
-        key: Hashable
+    def enter(self, arrays: tuple[Any, ...], settings: tuple[Any, ...], stream: Any) -> Any:
+        """After the named settings come the instance, and anything that tells more calls apart.
+
+        An axis needs its type there, since True equals 1 but is refused.
+        """
         try:
-            seen, addresses, handle = BY_TYPE[type(arrays[0])].glance(arrays, stream)
-            shortcut = self._shortcuts.get(key := (seen, settings, instance))
+            way = self.shortcuts[arrays[0].shape, settings]
         except Exception:  # If the call is at fault, the general way says how.
-            key = shortcut = None
-        if shortcut and not recording.active:
-            results = shortcut.run(arrays, addresses, handle, stream)
-            if results is not None:
-                return results
-        return self._the_general_way(arrays, settings, instance, stream, None if shortcut else key)
+            way = self.general_way
+        return way(arrays, settings, stream)
 
-    def _the_general_way(
-        self,
-        arrays: tuple[Any, ...],
-        settings: tuple[Any, ...],
-        instance: Any,
-        stream: Any,
-        key: Hashable,
-    ) -> Any:
-        """Learns a shortcut for `key`, if there is one."""
+    def general_way(self, arrays: tuple[Any, ...], settings: tuple[Any, ...], stream: Any) -> Any:
         if is_traced():
-            return untraced(self.enter)(arrays, settings, instance, stream)
-        request = self._request(**dict(zip(self._names, arrays + settings, strict=False)))
-        revision = execute.choices_revision
+            return untraced(self.enter)(arrays, settings, stream)
+        named = dict(zip(self._arrays, arrays, strict=True))
+        request = self._request(**named, **dict(zip(self._settings, settings, strict=False)))
+        revision, instance = execute.choices_revision, settings[len(self._settings)]
         results, prepared = execute.execute_and_tell(request, instance, stream)
         is_lasting = revision == execute.choices_revision
-        if key and prepared and is_lasting and all(map(_is_constant, (*settings, instance))):
-            shortcut = None
-            if key in self._shortcuts:
-                library = cast(QuickLibrary, BY_TYPE[type(arrays[0])])
-                shortcut = Shortcut(prepared, library, self._arrays, request.scalars)
-            elif len(self._shortcuts) >= execute.REMEMBERED_CALLS:
-                self._shortcuts.clear()
-            self._shortcuts[key] = shortcut
+        if prepared and is_lasting and all(map(_is_constant, settings)):
+            self._learn(settings, prepared, named, request.scalars)
         return results
+
+    def _learn(
+        self,
+        settings: tuple[Any, ...],
+        prepared: Prepared,
+        arrays: dict[str, Any],
+        scalars: dict[str, float],
+    ) -> None:
+        """At the second sight, since a shortcut for a call that never returns is a loss."""
+        given = [each for each in arrays.values() if each is not None]
+        if not (library := quick_library_of(given)):
+            return
+        key = (given[0].shape, settings)
+        variant = (key, prepared.call, *[(type(it), library.expected(it)) for it in given])
+        if variant not in self._seen_once:
+            if len(self._seen_once) >= execute.REMEMBERED_CALLS:
+                self._forget()
+            self._seen_once.add(variant)
+            return
+        variants = self._variants.setdefault(key, set())
+        if variant not in variants and len(variants) < _MOST_VARIANTS:
+            from ckjit.dispatch.shortcut import make_shortcut
+
+            _forget_at_fork()
+            variants.add(variant)
+            earlier = self.shortcuts.get(key, self.general_way)
+            self.shortcuts[key] = make_shortcut(prepared, library, arrays, scalars, earlier)
+
+    def _forget(self) -> None:
+        for memo in (self.shortcuts, self._variants, self._seen_once):
+            memo.clear()
+
+
+@cache
+def _forget_at_fork() -> None:
+    """It is the general way that tells a child why it cannot use the GPU."""
+    os.register_at_fork(after_in_child=execute.forget_choices)
 
 
 def _is_constant(setting: object) -> bool:

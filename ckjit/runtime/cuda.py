@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from ctypes import byref, c_int, c_void_p
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from ckjit.runtime import cuda_driver, gpu
@@ -17,7 +17,7 @@ from ckjit.runtime.cuda_driver import (
 )
 from ckjit.runtime.device import Start
 from ckjit.runtime.gpu import GpuDevice
-from ckjit.runtime.launching import ArgumentLayout, Frame, Launcher
+from ckjit.runtime.launching import WORD_BYTES, ArgumentLayout, Frame, Launcher
 from ckjit.targets import Dim3, find_target
 
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 128
@@ -61,6 +61,7 @@ class CudaDevice(GpuDevice):
         self._starts_kernels_early = major >= 9
         # The primary context is the one that PyTorch, CuPy and JAX use.
         self.context = fetch("cuDevicePrimaryCtxRetain", card)
+        self.is_one_of_several = device_count() > 1
         self.tensor_map = lru_cache(_REMEMBERED_TENSOR_MAPS)(self._encode_tensor_map)
 
     def here(self, how: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -95,7 +96,7 @@ class CudaDevice(GpuDevice):
     def _allocate_from_pool(self, nbytes: int, stream: int) -> int:
         return int(self.here(fetch, "cuMemAllocFromPoolAsync", nbytes, self._pool, stream))
 
-    def free(self, pointer: int, stream: int) -> None:
+    def _free_to_pool(self, pointer: int, stream: int) -> None:
         self.here(call, "cuMemFreeAsync", pointer, stream)
 
     def release_memory(self) -> None:
@@ -122,15 +123,17 @@ class CudaDevice(GpuDevice):
         self.here(call, "cuEventRecord", event, stream)
         return event
 
-    def sleep_until(self, event: int) -> None:
-        self.here(call, "cuThreadExchangeStreamCaptureMode", byref(c_int(gpu.RELAXED_CAPTURE)))
+    def _await(self, event: int) -> None:
         self.here(call, "cuEventSynchronize", event)
+
+    def _exchange_capture_mode(self, mode: Any) -> None:
+        bare_function("cuThreadExchangeStreamCaptureMode", may_block=False)(mode)
 
     def wait_for_event(self, stream: int, event: int) -> None:
         self.here(call, "cuStreamWaitEvent", stream, event, 0)
 
     def seconds_between(self, start: int, end: int) -> float:
-        self.here(call, "cuEventSynchronize", end)
+        self._await(end)
         return float(self.here(fetch, "cuEventElapsedTime", start, end, kind=ctypes.c_float)) / 1e3
 
     def destroy_event(self, event: int) -> None:
@@ -196,33 +199,31 @@ class CudaFrame(Frame):
         self, layout: ArgumentLayout, device: CudaDevice, function: int, attributes: tuple[int, ...]
     ) -> None:
         super().__init__(layout)
-        self._device, self._context = device, device.context
+        self._device = device
         self._config = LaunchConfig.having(attributes)
-        self._stream = 0
+        config_words = memoryview(self._config).cast("B").cast("Q")
+        self.stream_word = config_words[LaunchConfig.stream.offset // WORD_BYTES :]
         # One pointer per argument, so that the driver places over-aligned ones itself.
         places = [self.address + offset for offset in layout.offsets]
         table = (c_void_p * (len(places) + 1))(*places)
         self._arguments = byref(self._config), c_void_p.from_param(function), byref(table), None
-        self._current_at = byref(current := c_void_p())
-        self._current = current
-        self._find_current = bare_function("cuCtxGetCurrent", may_block=False)
-        self._launch = bare_function("cuLaunchKernelEx", may_block=True)
+        self._launch = partial(bare_function("cuLaunchKernelEx", may_block=True), *self._arguments)
+        self._current = c_void_p()
+        find_current = bare_function("cuCtxGetCurrent", may_block=False)
+        self._find_current = partial(find_current, byref(self._current))
+        if not device.is_one_of_several:
+            # The driver's refusal then tells of the rare thread that lacks the context.
+            self.try_launch = self._launch
 
     def _set_geometry(self, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
         config = self._config
         config.grid[:], config.block[:], config.shared_bytes = grid, block, shared_bytes
 
     def launch(self, stream: int) -> None:
-        if stream != self._stream:
-            self._config.stream = self._stream = stream
-        if (
-            gpu.forked
-            or self._find_current(self._current_at)
-            or self._current.value != self._context
-        ):
+        self.stream_word[0] = stream
+        is_elsewhere = self._find_current() or self._current.value != self._device.context
+        if is_elsewhere or gpu.forked or self._launch():
             self._device.here(call, "cuLaunchKernelEx", *self._arguments)
-        elif status := self._launch(*self._arguments):
-            raise cuda_driver.failure("cuLaunchKernelEx", status)
 
     def tensor_map_mover(self, offset: int) -> Callable[[int], None]:
         """Points the tensor map that lies at `offset` among the arguments at other memory."""

@@ -71,14 +71,10 @@ def call(name: str, *arguments: Any) -> None:
     """Every argument is an integer, bytes or a ctypes object that is passed by its address."""
     gpu.refuse_after_fork()
     if status := _function(name, len(arguments))(*arguments):
-        raise failure(name, status)
-
-
-def failure(name: str, status: int) -> RuntimeFailure:
-    text = ctypes.c_char_p()
-    _function("cuGetErrorName", 2)(status, ctypes.byref(text))
-    cause = text.value.decode() if text.value else f"error {status}"
-    return RuntimeFailure(f"{name.removesuffix('_v2')} failed: {cause}", status)
+        text = ctypes.c_char_p()
+        _function("cuGetErrorName", 2)(status, ctypes.byref(text))
+        cause = text.value.decode() if text.value else f"error {status}"
+        raise RuntimeFailure(f"{name.removesuffix('_v2')} failed: {cause}", status)
 
 
 def fetch(name: str, *arguments: Any, kind: Any = ctypes.c_uint64) -> Any:

@@ -11,7 +11,6 @@ from ckjit import settings
 from ckjit.errors import ArgumentError, DeviceError
 from ckjit.notices import warn_once
 from ckjit.runtime import cuda, hip
-from ckjit.runtime.cpu import CpuDevice
 from ckjit.runtime.device import Device
 
 GPU_PLATFORMS = {
@@ -71,6 +70,8 @@ def _open(platform: str, index: int) -> Device:
     if sys.platform != "linux":
         raise DeviceError(f"ckjit runs on Linux only, and this is {sys.platform}")
     if platform == "cpu":
+        from ckjit.runtime.cpu import CpuDevice
+
         return CpuDevice()
     count_devices, device_class = GPU_PLATFORMS[platform]
     if index >= (count := count_devices()):

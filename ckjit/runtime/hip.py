@@ -131,7 +131,7 @@ class HipDevice(GpuDevice):
     def _allocate_from_pool(self, nbytes: int, stream: int) -> int:
         return int(self.call(self._hip.hipMallocFromPoolAsync, nbytes, self._pool, stream))
 
-    def free(self, pointer: int, stream: int) -> None:
+    def _free_to_pool(self, pointer: int, stream: int) -> None:
         self.call(self._hip.hipFreeAsync, pointer, stream)
 
     def release_memory(self) -> None:
@@ -160,16 +160,17 @@ class HipDevice(GpuDevice):
         self.call(self._hip.hipEventRecord, event, stream)
         return event
 
-    def sleep_until(self, event: int) -> None:
-        # hip-python's binding of this takes no mode.
-        _bare().hipThreadExchangeStreamCaptureMode(byref(c_int(gpu.RELAXED_CAPTURE)))
+    def _await(self, event: int) -> None:
         self.call(self._hip.hipEventSynchronize, event)
+
+    def _exchange_capture_mode(self, mode: Any) -> None:
+        _bare().hipThreadExchangeStreamCaptureMode(mode)  # hip-python's binding takes no mode.
 
     def wait_for_event(self, stream: int, event: int) -> None:
         self.call(self._hip.hipStreamWaitEvent, stream, event, 0)
 
     def seconds_between(self, start: int, end: int) -> float:
-        self.call(self._hip.hipEventSynchronize, end)
+        self._await(end)
         return float(self.call(self._hip.hipEventElapsedTime, start, end)) / 1e3
 
     def destroy_event(self, event: int) -> None:

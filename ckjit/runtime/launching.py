@@ -10,6 +10,7 @@ from ckjit.targets import Dim3
 
 WORD_BYTES = 8
 _ALIGNMENT = 128  # That of a tensor map, which the driver edits in place.
+_NEVER = (1).__int__
 
 
 class ArgumentLayout(NamedTuple):
@@ -28,6 +29,9 @@ class Frame(ABC):
         size = layout.packing.size + -layout.packing.size % WORD_BYTES
         self.words = memoryview(space)[self.address - start :][:size].cast("Q")
         """The arguments. Writing an address here is the quickest way to change one."""
+        self.stream_word = memoryview(bytearray(WORD_BYTES)).cast("Q")
+        self.try_launch: Callable[[], int] = _NEVER
+        """On the stream in `stream_word`, with no Python run. Unless it gives 0, use `launch`."""
 
     def fill(self, grid: Dim3, block: Dim3, shared_bytes: int, values: Sequence[Any]) -> None:
         self._packing.pack_into(self.words, 0, *values)

@@ -1,3 +1,5 @@
+import gc
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -82,10 +84,11 @@ def test_jax_waits_for_nothing_and_loses_nothing(jax):
 
 
 @pytest.mark.gpu
-def test_a_jax_argument_can_be_donated_afterwards(jax):
+def test_a_jax_argument_can_be_donated_afterwards(jax, delay):
     double = jax.jit(lambda x: 2 * x, donate_argnums=0)
     x = jax.numpy.ones((8192, 8192))
     for step in range(4):
+        delay()
         total = ckjit.reduce(x, "sum", 0)
         x = double(x)
         assert (double(total) == 8192 * 2 ** (step + 1)).all()
@@ -97,11 +100,13 @@ def test_cupy_is_followed_on_its_current_stream_and_pool(cupy, delay):
     for value in range(4):
         with cupy.cuda.Stream(non_blocking=True) as side:
             x = cupy.zeros((3000, 2048), "f4")
+            gc.collect()
             delay()
             x.fill(value)
             used = pool.used_bytes()
             total = ckjit.reduce(x, "sum", 0)
             assert value == 0 or not side.done
+            gc.collect()
             assert pool.used_bytes() == used + total.nbytes
             assert (total == 3000 * value).all()
             del total
@@ -151,4 +156,4 @@ def test_a_cupy_graph_keeps_its_workspace_to_itself(cupy):
             for _ in range(2):
                 graph.launch(stream)
             assert (total == 3000 * x[0, 0]).all()
-            assert not any(each.any() for each in bystanders)
+            assert not any(each.get().any() for each in bystanders)

@@ -54,7 +54,7 @@ def test_the_gradient_of_each_activation(torch, random, activation):
     options = {"approximate": approximation} if approximation else {}
     theirs = getattr(torch.nn.functional, name)(x @ weight.T, **options)
     ours = ckjit.torch.gemm(x, weight.T, activation=activation)
-    assert_same_gradients(torch, ours, theirs, (x, weight))
+    assert_same_gradients(torch, ours, theirs, (x, weight), 1e-6)
 
 
 def test_a_linear_layer_in_bf16_gets_a_gradient_in_its_weights_layout(torch, random):

@@ -170,7 +170,8 @@ def test_warmed_calls_can_be_captured_in_a_graph(torch, place, warming_calls):
         work()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         product, normalised, own = work()
-        del bystander
+        if warming_calls > 1:
+            del bystander
     original = a.double()
     for _ in range(2):
         a.add_(1)

@@ -58,7 +58,7 @@ CALLS = {
 @pytest.mark.parametrize("name", CALLS)
 def test_a_shortcut_gives_the_same_bits_at_any_addresses(put, general_calls, name):
     function, shapes = CALLS[name]
-    kept = fetched(put(np.ones(1)))  # The very first array of a library is not counted.
+    kept = []
     for seed in range(4):
         values = [integers(shape, FP16, 9 * seed + at) for at, shape in enumerate(shapes)]
         kept.append(arrays := [put(each) for each in values])

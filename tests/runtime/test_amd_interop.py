@@ -144,6 +144,7 @@ def test_a_rocm_build_of_pytorch(card, torch, waits, monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "6.3.0")
     monkeypatch.setattr(torch, "empty_strided", allocate)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: current.handle, False)
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, False)
     waits.clear()
     result = ckjit.gemm(x, weight)
     assert waits == [(0, current.handle)]

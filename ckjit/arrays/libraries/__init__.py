@@ -6,19 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from ckjit.arrays.libraries.library import OWN, AnyProducer, Library
+from ckjit.arrays.libraries.library import OWN, AnyProducer, Library, QuickLibrary
 from ckjit.arrays.libraries.numpy import NumPy
 from ckjit.arrays.tensor import Tensor
 from ckjit.errors import ArgumentTypeError
 
-BY_TYPE: dict[type, Library] = {Tensor: OWN}
+_BY_TYPE: dict[type, Library] = {Tensor: OWN}
 _NUMPY, _ANY_PRODUCER = NumPy(), AnyProducer()
 
 
 def library_of(array: Any, name: str) -> Library:
-    if type(array) not in BY_TYPE:
-        BY_TYPE[type(array)] = _recognise(array, name)
-    return BY_TYPE[type(array)]
+    if type(array) not in _BY_TYPE:
+        _BY_TYPE[type(array)] = _recognise(array, name)
+    return _BY_TYPE[type(array)]
+
+
+def quick_library_of(arrays: list[Any]) -> QuickLibrary | None:
+    """If they are all of one that has shortcuts."""
+    library, *others = {library_of(array, "an array") for array in arrays}
+    return library if isinstance(library, QuickLibrary) and not others else None
 
 
 def is_traced() -> bool:

@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import cupy
 
 from ckjit.arrays.dtypes import to_dtype
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.arrays.libraries.library import OWN, Glance, Maker, NeedsCare, QuickLibrary
+from ckjit.arrays.libraries.library import (
+    OFF_CURRENT_STREAM,
+    OWN,
+    Maker,
+    QuickLibrary,
+    ShortcutText,
+)
 from ckjit.arrays.memory import BorrowedMemory, Memory
 from ckjit.arrays.tensor import Tensor
 from ckjit.errors import ArgumentError
-from ckjit.runtime.device import Device
+from ckjit.runtime.device import DEFAULT_STREAM, Device
 from ckjit.runtime.discovery import open_device
-from ckjit.runtime.stream import stream_handle
 
 if TYPE_CHECKING:
     from ckjit.arrays.call import Call
 
 
 class CuPy(QuickLibrary):
-    address = attrgetter("data.ptr")
+    text = ShortcutText(
+        address="{array}.data.ptr",
+        differs=(
+            "({array}.shape, {array}.strides, {array}.dtype, {array}.data.device_id, "
+            "{address} % VECTOR_BYTES) != {expected}"
+        ),
+        handle="current_stream(index).ptr",
+        is_other_stream=OFF_CURRENT_STREAM,
+    )
 
     def device(self, array: Any, name: str) -> Device:
         return open_device("hip" if cupy.cuda.runtime.is_hip else "cuda", array.data.device_id)
@@ -32,11 +44,13 @@ class CuPy(QuickLibrary):
         return int(cupy.cuda.get_current_stream(device.index).ptr)
 
     def view(self, array: Any, name: str, call: Call, writes: bool, row_major: bool) -> Tensor:
-        dtype = to_dtype(array.dtype, name)
-        if any(stride % dtype.itemsize for stride in array.strides):
-            raise ArgumentError(f"{name} has strides that are not whole elements; copy it")
-        strides = tuple(stride // dtype.itemsize for stride in array.strides)
-        return self._wrap(array, Layout(array.shape, strides, dtype), call)
+        return self._wrap(array, _layout_of(array, name), call)
+
+    def borrow(self, array: Any, name: str, device: Device) -> Tensor:
+        """Not through DLPack, where CuPy refuses fp8."""
+        device.order(self.current_stream(device), DEFAULT_STREAM)
+        memory = BorrowedMemory(device, DEFAULT_STREAM, None, array)
+        return Tensor(memory, array.data.ptr, _layout_of(array, name))
 
     def allocate(self, layout: Layout, call: Call) -> Tensor:
         return self._wrap(self.maker(layout, call.device)(call.stream, None), layout, call)
@@ -48,24 +62,13 @@ class CuPy(QuickLibrary):
         """CuPy's pool knows nothing of graphs, and would hand out what a replay still writes."""
         return (OWN if call.device.is_capturing(call.stream) else self).allocate(layout, call)
 
-    def glance(self, arrays: Sequence[Any], stream: Any) -> Glance:
-        seen: list[Any] = []
-        addresses = []
-        for array in arrays:
-            if array is None:
-                seen.append(None)
-                addresses.append(0)
-            elif type(array) is not cupy.ndarray:
-                raise NeedsCare
-            else:
-                data = array.data
-                seen += array.shape, array.strides, array.dtype, data.device_id
-                seen.append(data.ptr % VECTOR_BYTES)
-                addresses.append(data.ptr)
-        handle = cupy.cuda.get_current_stream(arrays[0].data.device_id).ptr
-        if stream is not None and stream_handle(stream, self.device(arrays[0], "it")) != handle:
-            raise NeedsCare
-        return tuple(seen), addresses, handle
+    def names(self, device: Device) -> dict[str, Any]:
+        current = cupy.cuda.get_current_stream
+        return {"VECTOR_BYTES": VECTOR_BYTES, "current_stream": current, "index": device.index}
+
+    def expected(self, array: Any) -> Hashable:
+        data = array.data
+        return array.shape, array.strides, array.dtype, data.device_id, data.ptr % VECTOR_BYTES
 
     def maker(self, layout: Layout, device: Device) -> Maker:
         dtype, nbytes = layout.dtype.numpy, layout.nbytes
@@ -101,6 +104,13 @@ class CuPy(QuickLibrary):
         else:
             memory = Memory(call.device, array)
         return Tensor(memory, array.data.ptr, layout)
+
+
+def _layout_of(array: Any, name: str) -> Layout:
+    dtype = to_dtype(array.dtype, name)
+    if any(stride % dtype.itemsize for stride in array.strides):
+        raise ArgumentError(f"{name} has strides that are not whole elements; copy it")
+    return Layout(array.shape, tuple(stride // dtype.itemsize for stride in array.strides), dtype)
 
 
 CUPY = CuPy()

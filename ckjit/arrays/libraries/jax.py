@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import jax
 
 from ckjit.arrays import dlpack
+from ckjit.arrays.creation import empty
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
 from ckjit.arrays.libraries.library import OWN, AnyProducer
+from ckjit.arrays.memory import BorrowedMemory
 from ckjit.arrays.tensor import Tensor
 from ckjit.errors import ArgumentError, ArgumentTypeError
+from ckjit.runtime.device import Device
 
 if TYPE_CHECKING:
     from ckjit.arrays.call import Call
@@ -23,7 +27,17 @@ class Jax(AnyProducer):
     def view(self, array: Any, name: str, call: Call, writes: bool, row_major: bool) -> Tensor:
         if writes:
             raise ArgumentError(f"{name} is JAX's, and so read-only; give an array of another kind")
-        return super().view(array, name, call, writes, row_major)
+        tensor = super().view(array, name, call, writes, row_major)
+        tensor.memory.owner = array  # JAX would refuse to donate it while its capsule lives.
+        return tensor
+
+    def finish(self, call: Call) -> None:
+        """Makes JAX's stream wait for the call, lest it write over an input that was donated."""
+        if call.device.name != "cpu":
+            token = _token(call.device)
+            memory = BorrowedMemory(call.device, call.stream, call.stream_owner, token)
+            with jax.ensure_compile_time_eval():
+                _read(jax.numpy.from_dlpack(Tensor(memory, token.pointer, token.layout)))
 
     def allocate(self, layout: Layout, call: Call) -> Tensor:
         """In bytes of JAX's own, whose reuse it orders after its work on the result."""
@@ -48,4 +62,10 @@ class Jax(AnyProducer):
         return jax.numpy.from_dlpack(tensor)
 
 
+@cache
+def _token(device: Device) -> Tensor:
+    return empty(1, "uint8", device.name)
+
+
+_read = jax.jit(lambda token: token + 1)
 JAX = Jax()

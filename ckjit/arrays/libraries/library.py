@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable
 from functools import partial
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ckjit.arrays import dlpack
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.memory import PoolMemory
 from ckjit.arrays.tensor import Tensor
 from ckjit.runtime.device import DEFAULT_STREAM, Device
-from ckjit.runtime.stream import stream_handle
 
 if TYPE_CHECKING:
     from ckjit.arrays.call import Call
 
-Glance = tuple[tuple[Any, ...], list[int], int]
-"""All that a plan depends on; each array's address, or 0 for None; and the stream's handle."""
 Maker = Callable[[int, Any], Any]
 """Takes the stream's handle and its object, and allocates an array."""
-
-
-class NeedsCare(Exception):
-    """A call must go the general way."""
 
 
 class Library:
@@ -53,19 +45,43 @@ class Library:
     def workspace(self, layout: Layout, call: Call) -> Tensor:
         return self.allocate(layout, call)
 
-    def glance(self, arrays: Sequence[Any], stream: Any) -> Glance:
-        """For a repeated call. It raises unless all are its own, and need no wait or check."""
-        raise NeedsCare
+    def finish(self, call: Call) -> None:
+        """Called once the work is queued."""
+
+    def borrow(self, array: Any, name: str, device: Device) -> Tensor:
+        """A Tensor that outlasts any call, ready on the default stream."""
+        return Tensor(*dlpack.borrow(array, name, device, DEFAULT_STREAM))
+
+
+class ShortcutText(NamedTuple):
+    """A library's part of the Python of a shortcut, in {array}, its {address} and {expected}."""
+
+    address: str
+    differs: str
+    """Whether the array is other than expected in anything that a plan depends on."""
+    handle: str
+    """Of the stream to run on, given the argument `stream`."""
+    is_other_stream: str = "False"
+    is_barred: str = "False"
+    cannot_read: str = "False"
+    cannot_write: str = "False"
+    note_write: str = ""
+
+
+OFF_CURRENT_STREAM = "stream is not None and stream_handle(stream, device) != handle"
 
 
 class QuickLibrary(Library):
-    """One whose `glance` may succeed. A call then needs only these."""
+    """One for whose arrays a repeated call has a shortcut."""
 
-    address: Callable[[Any], int]
+    text: ShortcutText
 
-    def claim(self, array: Any, stream: int) -> bool:
-        """Called before the array is written. False if it may not be."""
-        return True
+    def names(self, device: Device) -> dict[str, Any]:
+        """Those that `text` uses, beside `device` and `stream_handle`."""
+        return {}
+
+    def expected(self, array: Any) -> Hashable:
+        raise NotImplementedError
 
     def maker(self, layout: Layout, device: Device) -> Maker:
         raise NotImplementedError
@@ -75,29 +91,18 @@ class QuickLibrary(Library):
 
 
 class Own(QuickLibrary):
-    address = attrgetter("pointer")
+    text = ShortcutText(
+        address="{array}.pointer",
+        differs="{array}.layout != {expected}[0] or {array}.memory.device is not device",
+        handle="0 if stream is None else stream_handle(stream, device)",
+        cannot_read="handle not in {array}.memory.streams",
+        cannot_write=(
+            "(it := {array}.memory).read_only or len(it.streams) > 1 or handle not in it.streams"
+        ),
+    )
 
-    def glance(self, arrays: Sequence[Any], stream: Any) -> Glance:
-        device = arrays[0].memory.device
-        handle = DEFAULT_STREAM if stream is None else stream_handle(stream, device)
-        seen, addresses = [device], []
-        for array in arrays:
-            if array is None:
-                seen.append(None)
-                addresses.append(0)
-            elif (
-                type(array) is Tensor
-                and array.memory.device is device
-                and handle in array.memory.streams
-            ):
-                seen.append(array.layout)
-                addresses.append(array.pointer)
-            else:
-                raise NeedsCare
-        return tuple(seen), addresses, handle
-
-    def claim(self, array: Any, stream: int) -> bool:
-        return len(array.memory.streams) == 1 and not array.memory.read_only
+    def expected(self, array: Any) -> Hashable:
+        return array.layout, array.memory.device
 
     def maker(self, layout: Layout, device: Device) -> Maker:
         return partial(_from_pool, layout, device)

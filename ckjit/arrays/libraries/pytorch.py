@@ -2,32 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
 
 from ckjit.arrays.dtypes import DType, to_dtype
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.arrays.libraries.library import Glance, Maker, NeedsCare, QuickLibrary
+from ckjit.arrays.libraries.library import OFF_CURRENT_STREAM, Maker, QuickLibrary, ShortcutText
 from ckjit.arrays.memory import Memory
 from ckjit.arrays.tensor import Tensor
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.runtime.device import DEFAULT_STREAM, Device
 from ckjit.runtime.discovery import open_device
-from ckjit.runtime.stream import stream_handle
 
 if TYPE_CHECKING:
     from ckjit.arrays.call import Call
 
-_PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
+
+# What torch.compile's own code allocates with. It takes half the time of torch.empty_strided.
+_empty_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda
 
 
 class PyTorch(QuickLibrary):
-    address = staticmethod(torch.Tensor.data_ptr)
+    text = ShortcutText(
+        address="{array}.data_ptr()",
+        differs=(
+            "({array}.shape, {array}.stride(), {array}.dtype, {array}.device, "
+            "{address} % VECTOR_BYTES) != {expected} or not {address} or {array}.is_neg() "
+            "or ({array}.requires_grad and is_grad_enabled())"
+        ),
+        handle="current_stream(index)",
+        is_other_stream=OFF_CURRENT_STREAM,
+        is_barred="forward_ad._current_level >= 0 or is_traced()",
+        note_write="note_write({array})",
+    )
 
     def device(self, array: Any, name: str) -> Device:
         if array.is_cuda:
@@ -58,7 +69,7 @@ class PyTorch(QuickLibrary):
                 "use ckjit.torch, or pass a plain tensor"
             )
         if writes:
-            call.at_finish.append(partial(self.claim, array, call.stream))
+            call.at_finish.append(partial(_note_write, array))
         layout = Layout(tuple(array.shape), array.stride(), to_dtype(array.dtype, name))
         return self._wrap(array, layout, call)
 
@@ -68,42 +79,31 @@ class PyTorch(QuickLibrary):
     def result(self, tensor: Tensor, call: Call) -> Any:
         return tensor.memory.owner
 
-    def glance(self, arrays: Sequence[Any], stream: Any) -> Glance:
-        if forward_ad._current_level >= 0 or is_dynamo_compiling():
-            raise NeedsCare
-        seen: list[Any] = []
-        addresses = []
-        for array in arrays:
-            if array is None:
-                seen.append(None)
-                addresses.append(0)
-            elif type(array) not in _PLAIN_TYPES or array.is_neg():
-                raise NeedsCare
-            else:
-                address = array.data_ptr()
-                if not address or (array.requires_grad and torch.is_grad_enabled()):
-                    raise NeedsCare
-                seen += array.shape, array.stride(), array.dtype, array.device
-                seen.append(address % VECTOR_BYTES)
-                addresses.append(address)
-        first = arrays[0]
-        handle = torch._C._cuda_getCurrentRawStream(first.get_device()) if first.is_cuda else 0
-        if stream is not None and stream_handle(stream, self.device(first, "it")) != handle:
-            raise NeedsCare
-        return tuple(seen), addresses, handle
+    def names(self, device: Device) -> dict[str, Any]:
+        on_cpu = device.name == "cpu"
+        return {
+            "VECTOR_BYTES": VECTOR_BYTES,
+            "current_stream": (lambda _: 0) if on_cpu else torch._C._cuda_getCurrentRawStream,
+            "forward_ad": forward_ad,
+            "index": device.index,
+            "is_grad_enabled": torch.is_grad_enabled,
+            "is_traced": torch.compiler.is_dynamo_compiling,
+            "note_write": _note_write,
+        }
 
-    def claim(self, array: Any, stream: int) -> bool:
-        """Autograd then knows that what it saved has changed."""
-        if not array.is_inference():
-            torch.autograd.graph.increment_version(array)
-        return True
+    def expected(self, array: Any) -> Hashable:
+        offset = array.data_ptr() % VECTOR_BYTES
+        return array.shape, array.stride(), array.dtype, array.device, offset
 
     def maker(self, layout: Layout, device: Device) -> Maker:
         shape, strides, dtype = layout.shape, layout.strides, torch_dtype(layout.dtype)
-        place = torch.device("cpu") if device.name == "cpu" else torch.device("cuda", device.index)
+        on_gpu = device.name != "cpu"
+        place = torch.device("cuda", device.index) if on_gpu else torch.device("cpu")
 
         def make(stream: int, stream_owner: Any) -> Any:
             try:
+                if on_gpu and torch._C._cuda_getDevice() == device.index:
+                    return _empty_on_current_gpu(shape, strides, dtype)
                 return torch.empty_strided(shape, strides, dtype=dtype, device=place)
             except RuntimeError as error:
                 if "memory" in str(error):  # The cpu allocator has no error class of its own.
@@ -134,6 +134,12 @@ def refuse_tangent(array: Any, name: str) -> None:
         raise ArgumentError(
             f"{name} carries a forward-mode gradient, which ckjit would drop; pass {name}.detach()"
         )
+
+
+def _note_write(array: Any) -> None:
+    """Autograd then knows that what it saved has changed."""
+    if not array.is_inference():
+        torch.autograd.graph.increment_version(array)
 
 
 def _has_memory(array: Any) -> bool:

@@ -42,7 +42,7 @@ def batchnorm(
     """
     arrays = x, weight, bias, running_mean, running_var, out
     settings = training, momentum, eps, channel_axis, unbiased_running_var, return_stats, dtype
-    return _ENTRANCE.enter(arrays, (*settings, type(channel_axis)), instance, stream)
+    return _ENTRANCE.enter(arrays, (*settings, instance, type(channel_axis)), stream)
 
 
 def batchnorm_backward(
@@ -65,8 +65,8 @@ def batchnorm_backward(
     dx has dy's type. dweight and dbias are fp32, or fp64 for fp64 data.
     """
     arrays = dy, x, weight, mean, inv_std, out
-    settings = eps, channel_axis, dtype, type(channel_axis)
-    return _BACKWARD_ENTRANCE.enter(arrays, settings, instance, stream)
+    settings = eps, channel_axis, dtype, instance, type(channel_axis)
+    return _BACKWARD_ENTRANCE.enter(arrays, settings, stream)
 
 
 def batchnorm_request(
@@ -187,5 +187,21 @@ class BatchnormBackward(Batchnorm):
 
 
 BATCHNORM, BATCHNORM_BACKWARD = Batchnorm(), BatchnormBackward()
-_ENTRANCE = Entrance(batchnorm_request, ("x", "weight", "bias", *_RUNNING, "out"))
-_BACKWARD_ENTRANCE = Entrance(backward_request, ("dy", "x", "weight", "mean", "inv_std", "out"))
+_ENTRANCE = Entrance(
+    batchnorm_request,
+    ("x", "weight", "bias", *_RUNNING, "out"),
+    (
+        "training",
+        "momentum",
+        "eps",
+        "channel_axis",
+        "unbiased_running_var",
+        "return_stats",
+        "dtype",
+    ),
+)
+_BACKWARD_ENTRANCE = Entrance(
+    backward_request,
+    ("dy", "x", "weight", "mean", "inv_std", "out"),
+    ("eps", "channel_axis", "dtype"),
+)

@@ -50,8 +50,8 @@ def gemm(
     The result's type is `dtype`, else that of `out`, else the wider operand's: int32 for int8, and
     bf16 for fp8 and for int8 with scales.
     """
-    settings = alpha, beta, activation, epilogue, inputs, dtype
-    return _ENTRANCE.enter((a, b, scale_a, scale_b, bias, out), settings, instance, stream)
+    settings = alpha, beta, activation, epilogue, inputs, dtype, instance, getattr(b, "shape", None)
+    return _ENTRANCE.enter((a, b, scale_a, scale_b, bias, out), settings, stream)
 
 
 def gemm_request(
@@ -154,4 +154,8 @@ def _unsplit(instance: Any) -> Any:
 
 
 GEMM = Gemm()
-_ENTRANCE = Entrance(gemm_request, ("a", "b", *_SCALES, "bias", "out"))
+_ENTRANCE = Entrance(
+    gemm_request,
+    ("a", "b", *_SCALES, "bias", "out"),
+    ("alpha", "beta", "activation", "epilogue", "inputs", "dtype"),
+)

@@ -1,7 +1,7 @@
 """A matrix product as its kernels see it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,12 +13,13 @@ from ckjit.ops.axes import Axis
 from ckjit.ops.fusion import Expression
 from ckjit.ops.gemm.types import RESULT_TYPES, sum_type
 from ckjit.targets import Dim3
+from ckjit.values import value_class
 
 _TYPE = f"(?:{'|'.join(dtype.name for dtype in RESULT_TYPES)})"
 SIGNATURE_PATTERN = rf"(?P<types>{_TYPE}(?:-{_TYPE}-{_TYPE})?)_(?P<layout>[rc][rc]r)"
 
 
-@dataclass(frozen=True)
+@value_class
 class Matrix:
     """A is m rows of length k, B is n rows of length k, and C is m rows of length n."""
 
@@ -111,7 +112,7 @@ class Signature(NamedTuple):
         return f"{types}_{self.layout}"
 
 
-@dataclass(frozen=True)
+@value_class
 class GemmProblem:
     """C is always written along its rows: a column-major one is computed as C.T = B.T @ A.T."""
 

@@ -1,6 +1,6 @@
 """Copies operands that the fast kernels cannot read into workspace from which they can."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from ckjit.arrays.layout import VECTOR_BYTES
@@ -12,6 +12,7 @@ from ckjit.ops.axes import Axis
 from ckjit.ops.gemm.problem import GemmProblem, Matrix
 from ckjit.runtime.device import Start
 from ckjit.targets import Target, max_grid_x
+from ckjit.values import value_class
 
 REPACKED_ID = r"(?P<inner>.*)_repack-(?P<operands>a|b|ab)(?P<along_k>-k)?"
 _THREADS = 256
@@ -19,7 +20,7 @@ _THREADS = 256
 _LINE_BYTES, _LONG_LINE_BYTES = 128, 1024
 
 
-@dataclass(frozen=True)
+@value_class
 class Repacked(Instance[GemmProblem]):
     op = "gemm"
 

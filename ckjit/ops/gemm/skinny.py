@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ckjit.arrays.dtypes import FP8_TYPES
 from ckjit.arrays.layout import VECTOR_BYTES
@@ -17,6 +17,7 @@ from ckjit.ops.gemm.tiled import matrix_warps
 from ckjit.ops.gemm.types import multiplied_type
 from ckjit.runtime.device import Start
 from ckjit.targets import Dim3, Target, max_grid_x
+from ckjit.values import value_class
 
 SHORT_ROWS = 16
 _MAX_K = 2**30
@@ -35,7 +36,7 @@ def fastest_access(operand: Matrix) -> Access:
     return Access.ALIGNED if operand.along_rows and operand.has_aligned_lines else Access.UNALIGNED
 
 
-@dataclass(frozen=True)
+@value_class
 class SkinnyGemm(Instance[GemmProblem]):
     """A block's `waves` share the k of one small tile, each with `steps` loads a row in flight."""
 

@@ -3,7 +3,7 @@
 import math
 import re
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ckjit.arrays.dtypes import BF16, FP16, FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES
@@ -16,6 +16,7 @@ from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signa
 from ckjit.ops.gemm.split import SPLIT_PATTERN, Split, split_suffix
 from ckjit.runtime.device import Start
 from ckjit.targets import Dim3, Target
+from ckjit.values import value_class
 
 _FP8_TYPES = (DType.e4m3fn, DType.e5m2)
 OPERAND_TYPES = (FP16, BF16, DType.int8, *_FP8_TYPES)
@@ -57,7 +58,7 @@ def _stages_result(problem: GemmProblem) -> bool:
     return problem.c.dtype in (FP16, BF16) and problem.c.step == 1 and Finish(problem).real is FP32
 
 
-@dataclass(frozen=True)
+@value_class
 class Sm90Gemm(Instance[GemmProblem]):
     """Persistent blocks of wgmma fed by TMA; the blocks of a cluster share their loads."""
 

@@ -1,12 +1,11 @@
 """Splitting k between blocks, for a product with too few tiles to fill the chip."""
 
-from dataclasses import dataclass
-
 from ckjit.dispatch.plan import PARTIALS, Launch, Plan, ceil_div, power_of_two_from, round_up
 from ckjit.jit.template import built_in_kernel
 from ckjit.ops.gemm.finish import Finish
 from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.runtime.device import Start
+from ckjit.values import value_class
 
 MAX_SPLITS = 9999
 SPLIT_PATTERN = r"(?:_split(?P<split_k>[1-9][0-9]{0,3}))?"
@@ -25,7 +24,7 @@ def split_suffix(split_k: int | None) -> str:
     return f"_split{split_k}" if split_k else ""
 
 
-@dataclass(frozen=True)
+@value_class
 class Split:
     count: int
     depth: int

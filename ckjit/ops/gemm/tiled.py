@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from ckjit.arrays.dtypes import FP32, DType
@@ -16,6 +16,7 @@ from ckjit.ops.gemm.split import SPLIT_PATTERN, Split, split_suffix
 from ckjit.ops.gemm.types import multiplied_type
 from ckjit.runtime.device import Start
 from ckjit.targets import MAX_BLOCK_THREADS, Dim3, Target, max_grid_x
+from ckjit.values import value_class
 
 FMA_WARP = (16, 16, 4)
 """The warp tile that stands for plain arithmetic."""
@@ -65,7 +66,7 @@ def loads_vectors(operand: Matrix) -> bool:
     return fastest_access(operand) is Access.ALIGNED
 
 
-@dataclass(frozen=True)
+@value_class
 class TiledGemm(Instance[GemmProblem]):
     """A block computes `tile` with `wave` waves along m, n and k, in steps of `warp`."""
 

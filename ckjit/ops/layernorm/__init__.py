@@ -44,8 +44,19 @@ def layernorm(
     `residual` themselves.
     """
     arrays = x, weight, bias, residual, residual_out, out
-    settings = eps, axis, prologue, epilogue, activation, inputs, return_stats, dtype, type(axis)
-    return _LAYERNORM_ENTRANCE.enter(arrays, settings, instance, stream)
+    settings = (
+        eps,
+        axis,
+        prologue,
+        epilogue,
+        activation,
+        inputs,
+        return_stats,
+        dtype,
+        instance,
+        type(axis),
+    )
+    return _LAYERNORM_ENTRANCE.enter(arrays, settings, stream)
 
 
 def rmsnorm(
@@ -72,8 +83,19 @@ def rmsnorm(
     The other arguments are layernorm's. With `return_stats`, the result is (y, inv_rms).
     """
     arrays = x, weight, bias, residual, residual_out, out
-    settings = eps, axis, prologue, epilogue, activation, inputs, return_stats, dtype, type(axis)
-    return _RMSNORM_ENTRANCE.enter(arrays, settings, instance, stream)
+    settings = (
+        eps,
+        axis,
+        prologue,
+        epilogue,
+        activation,
+        inputs,
+        return_stats,
+        dtype,
+        instance,
+        type(axis),
+    )
+    return _RMSNORM_ENTRANCE.enter(arrays, settings, stream)
 
 
 def norm_request(
@@ -161,5 +183,6 @@ class Rmsnorm(Layernorm):
 
 LAYERNORM, RMSNORM = Layernorm(), Rmsnorm()
 _ARRAYS = ("x", "weight", "bias", "residual", "residual_out", "out")
-_LAYERNORM_ENTRANCE = Entrance(partial(norm_request, LAYERNORM), _ARRAYS)
-_RMSNORM_ENTRANCE = Entrance(partial(norm_request, RMSNORM), _ARRAYS)
+_SETTINGS = ("eps", "axis", "prologue", "epilogue", "activation", "inputs", "return_stats", "dtype")
+_LAYERNORM_ENTRANCE = Entrance(partial(norm_request, LAYERNORM), _ARRAYS, _SETTINGS)
+_RMSNORM_ENTRANCE = Entrance(partial(norm_request, RMSNORM), _ARRAYS, _SETTINGS)

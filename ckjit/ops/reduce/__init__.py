@@ -52,8 +52,15 @@ def reduce(
     algorithm: threadwise, blockwise, twocall or atomic. All but the last give the same bits on
     every run.
     """
-    settings = op, axis, keepdims, alpha, beta, indices, propagate_nan, ddof, dtype, type(axis)
-    return _ENTRANCE.enter((x, out), settings, instance, stream)
+    settings = (
+        op, axis, keepdims, alpha, beta, indices, propagate_nan, ddof, dtype, instance, type(axis)
+    )  # fmt: skip
+    # Entrance.enter, written out: the smallest calls are reductions, and it would add a twentieth.
+    try:
+        way = _SHORTCUTS[x.shape, settings]
+    except Exception:
+        way = _ENTRANCE.general_way
+    return way((x, out), settings, stream)
 
 
 def reduce_request(
@@ -161,4 +168,9 @@ def _require_room_for_indices(dtype: DType, length: int) -> None:
 
 
 REDUCE = Reduce()
-_ENTRANCE = Entrance(reduce_request, ("x", "out"))
+_ENTRANCE = Entrance(
+    reduce_request,
+    ("x", "out"),
+    ("op", "axis", "keepdims", "alpha", "beta", "indices", "propagate_nan", "ddof", "dtype"),
+)
+_SHORTCUTS = _ENTRANCE.shortcuts
