@@ -18,10 +18,10 @@ if not KERNEL_SOURCES.is_dir():
 
 COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 LITERAL = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])'|\b[0-9][\w.']*"""
-_INCLUDE = re.compile(rf'#[ \t]*include[ \t]*"([^"\n]+)"|{COMMENT}|{LITERAL}', re.DOTALL)
+_INCLUDE = rf'#[ \t]*include[ \t]*"([^"\n]+)"|{COMMENT}|{LITERAL}'
 # ckjit's own files name each other from the top of kernel_src, so they need no renaming.
 _BUILT_IN_INCLUDE = re.compile(r'#include "([^"\n]+)"')
-_OWN_NAME = re.compile(r"own/[0-9]{1,4}/(?!\.\.?\Z)[\w.-]{1,255}", re.ASCII)
+_OWN_NAME = r"own/[0-9]{1,4}/(?!\.\.?\Z)[\w.-]{1,255}"
 
 
 def read_source(path: Path) -> str:
@@ -56,7 +56,7 @@ class Headers:
 
     def adopt(self, name: str, text: str) -> None:
         """Takes in one of another's `own`."""
-        if not _OWN_NAME.fullmatch(name) or len(self._own_names) == MAX_HEADERS:
+        if not re.fullmatch(_OWN_NAME, name, re.ASCII) or len(self._own_names) == MAX_HEADERS:
             raise ArgumentError(f"the header {name!r} is not named as in a record, own/N/NAME")
         self._own_names.append(name)
         self.texts[name] = self.gather(text, None)
@@ -84,7 +84,7 @@ class Headers:
                     return f'#include "{self._name((root / match[1]).resolve())}"'
             return match[0]
 
-        return _INCLUDE.sub(rename, source)
+        return re.sub(_INCLUDE, rename, source, flags=re.DOTALL)
 
     def _name(self, path: Path) -> str:
         if path.is_relative_to(KERNEL_SOURCES):

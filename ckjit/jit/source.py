@@ -18,7 +18,7 @@ _NAME_BEFORE_BRACKET = re.compile(r"\b(\w+)\s*\(|[;{]")
 _EXTERN_C = re.compile(r'extern\s*"C"\s*(void\s+)?\Z')
 _TEMPLATE_HEAD = re.compile(r"\btemplate\s*<([^;{}]*)>\s*(void\s+)?\Z")
 _HEAD_PARAMETER = re.compile(r"(\w+)\s*(?:=\s*(.+?))?\s*\Z", re.DOTALL)
-_DYNAMIC_SHARED = re.compile(
+_DYNAMIC_SHARED = (
     r"\bextern\s+__shared__\s+(?:(?:__align__|alignas)\s*\(\w+\)\s*)?"
     r"([\w:<>, ]{1,200}?)\s+(\w+)\s*\[\s*\]"
 )
@@ -77,7 +77,9 @@ class TemplateText:
         text = _substitute(self._before, outside) + _substitute(self._from_kernel, parameters)
         ending = f"CKJIT_SIGNATURE({self.symbol})\n"
         if platform == "cpu":
-            text = _DYNAMIC_SHARED.sub(r"auto* \2 = (\1*)ckjit::cpu::block->dynamic_shared", text)
+            text = re.sub(
+                _DYNAMIC_SHARED, r"auto* \2 = (\1*)ckjit::cpu::block->dynamic_shared", text
+            )
             ending += f"CKJIT_CPU_ENTRY({self.symbol})\n"
         return f'{_PRELUDE}#line 1 "{self.filename}"\n{text}\n{ending}'
 

@@ -15,7 +15,7 @@ ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hardswis
 MAX_EXPRESSION_LENGTH = 20_000
 MAX_INPUTS = 16
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
 class Expression(NamedTuple):
@@ -81,7 +81,7 @@ def _expressions(
     texts: tuple[tuple[tuple[str, str], str | None], ...], names: tuple[Any, ...]
 ) -> tuple[Expression, ...]:
     for name in names:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
+        if not isinstance(name, str) or not re.fullmatch(_NAME, name):
             raise ArgumentError(f"inputs has the key {name!r}; give a name that C++ allows")
         if name == "Real":
             raise ArgumentError(

@@ -97,7 +97,7 @@ def test_a_jax_argument_can_be_donated_afterwards(jax, delay):
 @pytest.mark.gpu
 def test_cupy_is_followed_on_its_current_stream_and_pool(cupy, delay):
     pool = cupy.get_default_memory_pool()
-    for value in range(4):
+    for value in range(1, 5):
         with cupy.cuda.Stream(non_blocking=True) as side:
             x = cupy.zeros((3000, 2048), "f4")
             gc.collect()
@@ -105,7 +105,7 @@ def test_cupy_is_followed_on_its_current_stream_and_pool(cupy, delay):
             x.fill(value)
             used = pool.used_bytes()
             total = ckjit.reduce(x, "sum", 0)
-            assert value == 0 or not side.done
+            assert value == 1 or not side.done
             gc.collect()
             assert pool.used_bytes() == used + total.nbytes
             assert (total == 3000 * value).all()
