@@ -140,6 +140,7 @@ def main() -> None:
         )
     if arguments.only.search("host"):
         host_time.repeated_calls()
+        host_time.general_calls()
         host_time.import_time()
     if arguments.only.search("memory"):
         host_time.memory_over_many_shapes()

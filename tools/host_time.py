@@ -70,6 +70,24 @@ def repeated_calls() -> None:
         print(f"host         {op} on {count} sets of arrays: {peer} {of_peer:.1f}; {found}")
 
 
+def general_calls() -> None:
+    """Those that have no shortcut."""
+    a, b, product = torch.randn(3, 64, 64, device="cuda", dtype=torch.float16)
+    source = "__global__ void nothing(const ckjit::f16*, ckjit::f16*, int) {}"
+    kernel, calls = ckjit.Template(source).specialize(), CALLS_PER_ROUND
+    fused = "ckjit.gemm(a, b, epilogue='acc * s', inputs={'s': 2.0})"
+    times = microseconds(
+        {
+            "gemm with inputs=": (loop_of(fused), [[a, b.T, None, None]] * calls),
+            "Kernel.launch": (
+                loop_of("a.launch(1, 64, b, product, 64)"),
+                [[kernel, b, product, None]] * calls,
+            ),
+        }
+    )
+    print("host        ", "; ".join(f"{name} {it:.1f}" for name, it in times.items()))
+
+
 def import_time() -> None:
     variables = {name: it for name, it in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     command, root = [sys.executable, "-c", IMPORT], Path(ckjit.__file__).parent.parent

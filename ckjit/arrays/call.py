@@ -35,10 +35,11 @@ class Call:
             if (current := library.current_stream(self.device)) is not None
         }
         self._allocator: Library = next(iter(self._current), OWN)
-        self.stream_owner = stream
-        self.stream = self._current.get(self._allocator, DEFAULT_STREAM)
-        if stream is not None:
-            self.stream = stream_handle(stream, self.device)
+        if stream is None:
+            self.stream = self._current.get(self._allocator, DEFAULT_STREAM)
+            self.stream_owner = self._allocator.current_stream_owner(self.device)
+        else:
+            self.stream, self.stream_owner = stream_handle(stream, self.device), stream
         for current in self._current.values():
             if current != self.stream:
                 self.device.order(current, self.stream)

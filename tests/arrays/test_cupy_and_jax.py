@@ -1,4 +1,5 @@
 import gc
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -127,6 +128,17 @@ def test_cupy_does_not_reuse_an_input_that_a_named_stream_still_needs(cupy, dela
         side.synchronize()
         assert (total == 3000).all()
     wait_for(lambda: pool.used_bytes() <= used - nbytes)
+
+
+@pytest.mark.gpu
+def test_a_tensor_keeps_the_cupy_stream_that_wrote_it(cupy):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        product = ckjit.gemm(ckjit.tensor(np.ones((72, 136), FP32)), cupy.ones((136, 88), "f4"))
+    alive = weakref.ref(stream)
+    del stream
+    gc.collect()
+    assert alive() is not None
+    assert (product.numpy() == 136).all()
 
 
 @pytest.mark.gpu

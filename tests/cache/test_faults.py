@@ -229,7 +229,8 @@ def test_c6_a_read_only_cache_serves_an_ordinary_user(open_folder, monkeypatch):
     before = snapshot(cache)
     # What it imports may lie where only root can go.
     text = f"""
-    import filelock, msgpack, ckjit.cache.eviction, ckjit.quantities
+    import filelock, logging, msgpack, shlex, signal, subprocess, tempfile
+    import ckjit.cache.eviction, ckjit.manifest.calls, ckjit.quantities
     ckjit.runtime.discovery.default_device()
     if os.getuid() == 0:
         os.setgid({NOBODY}); os.setuid({NOBODY})

@@ -43,6 +43,9 @@ class CuPy(QuickLibrary):
     def current_stream(self, device: Device) -> int:
         return int(cupy.cuda.get_current_stream(device.index).ptr)
 
+    def current_stream_owner(self, device: Device) -> Any:
+        return cupy.cuda.get_current_stream(device.index)
+
     def view(self, array: Any, name: str, call: Call, writes: bool, row_major: bool) -> Tensor:
         return self._wrap(array, _layout_of(array, name), call)
 

@@ -31,6 +31,10 @@ class Library:
         """None if the library has no stream or allocator that a call must follow."""
         return None
 
+    def current_stream_owner(self, device: Device) -> Any:
+        """What keeps that stream's handle valid, if it does not last for ever."""
+        return None
+
     def view(self, array: Any, name: str, call: Call, writes: bool, row_major: bool) -> Tensor:
         tensor: Tensor = array
         return tensor

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 # What torch.compile's own code allocates with. It takes half the time of torch.empty_strided.
-_empty_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda
+_empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 
 
 class PyTorch(QuickLibrary):
@@ -102,7 +102,7 @@ class PyTorch(QuickLibrary):
 
         def make(stream: int, stream_owner: Any) -> Any:
             try:
-                if on_gpu and torch._C._cuda_getDevice() == device.index:
+                if on_gpu and _empty_on_current_gpu and torch._C._cuda_getDevice() == device.index:
                     return _empty_on_current_gpu(shape, strides, dtype)
                 return torch.empty_strided(shape, strides, dtype=dtype, device=place)
             except RuntimeError as error:
