@@ -2,19 +2,22 @@
 
 from typing import TYPE_CHECKING
 
-from ckjit import cache
-from ckjit.arrays.creation import empty, from_dlpack, tensor
-from ckjit.arrays.tensor import Tensor
-from ckjit.dispatch.operation import Instance
-from ckjit.errors import CacheError, CacheMiss, CompileError, DeviceError, Error
-from ckjit.jit.template import Kernel, Template
-from ckjit.lazy import lazy_names
-from ckjit.manifest.recording import record
-from ckjit.ops.gemm import gemm
-from ckjit.runtime.stream import Stream, release_memory, synchronize
-from ckjit.version import __version__
+from ckjit.lazy import lazy_names, without_collecting
+
+with without_collecting():
+    from ckjit import cache
+    from ckjit.arrays.creation import empty, from_dlpack, tensor
+    from ckjit.arrays.tensor import Tensor
+    from ckjit.dispatch.operation import Instance
+    from ckjit.errors import CacheError, CacheMiss, CompileError, DeviceError, Error
+    from ckjit.jit.template import Kernel, Template
+    from ckjit.manifest.recording import record
+    from ckjit.ops.gemm import gemm
+    from ckjit.runtime.stream import Stream, release_memory, synchronize
+    from ckjit.version import __version__
 
 if TYPE_CHECKING:
+    from ckjit import torch as torch
     from ckjit.deploy.warming import warm
     from ckjit.dispatch.benchmarking import Timing, benchmark
     from ckjit.dispatch.catalogue import instances

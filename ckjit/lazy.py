@@ -1,8 +1,22 @@
-"""Public names whose modules are imported on first use, so that `import ckjit` stays quick."""
+"""What keeps `import ckjit` quick: public names whose modules are imported on first use."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """An import makes next to no garbage, and looking for it takes a tenth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def lazy_names(

@@ -1,22 +1,25 @@
 """Finds the vendors' shared libraries without loading them."""
 
+from __future__ import annotations
+
 import os
 import platform
 import re
 import sys
 from collections.abc import Iterable
-from pathlib import Path
+
+from ckjit.deferred import pathlib
 
 
 class LibraryNotFound(Exception):
     """The message lists where the search looked."""
 
 
-def find_rocm_library(name: str) -> Path:
+def find_rocm_library(name: str) -> pathlib.Path:
     folders = [
         *_under_variables(["ROCM_PATH", "ROCM_HOME"], "lib"),
         *_loader_path(),
-        Path("/opt/rocm/lib"),
+        pathlib.Path("/opt/rocm/lib"),
         *_in_packages("_rocm_sdk_core/lib"),
         *_in_packages("torch/lib"),
         *_system_folders(),
@@ -24,7 +27,7 @@ def find_rocm_library(name: str) -> Path:
     return _search(f"lib{name}.so", folders)
 
 
-def find_hip_runtime() -> Path:
+def find_hip_runtime() -> pathlib.Path:
     """PyTorch's own, even before its import: a second runtime would not know its memory."""
     if loaded := _already_loaded("amdhip64"):
         return loaded
@@ -36,13 +39,13 @@ def find_hip_runtime() -> Path:
     return find_rocm_library("amdhip64")
 
 
-def find_nvrtc(major: int) -> Path:
+def find_nvrtc(major: int) -> pathlib.Path:
     folders = [
         *_in_packages(f"nvidia/cu{major}/lib"),
         *_in_packages("nvidia/cuda_nvrtc/lib"),
         *_under_variables(["CUDA_HOME", "CUDA_PATH"], "lib64"),
         *_loader_path(),
-        Path("/usr/local/cuda/lib64"),
+        pathlib.Path("/usr/local/cuda/lib64"),
         *_system_folders(),
     ]
     return _search(f"libnvrtc.so.{major}", folders)
@@ -58,21 +61,21 @@ def cuda_bindings_major() -> int:
     raise LibraryNotFound("cuda-bindings is not installed")
 
 
-def _already_loaded(name: str) -> Path | None:
+def _already_loaded(name: str) -> pathlib.Path | None:
     """The file of a library that this process has mapped, such as PyTorch's own HIP runtime."""
-    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    maps = os.fsdecode(pathlib.Path("/proc/self/maps").read_bytes())
     found = re.search(rf" (/.*/lib{name}\.so[-.\w]*)$", maps, re.MULTILINE)
-    return Path(found[1]) if found else None
+    return pathlib.Path(found[1]) if found else None
 
 
-def library_in(folder: Path, filename: str) -> Path | None:
+def library_in(folder: pathlib.Path, filename: str) -> pathlib.Path | None:
     """`filename`, or a versioned file of that name: ROCm's wheels have no other."""
     is_file = os.path.isfile  # Path's raises in a folder that we may not enter.
     found = [folder / filename] if is_file(folder / filename) else folder.glob(f"{filename}.*")
     return next((path.resolve() for path in sorted(found) if is_file(path)), None)
 
 
-def _search(filename: str, folders: Iterable[Path]) -> Path:
+def _search(filename: str, folders: Iterable[pathlib.Path]) -> pathlib.Path:
     looked = list(dict.fromkeys(folders))
     for folder in looked:
         if found := library_in(folder, filename):
@@ -80,18 +83,18 @@ def _search(filename: str, folders: Iterable[Path]) -> Path:
     raise LibraryNotFound(f"{filename} is in none of: {', '.join(map(str, looked))}")
 
 
-def _under_variables(variables: list[str], subfolder: str) -> list[Path]:
-    return [Path(root, subfolder) for name in variables if (root := os.environ.get(name))]
+def _under_variables(variables: list[str], subfolder: str) -> list[pathlib.Path]:
+    return [pathlib.Path(root, subfolder) for name in variables if (root := os.environ.get(name))]
 
 
-def _loader_path() -> list[Path]:
+def _loader_path() -> list[pathlib.Path]:
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-    return [Path(folder) for folder in folders if folder]
+    return [pathlib.Path(folder) for folder in folders if folder]
 
 
-def _in_packages(subfolder: str) -> list[Path]:
+def _in_packages(subfolder: str) -> list[pathlib.Path]:
     """Where wheels are usually installed, and anywhere else on sys.path that has this folder."""
-    roots = [Path(root) for root in sys.path if root]
+    roots = [pathlib.Path(root) for root in sys.path if root]
     return [
         root / subfolder
         for root in roots
@@ -99,7 +102,7 @@ def _in_packages(subfolder: str) -> list[Path]:
     ]
 
 
-def _system_folders() -> list[Path]:
+def _system_folders() -> list[pathlib.Path]:
     multiarch = f"/usr/lib/{platform.machine()}-linux-gnu"
     folders = (f"{sys.prefix}/lib", "/usr/local/lib", multiarch, "/usr/lib64", "/usr/lib")
-    return [Path(folder) for folder in folders]
+    return [pathlib.Path(folder) for folder in folders]

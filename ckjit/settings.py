@@ -1,9 +1,11 @@
 """The environment variables, read when they are needed."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
+from ckjit.deferred import pathlib
 from ckjit.errors import ArgumentTypeError, unknown_choice
 
 DEFAULT_CACHE_SIZE = "2GiB"
@@ -14,15 +16,15 @@ def device_name() -> str:
     return os.environ.get("CKJIT_DEVICE", "").strip()
 
 
-def named_cache_folder() -> Path | None:
+def named_cache_folder() -> pathlib.Path | None:
     return _named_path("CKJIT_CACHE_DIR")
 
 
-def record_file() -> Path | None:
+def record_file() -> pathlib.Path | None:
     return _named_path("CKJIT_RECORD")
 
 
-def read_only_cache_folders() -> list[Path]:
+def read_only_cache_folders() -> list[pathlib.Path]:
     folders = os.environ.get("CKJIT_CACHE_PATH", "").split(os.pathsep)
     return [absolute_path(folder) for folder in folders if folder]
 
@@ -47,13 +49,13 @@ def allows_fallback() -> bool:
     return _choice("CKJIT_FROZEN", _SWITCH | {"strict": False})
 
 
-def absolute_path(text: object) -> Path:
+def absolute_path(text: object) -> pathlib.Path:
     if not isinstance(text, str | os.PathLike):
         raise ArgumentTypeError(f"path is {text!r}; give the name of a file")
-    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises with no home)
+    return pathlib.Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises with no home)
 
 
-def _named_path(variable: str) -> Path | None:
+def _named_path(variable: str) -> pathlib.Path | None:
     given = os.environ.get(variable)
     return absolute_path(given) if given else None
 

@@ -10,6 +10,8 @@ _Class = TypeVar("_Class", bound=type)
 @dataclass_transform(frozen_default=True)
 def value_class(cls: _Class) -> _Class:
     """As dataclass(frozen=True), without the millisecond that it takes to compile the methods."""
+    # Without a docstring, dataclass writes one, for which Python compiles its tokenizer.
+    cls.__doc__ = cls.__doc__ or cls.__name__
     dataclass(cls, init=False, repr=False, eq=False)
     names = [each.name for each in fields(cls)]
     defaults = {each.name: each.default for each in fields(cls) if each.default is not MISSING}

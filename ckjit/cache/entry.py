@@ -1,15 +1,13 @@
 """One compiled kernel, and its file format. docs/formats.md describes the format."""
 
 import io
-import json
 import os
 import zlib
 from dataclasses import fields
-from hashlib import sha256
 from operator import index
-from pathlib import Path
 from typing import IO, Any
 
+from ckjit.deferred import hashlib, json, msgpack, pathlib
 from ckjit.values import value_class
 
 FORMAT = "ckjit-kernel"
@@ -74,8 +72,6 @@ def pack_sources(sources: dict[str, str]) -> bytes:
 
 
 def encode(entry: Entry) -> bytes:
-    import msgpack
-
     summary, body = (
         msgpack.packb({name: getattr(entry, name) for name in names})
         for names in (_IN_SUMMARY, _IN_BODY)
@@ -84,9 +80,9 @@ def encode(entry: Entry) -> bytes:
         "format": FORMAT,
         "version": VERSION,
         "summary": summary,
-        "summary_sha256": sha256(summary).digest(),
+        "summary_sha256": hashlib.sha256(summary).digest(),
         "body_bytes": len(body),
-        "body_sha256": sha256(body).digest(),
+        "body_sha256": hashlib.sha256(body).digest(),
     }
     return bytes(msgpack.packb(envelope) + body)
 
@@ -100,7 +96,7 @@ def decode(data: bytes) -> Entry:
     )
 
 
-def read_summary(path: Path) -> tuple[Summary, os.stat_result]:
+def read_summary(path: "pathlib.Path") -> tuple[Summary, os.stat_result]:
     """Checks the file's length, but not the checksum of its body."""
     with path.open("rb", buffering=0) as file:
         status = os.fstat(file.fileno())
@@ -110,8 +106,6 @@ def read_summary(path: Path) -> tuple[Summary, os.stat_result]:
 
 
 def _envelope(file: IO[bytes], size: int) -> dict[str, Any]:
-    import msgpack
-
     unpacker = msgpack.Unpacker(file, read_size=_USUAL_ENVELOPE_BYTES)
     try:
         envelope: dict[str, Any] = unpacker.unpack()
@@ -126,10 +120,8 @@ def _envelope(file: IO[bytes], size: int) -> dict[str, Any]:
 
 def _fields(packed: Any, checksum: Any, names: list[str]) -> dict[str, Any]:
     """Those that a later release added are passed over."""
-    import msgpack
-
     try:
-        if sha256(packed).digest() != checksum:
+        if hashlib.sha256(packed).digest() != checksum:
             raise Damaged("its checksum does not match")
         found = msgpack.unpackb(packed)
         if wrong := [name for name in names if type(found[name]) is not _TYPES[name]]:

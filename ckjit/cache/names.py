@@ -1,11 +1,11 @@
 """The names of a cache's files, which a bundle's members share."""
 
 import re
-from hashlib import sha256
 
 from ckjit.cache import entry, tuned
 from ckjit.cache.entry import Damaged, Summary
 from ckjit.cache.tuned import TuningResult
+from ckjit.deferred import hashlib
 
 KERNELS, TUNING, MANIFESTS, LOCKS = FOLDERS = ("kernels", "tuning", "manifests", "locks")
 
@@ -75,4 +75,4 @@ def check(name: str, data: bytes) -> None:
 
 
 def _checksum(data: bytes) -> str:
-    return sha256(data).hexdigest()[:32]
+    return hashlib.sha256(data).hexdigest()[:32]

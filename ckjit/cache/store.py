@@ -1,44 +1,45 @@
 """One cache folder."""
 
+from __future__ import annotations
+
 import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from ckjit import settings
 from ckjit.cache import names
 from ckjit.cache.entry import MAX_BYTES, Damaged, Entry, Summary, decode, encode, read_summary
+from ckjit.deferred import pathlib, platformdirs
 from ckjit.errors import CacheError
 from ckjit.notices import warn_once
 
 QUIET_WAIT_SECONDS = 10.0
 LOCK_WAIT_SECONDS = 50.0
-_NOWHERE = Path(os.devnull, "this user has no home folder")
 
 
 class Store(NamedTuple):
-    root: Path
+    root: pathlib.Path
     private: bool = False
 
-    def paths(self, kind: str = names.KERNELS, pattern: str | None = None) -> list[Path]:
+    def paths(self, kind: str = names.KERNELS, pattern: str | None = None) -> list[pathlib.Path]:
         """ckjit's own files of one kind, or those in their folders that match `pattern`."""
         wanted = pattern or names.file_pattern(kind)
         return [path for folder in self.folders(kind)[-1] for path in matching(folder, wanted)]
 
-    def folders(self, kind: str) -> list[list[Path]]:
+    def folders(self, kind: str) -> list[list[pathlib.Path]]:
         """ckjit's own, level by level."""
         levels = [[self.root / kind]]
         for pattern in names.folder_patterns(kind):
             levels.append([path for folder in levels[-1] for path in matching(folder, pattern)])
         return levels
 
-    def name_of(self, path: Path) -> str:
+    def name_of(self, path: pathlib.Path) -> str:
         return str(path)[len(str(self.root)) :].lstrip("/")
 
-    def builds_of(self, arch: str, hash: str) -> list[Path]:
+    def builds_of(self, arch: str, hash: str) -> list[pathlib.Path]:
         """The files of one kernel, whichever compiler built them."""
         folder = (self.root / names.kernel_name(arch, hash, "")).parent
         return matching(folder, rf"{hash}-\w+\.ckjit")
@@ -49,7 +50,7 @@ class Store(NamedTuple):
             return self.read_entry(self.root / names.kernel_name(arch, hash, compiler_build))
         return next(filter(None, map(self.read_entry, self.builds_of(arch, hash))), None)
 
-    def read_entry(self, path: Path) -> Entry | None:
+    def read_entry(self, path: pathlib.Path) -> Entry | None:
         """A file that is absent, untrusted, damaged or in another entry's place is a miss."""
         with passing_over(path):
             entry = decode(self.read_trusted(path))
@@ -58,7 +59,7 @@ class Store(NamedTuple):
             return entry
         return None
 
-    def read_checked(self, path: Path) -> bytes:
+    def read_checked(self, path: pathlib.Path) -> bytes:
         """Of a file of any kind."""
         names.check(self.name_of(path), data := self.read_trusted(path))
         return data
@@ -69,13 +70,13 @@ class Store(NamedTuple):
             return True
         return False
 
-    def read_trusted(self, path: Path) -> bytes:
+    def read_trusted(self, path: pathlib.Path) -> bytes:
         if path.stat().st_size > MAX_BYTES:
             raise Damaged(f"it is over the limit of {MAX_BYTES // 2**20} MiB")
         self.require_trust(path)
         return path.read_bytes()
 
-    def require_trust(self, path: Path) -> None:
+    def require_trust(self, path: pathlib.Path) -> None:
         """Whoever can write a cache can run code in every process that uses it."""
         if settings.trusts_any_cache():
             return
@@ -101,7 +102,7 @@ class Store(NamedTuple):
 
     def write(self, files: Iterable[tuple[str, bytes]]) -> None:
         """A reader sees each file whole or not at all, and none until every one is on the disk."""
-        staged: list[tuple[Path, Path]] = []
+        staged: list[tuple[pathlib.Path, pathlib.Path]] = []
         try:
             for name, data in files:
                 path = self.root / name
@@ -146,7 +147,7 @@ class Store(NamedTuple):
             with suppress(OSError):
                 lock.release()
 
-    def _make_room_for(self, path: Path) -> None:
+    def _make_room_for(self, path: pathlib.Path) -> None:
         self.require_trust(path.parent)
         for folder in reversed(path.parents):
             if not folder.exists():
@@ -154,7 +155,7 @@ class Store(NamedTuple):
                     folder.mkdir(0o700 if self.private else 0o775)
                     self._open_to_readers(folder, 0o555)
 
-    def _open_to_readers(self, path: Path, bits: int) -> None:
+    def _open_to_readers(self, path: pathlib.Path, bits: int) -> None:
         """Whatever the umask, so that one user can fill a named folder for another."""
         if not self.private:
             with suppress(OSError):  # Some file systems have no modes.
@@ -165,7 +166,7 @@ def _never_open_to_all(path: str, flags: int) -> int:
     return os.open(path, flags, 0o664)
 
 
-def matching(folder: Path, pattern: str) -> list[Path]:
+def matching(folder: pathlib.Path, pattern: str) -> list[pathlib.Path]:
     """Sorted. A folder that cannot be listed holds nothing."""
     try:
         found = sorted(os.listdir(folder))  # noqa: PTH208 (it is quicker)
@@ -176,7 +177,7 @@ def matching(folder: Path, pattern: str) -> list[Path]:
 
 
 @contextmanager
-def passing_over(path: Path) -> Iterator[None]:
+def passing_over(path: pathlib.Path) -> Iterator[None]:
     """For reading a file that may be gone or bad, neither of which is an error."""
     try:
         yield
@@ -191,13 +192,11 @@ def passing_over(path: Path) -> Iterator[None]:
 def writable_store() -> Store:
     if folder := settings.named_cache_folder():
         return Store(folder)
-    import platformdirs
-
     # With no home, platformdirs raises or, in older releases, gives a relative path.
     with suppress(RuntimeError):
         if (folder := platformdirs.user_cache_path("ckjit")).is_absolute():
             return Store(folder, private=True)
-    return Store(_NOWHERE, private=True)
+    return Store(pathlib.Path(os.devnull, "this user has no home folder"), private=True)
 
 
 def store_to_change(action: str) -> Store:

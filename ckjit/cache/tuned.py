@@ -1,10 +1,10 @@
 """One tuning result, and its file format. docs/formats.md describes the format."""
 
-import json
 from dataclasses import asdict, fields
 from typing import Any
 
 from ckjit.cache.entry import Damaged
+from ckjit.deferred import json
 from ckjit.values import value_class
 
 FORMAT = "ckjit-tuning"

@@ -1,14 +1,16 @@
 """The instances that tuning found fastest, by card and problem."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ckjit.cache import names, tuned
 from ckjit.cache.store import Store, all_stores, matching, passing_over, store_to_change
 from ckjit.cache.tuned import TuningResult
+from ckjit.deferred import pathlib
 from ckjit.dispatch.operation import Described, Instance, select
 from ckjit.errors import Error
 from ckjit.notices import log
@@ -17,7 +19,7 @@ from ckjit.notices import log
 class Stored(NamedTuple):
     result: TuningResult
     store: Store
-    path: Path
+    path: pathlib.Path
 
 
 def ranked(call: Described) -> list[Instance[Any]]:
@@ -67,7 +69,7 @@ def all_stored() -> list[Stored]:
     return [each for each in found if each]
 
 
-def _read(store: Store, path: Path) -> Stored | None:
+def _read(store: Store, path: pathlib.Path) -> Stored | None:
     with passing_over(path):
         return Stored(tuned.decode(store.read_checked(path)), store, path)
     return None

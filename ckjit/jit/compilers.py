@@ -3,16 +3,16 @@
 What only compiling needs is imported where it is used, since a warm process never does.
 """
 
-import json
+from __future__ import annotations
+
 import os
 import platform
 import sys
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from functools import cache
-from hashlib import sha256
-from pathlib import Path
 
+from ckjit.deferred import hashlib, json, pathlib
 from ckjit.errors import CompileError
 from ckjit.libraries import (
     LibraryNotFound,
@@ -25,7 +25,6 @@ from ckjit.targets import Target
 
 TIMEOUT_SECONDS = 600.0
 _FINGERPRINT_BYTES = 2**16
-_WORKER = Path(__file__).with_name("rtc_worker.py")
 
 
 def flags_for(target: Target) -> list[str]:
@@ -44,7 +43,7 @@ def flags_for(target: Target) -> list[str]:
 
 
 class Compiler(ABC):
-    def __init__(self, files: list[Path]) -> None:
+    def __init__(self, files: list[pathlib.Path]) -> None:
         self.path = files[0]
         self.name = self.path.name
         self.build = _fingerprint(files)
@@ -89,7 +88,7 @@ class Compiler(ABC):
 class RuntimeCompiler(Compiler):
     """hiprtc or NVRTC. The worker is told the library's path, so it is the one identified here."""
 
-    def __init__(self, api: str, library: Path, companion: str) -> None:
+    def __init__(self, api: str, library: pathlib.Path, companion: str) -> None:
         """`companion` is the part of the compiler that the library opens by name as it runs."""
         beside = library_in(library.parent, companion)
         self._libraries = [library, beside] if beside else [library]
@@ -105,10 +104,9 @@ class RuntimeCompiler(Compiler):
             "headers": headers,
             "flags": flags,
         }
+        worker = pathlib.Path(__file__).with_name("rtc_worker.py")
         with _scratch_folder() as folder:
-            return self._run(
-                [sys.executable, "-P", "-S", str(_WORKER)], json.dumps(request), folder
-            )
+            return self._run([sys.executable, "-P", "-S", str(worker)], json.dumps(request), folder)
 
 
 class SystemCompiler(Compiler):
@@ -116,21 +114,21 @@ class SystemCompiler(Compiler):
         import shutil
 
         # Every program counts, so that `ccache g++` is told from `ccache clang++`.
-        programs = [Path(found).resolve() for found in map(shutil.which, command) if found]
+        programs = [pathlib.Path(found).resolve() for found in map(shutil.which, command) if found]
         super().__init__(programs[::-1])
-        self.build = sha256(f"{self.build}{command[1:]}".encode()).hexdigest()[:16]
+        self.build = hashlib.sha256(f"{self.build}{command[1:]}".encode()).hexdigest()[:16]
         self._command = command
 
     def compile(self, source: str, headers: dict[str, str], flags: list[str]) -> tuple[bytes, str]:
         with _scratch_folder() as folder:
-            write_headers(headers, Path(folder))
-            output = Path(folder, "kernel.so")
+            write_headers(headers, pathlib.Path(folder))
+            output = pathlib.Path(folder, "kernel.so")
             arguments = [*flags, "-I", folder, "-x", "c++", "-", "-o", str(output)]
             _, log = self._run([*self._command, *arguments], source, folder)
             return output.read_bytes(), log
 
 
-def write_headers(headers: dict[str, str], folder: Path) -> None:
+def write_headers(headers: dict[str, str], folder: pathlib.Path) -> None:
     for name, text in headers.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
@@ -176,9 +174,9 @@ def _find_system_compiler() -> Compiler:
     raise CompileError(f"no C++ compiler was found (tried {tried}). Install g++, or set CXX to one")
 
 
-def _fingerprint(files: list[Path]) -> str:
+def _fingerprint(files: list[pathlib.Path]) -> str:
     """Tells builds apart without reading 100 MB: a file's start holds its build id and symbols."""
-    fingerprint = sha256()
+    fingerprint = hashlib.sha256()
     for path in files:
         size = path.stat().st_size
         with path.open("rb") as file:

@@ -1,20 +1,16 @@
 """Reads a template and gathers every header that it includes."""
 
+from __future__ import annotations
+
 import re
 from collections import deque
 from functools import cache
-from pathlib import Path
 
+from ckjit.deferred import pathlib
 from ckjit.errors import ArgumentError
 
 MAX_SOURCE_BYTES = 16 * 2**20
 MAX_HEADERS = 1000
-
-# Inside the package in a wheel; beside it in a checkout.
-_PACKAGE = Path(__file__).resolve().parent.parent
-KERNEL_SOURCES = _PACKAGE / "kernel_src"
-if not KERNEL_SOURCES.is_dir():
-    KERNEL_SOURCES = _PACKAGE.parent / "kernel_src"
 
 COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 LITERAL = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])'|\b[0-9][\w.']*"""
@@ -24,7 +20,15 @@ _BUILT_IN_INCLUDE = re.compile(r'#include "([^"\n]+)"')
 _OWN_NAME = r"own/[0-9]{1,4}/(?!\.\.?\Z)[\w.-]{1,255}"
 
 
-def read_source(path: Path) -> str:
+@cache
+def kernel_sources() -> pathlib.Path:
+    """Inside the package in a wheel; beside it in a checkout."""
+    package = pathlib.Path(__file__).resolve().parent.parent
+    inside = package / "kernel_src"
+    return inside if inside.is_dir() else package.parent / "kernel_src"
+
+
+def read_source(path: pathlib.Path) -> str:
     try:
         if path.stat().st_size > MAX_SOURCE_BYTES:
             raise ArgumentError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES} bytes")
@@ -44,8 +48,8 @@ class Headers:
 
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
-        self._names: dict[Path, str] = {}
-        self._unread: deque[Path] = deque()
+        self._names: dict[pathlib.Path, str] = {}
+        self._unread: deque[pathlib.Path] = deque()
         self._unread_built_in: list[str] = []
         self._own_names: list[str] = []
 
@@ -61,9 +65,9 @@ class Headers:
         self._own_names.append(name)
         self.texts[name] = self.gather(text, None)
 
-    def gather(self, source: str, folder: Path | None) -> str:
+    def gather(self, source: str, folder: pathlib.Path | None) -> str:
         """Returns `source` with its includes renamed to keys of `texts`."""
-        if folder and folder.is_relative_to(KERNEL_SOURCES):
+        if folder and folder.is_relative_to(kernel_sources()):
             renamed = source
             self._unread_built_in += _BUILT_IN_INCLUDE.findall(source)
         else:
@@ -77,18 +81,18 @@ class Headers:
                 self._unread_built_in += _BUILT_IN_INCLUDE.findall(self.texts[name])
         return renamed
 
-    def _rename_includes(self, source: str, folder: Path | None) -> str:
+    def _rename_includes(self, source: str, folder: pathlib.Path | None) -> str:
         def rename(match: re.Match[str]) -> str:
-            for root in (folder, KERNEL_SOURCES) if match[1] else ():
+            for root in (folder, kernel_sources()) if match[1] else ():
                 if root and (root / match[1]).is_file():
                     return f'#include "{self._name((root / match[1]).resolve())}"'
             return match[0]
 
         return re.sub(_INCLUDE, rename, source, flags=re.DOTALL)
 
-    def _name(self, path: Path) -> str:
-        if path.is_relative_to(KERNEL_SOURCES):
-            self._unread_built_in.append(path.relative_to(KERNEL_SOURCES).as_posix())
+    def _name(self, path: pathlib.Path) -> str:
+        if path.is_relative_to(kernel_sources()):
+            self._unread_built_in.append(path.relative_to(kernel_sources()).as_posix())
             return self._unread_built_in[-1]
         if path not in self._names:
             if len(self._own_names) == MAX_HEADERS:
@@ -102,7 +106,7 @@ class Headers:
 @cache
 def _built_in_header(name: str) -> str:
     """Without read_source's checks, which over two dozen headers are felt in a first call."""
-    with open(f"{KERNEL_SOURCES}/{name}", encoding="utf-8") as file:  # noqa: PTH123
+    with open(f"{kernel_sources()}/{name}", encoding="utf-8") as file:  # noqa: PTH123
         return file.read()
 
 

@@ -1,13 +1,13 @@
 """Turns a template's text and parameters into the source that a compiler sees."""
 
-import hashlib
-import json
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
+from ckjit.deferred import hashlib, json, pathlib
 from ckjit.errors import ArgumentError
-from ckjit.jit.includes import COMMENT, KERNEL_SOURCES, LITERAL, Headers, plain_name
+from ckjit.jit.includes import COMMENT, LITERAL, Headers, kernel_sources, plain_name
 
 _PRELUDE = '#include "common/prelude.h"\n#include "common/signature.h"\n'
 _NOT_CODE = re.compile(f"{COMMENT}|{LITERAL}", re.DOTALL)
@@ -48,14 +48,14 @@ class TemplateText:
         self,
         text: str,
         filename: str,
-        folder: Path | None,
+        folder: pathlib.Path | None,
         kernel: str | None,
         own_headers: Mapping[str, str] | None = None,
     ) -> None:
         """`own_headers` are those of an earlier TemplateText, whose `text` this is."""
         self.filename = plain_name(filename)
         headers = Headers()
-        headers.gather(_PRELUDE, KERNEL_SOURCES)
+        headers.gather(_PRELUDE, kernel_sources())
         self.text = text = headers.gather(text, folder)
         for name, header in (own_headers or {}).items():
             headers.adopt(name, header)

@@ -1,9 +1,10 @@
 """Templates, and the kernels made from them."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from ckjit.arrays.dtypes import is_dtype, to_dtype
 from ckjit.arrays.libraries import is_traced, untraced
 from ckjit.cache import lookup
 from ckjit.cache.entry import Entry
+from ckjit.deferred import pathlib
 from ckjit.errors import ArgumentError, ArgumentTypeError, CacheMiss, CompileError
 from ckjit.jit import compilers
 from ckjit.jit.arguments import bind_arguments, check_geometry, find_arrays
 from ckjit.jit.build import Job, announce, build, compiler_build
-from ckjit.jit.includes import KERNEL_SOURCES, MAX_SOURCE_BYTES, read_source
+from ckjit.jit.includes import MAX_SOURCE_BYTES, kernel_sources, read_source
 from ckjit.jit.signature import argument_layout
 from ckjit.jit.source import TemplateText, digest
 from ckjit.manifest import lines, recording
@@ -49,9 +51,9 @@ class Template:
     @classmethod
     def from_file(
         cls, path: str | os.PathLike[str], *, kernel: str | None = None, flags: Sequence[str] = ()
-    ) -> "Template":
+    ) -> Template:
         """Reads a template, whose includes are looked for beside it first."""
-        path = Path(path)
+        path = pathlib.Path(path)
         text = TemplateText(read_source(path), path.name, path.parent, kernel)
         return template_of(text, flags, cls)
 
@@ -61,7 +63,7 @@ class Template:
         self._text = text
         self._flags = list(flags)
 
-    def specialize(self, /, **parameters: object) -> "Kernel":
+    def specialize(self, /, **parameters: object) -> Kernel:
         """Replaces each name, as a whole word, by a string, a number, a bool or a dtype."""
         texts = {name: _as_cpp(name, value) for name, value in parameters.items()}
         if unknown := sorted(texts.keys() - self._text.words):
@@ -219,13 +221,13 @@ def built_in_kernel(path: str, id: str, /, **parameters: object) -> Kernel:
 
 def built_in_hashes() -> set[str]:
     """Of this release's templates."""
-    paths = (f"{path.parent.name}/{path.name}" for path in KERNEL_SOURCES.glob("*/*.hip"))
+    paths = (f"{path.parent.name}/{path.name}" for path in kernel_sources().glob("*/*.hip"))
     return {_built_in_template(path)._text.hash for path in paths}
 
 
 @lru_cache
 def _built_in_template(path: str) -> Template:
-    return Template.from_file(KERNEL_SOURCES / path)
+    return Template.from_file(kernel_sources() / path)
 
 
 def _as_cpp(name: str, value: object) -> str:

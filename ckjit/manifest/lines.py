@@ -1,9 +1,9 @@
 """A manifest entry as text: a line of a record, or a table of TOML."""
 
-import json
 import re
 from typing import Any
 
+from ckjit.deferred import json
 from ckjit.errors import ArgumentError
 
 FORMAT, VERSION = "ckjit-call", 1

@@ -1,12 +1,14 @@
 """Appends each distinct call to a file, which many processes may share."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import IO
 
 from ckjit import settings
+from ckjit.deferred import pathlib
 from ckjit.errors import ArgumentError, CacheError
 from ckjit.manifest.lines import Spelt, as_line, from_line
 
@@ -14,7 +16,7 @@ _REMEMBERED_CALLS = 2**16
 
 
 class Record:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: pathlib.Path) -> None:
         self.path = path
         self._calls: set[Hashable] = set()
         self._lines: set[bytes] = set()
@@ -70,7 +72,7 @@ class Record:
 
 
 active: list[Record] = []
-_named: dict[Path, Record] = {}
+_named: dict[pathlib.Path, Record] = {}
 
 
 def follow_variable() -> None:

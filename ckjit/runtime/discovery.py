@@ -1,13 +1,15 @@
 """Finds and opens devices."""
 
+from __future__ import annotations
+
 import os
 import re
 import sys
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
-from ckjit import settings
+from ckjit import deferred, settings
+from ckjit.deferred import pathlib
 from ckjit.errors import ArgumentError, DeviceError
 from ckjit.notices import warn_once
 from ckjit.runtime import cuda, hip
@@ -18,7 +20,7 @@ GPU_PLATFORMS = {
     "cuda": (cuda.device_count, cuda.CudaDevice),
 }
 
-_SYSTEM_ROOT = Path("/")
+_SYSTEM_ROOT = "/"
 _DEVICE_NAME = re.compile(r"(cpu)(?::0)?|(hip|cuda)(?::([0-9]{1,4}))?")
 _PCI_VENDORS = {"hip": "0x1002", "cuda": "0x10de"}
 _PCI_CLASSES = ("0x03", "0x12")  # Display controllers, and accelerators such as the MI300.
@@ -56,9 +58,10 @@ def system_shows_gpu(platform: str) -> bool:
     """Whether there is such a GPU, usable or not, that is not hidden on purpose."""
     if any(os.environ.get(name) in ("", "-1") for name in _VISIBILITY_VARIABLES[platform]):
         return False
-    if any((_SYSTEM_ROOT / file).exists() for file in _DEVICE_FILES[platform]):
+    root = pathlib.Path(_SYSTEM_ROOT)
+    if any((root / file).exists() for file in _DEVICE_FILES[platform]):
         return True
-    for card in _SYSTEM_ROOT.glob("sys/bus/pci/devices/*"):
+    for card in root.glob("sys/bus/pci/devices/*"):
         with suppress(OSError):
             vendor, kind = ((card / file).read_text().strip() for file in ("vendor", "class"))
             if vendor == _PCI_VENDORS[platform] and kind.startswith(_PCI_CLASSES):
@@ -69,6 +72,7 @@ def system_shows_gpu(platform: str) -> bool:
 def _open(platform: str, index: int) -> Device:
     if sys.platform != "linux":
         raise DeviceError(f"ckjit runs on Linux only, and this is {sys.platform}")
+    deferred.load(with_platformdirs=not settings.named_cache_folder())
     if platform == "cpu":
         from ckjit.runtime.cpu import CpuDevice
 

@@ -1,13 +1,15 @@
 """AMD GPUs, through hip-python."""
 
+from __future__ import annotations
+
 import ctypes
 import os
 from contextlib import suppress
 from ctypes import byref, c_int, c_uint, c_void_p
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
+from ckjit.deferred import pathlib
 from ckjit.errors import DeviceError
 from ckjit.libraries import LibraryNotFound, find_hip_runtime
 from ckjit.runtime import gpu
@@ -34,7 +36,7 @@ def checked(function: Any, *arguments: Any) -> Any:
 
 
 @cache
-def _library() -> Path:
+def _library() -> pathlib.Path:
     try:
         return find_hip_runtime()
     except LibraryNotFound as error:

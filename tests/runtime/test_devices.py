@@ -66,14 +66,15 @@ def test_a_device_that_is_not_there(name):
 
 def test_import_does_nothing(empty_cache):
     script = """
-    import sys, numpy
+    import gc, sys, numpy
     before = set(sys.modules)
     import ckjit
     heavy = {"torch", "cupy", "jax", "cuda", "hip", "rocm", "filelock", "ml_dtypes", "typer"}
     heavy |= {"subprocess", "logging", "ckjit.ops.reduce", "ckjit.ops.catalogue"}
-    print(sorted(heavy & set(sys.modules) - before))
+    heavy |= {"pathlib", "hashlib", "json", "msgpack", "platformdirs"}
+    print(sorted(heavy & set(sys.modules) - before), gc.isenabled())
     """
-    assert run_script(script).stdout == "[]\n"
+    assert run_script(script).stdout == "[] True\n"
     assert not empty_cache.exists()
 
 
