@@ -15,6 +15,7 @@ from ckjit import cli, notices
 from ckjit.cache import lookup
 from ckjit.dispatch.execute import forget_choices
 from ckjit.runtime.discovery import GPU_PLATFORMS, system_shows_gpu
+from tests import dealing
 from tests.availability import unavailable
 from tests.support import ONE_OF_EACH_WAVE_SIZE, SIMULATED, Device, require_compiler
 
@@ -37,12 +38,14 @@ def pytest_addoption(parser):
         action="append",
         help="run on these alone: cpu, hip:N, cuda:N, or a simulated card such as gfx942",
     )
+    parser.addoption("--thorough", action="store_true", help="every case on every device")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: too large for anything but a real GPU")
     config.addinivalue_line("markers", "hardware: not for the simulated cards")
     config.addinivalue_line("markers", "two_cards: of the simulated cards, one of each wave size")
+    config.addinivalue_line("markers", "every_card: on each device, even without --thorough")
     if hasattr(config, "workerinput"):
         return  # A parallel worker inherits all this, and so shares the cache.
     folder = Path(tempfile.mkdtemp(prefix="ckjit-tests-"))
@@ -71,6 +74,22 @@ def pytest_generate_tests(metafunc):
         names = [name for name in names if name not in SIMULATED or name in ONE_OF_EACH_WAVE_SIZE]
     no_device = pytest.param(None, id="none", marks=pytest.mark.skip(reason="needs a real GPU"))
     metafunc.parametrize("device", names or [no_device], indirect=True)
+
+
+def is_thorough(config):
+    return bool(config.getoption("--thorough") or config.getoption("--device"))
+
+
+def pytest_collection_modifyitems(config, items):
+    if not is_thorough(config):
+        left_out = dealing.left_out(items)
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture
+def thorough(request):
+    return is_thorough(request.config)
 
 
 @pytest.fixture

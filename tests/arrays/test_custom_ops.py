@@ -144,13 +144,13 @@ def test_fake_results_match_real_ones(torch, random):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-def test_a_model_compiles_whole_for_any_batch(torch, random):
+def test_a_model_compiles_whole_for_any_batch(torch, random, thorough):
     functional = torch.nn.functional
     weight, bias, gain = random(4, 8, grad=True), random(4, grad=True), random(4, grad=True)
     ours = {"running_mean": random(4), "running_var": random(4).abs()}
     theirs = [each.clone() for each in ours.values()]
 
-    @torch.compile(fullgraph=True, dynamic=True)
+    @torch.compile(fullgraph=True, dynamic=True, backend="inductor" if thorough else "aot_eager")
     def model(x):
         x, total = ckjit.torch.rmsnorm(
             x, residual=x, epilogue="y * s", inputs={"s": 2.0}, return_sum=True, dtype="fp64"

@@ -23,6 +23,7 @@ def kernel(empty_cache):
     return ckjit.Template(unseen_source()).specialize()
 
 
+@pytest.mark.two_cards
 def test_a_second_process_compiles_nothing(device, empty_cache):
     if device.is_simulated and device.target.name == "gfx950":
         pytest.skip("only the tests' own process builds gfx950, with clang")

@@ -19,7 +19,7 @@ from tests.support import ROOT, f64, instances_of, own
 
 TABLE = ROOT.parent / "shared" / "data" / "ck_cases.jsonl"
 CASES = [json.loads(line) for line in TABLE.read_text().splitlines()] if TABLE.exists() else []
-MOST_ON_THE_CPU = 8_000_000
+MOST_ON_THE_CPU, MOST_IF_THOROUGH = 2_000_000, 8_000_000
 NORMAL = {"dist": "normal", "mean": 0, "std": 1}
 VARIANCE = {"dist": "normal", "mean": 1, "std": 0.04}
 
@@ -187,13 +187,13 @@ ABSENT = pytest.param(0, None, marks=pytest.mark.skip(reason=f"there is no {TABL
 
 @pytest.mark.hardware
 @pytest.mark.parametrize(("number", "check"), NUMBERED or [ABSENT])
-def test_case(device, number, check):
+def test_case(device, number, check, thorough):
     case = CASES[number]
     variants = case["variants"]
     if not device.is_fast:
         work = math.prod(case.get("shape") or [case["M"], case["N"], case["K"] // 8])
-        if work > MOST_ON_THE_CPU:
-            pytest.skip("needs a real GPU")
+        if work > (MOST_IF_THOROUGH if thorough else MOST_ON_THE_CPU):
+            pytest.skip("too large for the cpu")
         variants = [variants[number % len(variants)]]
     for variant in variants:
         for mode in case.get("modes", [{}]):

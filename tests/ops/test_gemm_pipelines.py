@@ -38,6 +38,7 @@ def test_pipeline(device, pipeline, layout, monkeypatch):
         check_product(72, 40, 456, FP16, layout, instance=instance)
 
 
+@pytest.mark.every_card
 @pytest.mark.parametrize("dtype", [FP16, BF16, FP32, np.dtype("int8")], ids=str)
 def test_every_warp_tile_with_one_step_and_uneven_tiles(device, dtype):
     signature = Signature.parse(own(dtype).name, "rrr")

@@ -37,8 +37,8 @@ def kernel_ids(operation, problems, arch):
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "sm_90"])
-def test_200_values_of_m_need_at_most_10_kernels(arch):
-    for layout in LAYOUTS:
+def test_200_values_of_m_need_at_most_10_kernels(arch, thorough):
+    for layout in LAYOUTS if thorough else ("rcr", "crr"):
         for n, k in ((256, 256), (4096, 4096), (1001, 1024)):
             for sweep in SWEEPS:
                 problems = [gemm_problem(m, n, k, FP16, layout) for m in sweep]

@@ -1,0 +1,26 @@
+"""Thins out the operations' tests, whose time is nearly all the compilers'."""
+
+from collections import defaultdict
+
+from tests.support import SIMULATED
+
+ALWAYS = "gfx942"
+DEALT_FOLDERS = ("tests/ops/", "tests/dispatch/")
+
+
+def left_out(items):
+    """A case that gfx942 runs is dealt to one other simulated card or the cpu, in turn."""
+    cases = defaultdict(dict)
+    for item in items:
+        is_dealt = item.nodeid.startswith(DEALT_FOLDERS) and "device" in item.fixturenames
+        if is_dealt and not item.get_closest_marker("every_card"):
+            others = {name: repr(it) for name, it in item.callspec.params.items()}
+            others.pop("device")
+            case = item.nodeid.partition("[")[0], *others.values()
+            cases[case][item.callspec.params["device"]] = item
+    surplus = set()
+    for turn, runs in enumerate(each for each in cases.values() if ALWAYS in each):
+        rivals = [it for name, it in runs.items() if name in ("cpu", *SIMULATED) and name != ALWAYS]
+        # Plain alternation would tie a device to one value of a parameter that has two.
+        surplus |= set(rivals) - {rivals[(turn + turn // len(rivals)) % len(rivals)]}
+    return surplus
