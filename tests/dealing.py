@@ -5,14 +5,14 @@ from collections import defaultdict
 from tests.support import SIMULATED
 
 ALWAYS = "gfx942"
-DEALT_FOLDERS = ("tests/ops/", "tests/dispatch/")
+DEALT = ("tests/ops/", "tests/dispatch/", "tests/test_examples.py")
 
 
 def left_out(items):
     """A case that gfx942 runs is dealt to one other simulated card or the cpu, in turn."""
     cases = defaultdict(dict)
     for item in items:
-        is_dealt = item.nodeid.startswith(DEALT_FOLDERS) and "device" in item.fixturenames
+        is_dealt = item.nodeid.startswith(DEALT) and "device" in item.fixturenames
         if is_dealt and not item.get_closest_marker("every_card"):
             others = {name: repr(it) for name, it in item.callspec.params.items()}
             others.pop("device")

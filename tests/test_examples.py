@@ -8,7 +8,12 @@ from tests.availability import unavailable
 from tests.support import ROOT, python_command
 
 TOO_LARGE_TO_SIMULATE = ("add_layernorm", "batchnorm_nhwc")
-EXAMPLES = [path for path in sorted((ROOT / "examples").glob("*.py")) if path.stem != "gpt2"]
+EVERYWHERE = ("own_kernel", *TOO_LARGE_TO_SIMULATE)
+EXAMPLES = [
+    pytest.param(path, id=path.stem, marks=[pytest.mark.every_card] * (path.stem in EVERYWHERE))
+    for path in sorted((ROOT / "examples").glob("*.py"))
+    if path.stem != "gpt2"
+]
 USER_PAGES = [
     ROOT / "docs" / f"{name}.md"
     for name in (
@@ -26,7 +31,7 @@ USER_PAGES = [
 
 
 @pytest.mark.two_cards
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("example", EXAMPLES)
 def test_example(device, example, capsys, monkeypatch):
     if device.is_simulated and example.stem in TOO_LARGE_TO_SIMULATE:
         pytest.skip("too large for the simulator")
