@@ -14,6 +14,7 @@ from ckjit.runtime.launching import ArgumentLayout, Frame, Launcher
 from ckjit.targets import Dim3, find_target
 
 _ALIGNMENT = 256
+_CLOSE_ON_EXEC = 1
 # The statuses of kernel_src/arch/cpu_fibers.h.
 _FAILURES = {
     1: "there is no memory for its threads' stacks",
@@ -94,7 +95,11 @@ class _CpuFrame(Frame):
 
 def _load_library(code: bytes) -> ctypes.CDLL:
     """Loads from memory, so that neither a writable nor an executable folder is needed."""
-    with os.fdopen(os.memfd_create("ckjit-kernel"), "wb") as file:
+    # Not os.memfd_create, which conda's builds of Python lack.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"ckjit-kernel", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise DeviceError(f"cannot load a kernel on the cpu: {os.strerror(ctypes.get_errno())}")
+    with os.fdopen(descriptor, "wb") as file:
         file.write(code)
         file.flush()
         # The loader returns its earlier library for a path that it has seen, and descriptors are

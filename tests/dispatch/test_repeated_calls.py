@@ -100,6 +100,19 @@ def test_a_repeated_call_is_still_refused_what_it_was(torch):
         torch.vmap(lambda row: ckjit.reduce(row))(weight.detach())
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_a_tracer_of_real_tensors_refuses_the_plain_call_and_records_the_op(torch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x = torch.ones(70, 136)
+    for _ in range(3):
+        ckjit.reduce(x, "sum", 1)
+    for trace in (torch.jit.trace, lambda function, x: make_fx(function)(x)):
+        with pytest.raises(TypeError, match="would leave this call out"):
+            trace(lambda x: ckjit.reduce(x, "sum", 1), x)
+        assert (trace(lambda x: ckjit.torch.reduce(x, "sum", 1), x)(2 * x) == 272).all()
+
+
 def test_a_setting_that_can_change_is_read_each_time(torch):
     x, alpha = torch.ones(70, 136), torch.zeros(())
     for step in range(1, 5):

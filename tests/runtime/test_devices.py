@@ -78,6 +78,15 @@ def test_import_does_nothing(empty_cache):
     assert not empty_cache.exists()
 
 
+def test_the_cpu_works_on_a_python_without_memfd_create():
+    script = """
+    import os, numpy, ckjit
+    vars(os).pop("memfd_create", None)
+    print(ckjit.reduce(numpy.ones(5, "f4")))
+    """
+    assert run_script(script).stdout == "5.0\n"
+
+
 def test_calls_from_several_threads(device):
     def work(seed):
         x = integers((70, 136), FP16, seed)

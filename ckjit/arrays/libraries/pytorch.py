@@ -36,7 +36,7 @@ class PyTorch(QuickLibrary):
         ),
         handle="current_stream(index)",
         is_other_stream=OFF_CURRENT_STREAM,
-        is_barred="forward_ad._current_level >= 0 or is_traced()",
+        is_barred="forward_ad._current_level >= 0 or is_traced() or count_modes()",
         note_write="note_write({array})",
     )
 
@@ -68,6 +68,10 @@ class PyTorch(QuickLibrary):
                 f"{name} has no memory of its own, as when it is traced, vmapped or distributed; "
                 "use ckjit.torch, or pass a plain tensor"
             )
+        if _is_recording():
+            raise ArgumentTypeError(
+                f"{name} is being traced, and the trace would leave this call out; use ckjit.torch"
+            )
         if writes:
             call.at_finish.append(partial(_note_write, array))
         layout = Layout(tuple(array.shape), array.stride(), to_dtype(array.dtype, name))
@@ -83,6 +87,7 @@ class PyTorch(QuickLibrary):
         on_cpu = device.name == "cpu"
         return {
             "VECTOR_BYTES": VECTOR_BYTES,
+            "count_modes": torch._C._len_torch_dispatch_stack,
             "current_stream": (lambda _: 0) if on_cpu else torch._C._cuda_getCurrentRawStream,
             "forward_ad": forward_ad,
             "index": device.index,
@@ -140,6 +145,16 @@ def _note_write(array: Any) -> None:
     """Autograd then knows that what it saved has changed."""
     if not array.is_inference():
         torch.autograd.graph.increment_version(array)
+
+
+def _is_recording() -> bool:
+    """torch.jit.trace and make_fx run on real tensors, and see only PyTorch's own ops."""
+    kinds = torch._C._TorchDispatchModeKey
+    return bool(
+        torch.jit.is_tracing()
+        or torch._C._get_dispatch_mode(kinds.PROXY)
+        or torch._C._get_dispatch_mode(kinds.FAKE)
+    )
 
 
 def _has_memory(array: Any) -> bool:
