@@ -11,7 +11,8 @@ def undocumented(name, thing):
     if not (inspect.isclass(thing) or inspect.isroutine(thing) or isinstance(thing, property)):
         return
     text = inspect.getdoc(thing)
-    if not text or text.startswith(f"{name.rpartition('.')[2]}("):  # A dataclass makes one up.
+    # A dataclass and a value class each make one up from their name.
+    if not text or text.partition("(")[0] == name.rpartition(".")[2]:
         yield name
     if inspect.isclass(thing):
         own = [base for base in thing.__mro__ if base.__module__.startswith("ckjit")]
