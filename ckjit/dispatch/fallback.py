@@ -14,11 +14,22 @@ def cached_stand_in(call: Described, compute_units: int) -> tuple[Instance[Any],
     """The best whose every kernel is there. A kernel's hash covers its template's source."""
     problem, target = call.problem, call.target
     for instance in call.operation.stand_ins(problem, target, lambda: _cached_ids(target)):
-        if instance.is_repeatable and instance.obstacle(problem, target) is None:
-            plan = instance.plan(problem, target, compute_units)
-            if all(_is_cached(launch.kernel, target) for launch in plan.launches):
-                return instance, plan
+        can_serve = instance.is_repeatable and instance.obstacle(problem, target) is None
+        if can_serve and (
+            plan := from_cache(instance.plan(problem, target, compute_units), target)
+        ):
+            return instance, plan
     return None
+
+
+def from_cache(plan: Plan, target: Target) -> Plan | None:
+    """Returns the plan with a twin for each kernel that is not cached, or None if one has none."""
+    launches = []
+    for launch in plan.launches:
+        if not (kernel := next((it for it in launch.kernels() if _is_cached(it, target)), None)):
+            return None
+        launches.append(launch._replace(kernel=kernel))
+    return plan._replace(launches=tuple(launches))
 
 
 def _is_cached(kernel: Kernel, target: Target) -> bool:

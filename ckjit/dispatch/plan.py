@@ -1,7 +1,7 @@
 """The launches of one call, with the addresses left open. Planning needs no device."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -53,6 +53,14 @@ class Launch(NamedTuple):
     """Numbers, bytes, Slots, Structs and TensorMaps. A Slot that the call lacks is null."""
     shared_bytes: int = 0
     start: Start = Start.IN_TURN
+    twin: Callable[[], Kernel] | None = None
+    """Gives the kernel that differs only in what it asks of the caches, and so has the same bits."""
+
+    def kernels(self) -> Iterator[Kernel]:
+        """Its own, and then any that can run in its place."""
+        yield self.kernel
+        if self.twin:
+            yield self.twin()
 
 
 class Plan(NamedTuple):

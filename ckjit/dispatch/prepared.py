@@ -56,21 +56,35 @@ class Prepared:
 
         tuned = winners.winner_for(call) if wanted is None else None
         self.instance = tuned or select(call.operation, call.problem, call.target, wanted)
+        plan = call.plan(self.instance, device.compute_units)
         try:
-            self._load(call.plan(self.instance, device.compute_units), device, origin)
+            self._load(plan, device, origin)
         except CacheMiss:
-            if wanted is not None or not settings.allows_fallback():
+            if not (settings.allows_fallback() and (other := self._fall_back(plan, wanted))):
                 raise
-            from ckjit.dispatch.fallback import cached_stand_in
+            self.is_fallback = True
+            self._load(other, device, origin)
 
-            if not (stand_in := cached_stand_in(call, device.compute_units)):
-                raise
-            warn_once(
-                f"{self.instance.id} for {call.target.name} is not wholly in the cache, so "
-                f"{stand_in[0].id} runs in its place, perhaps more slowly"
-            )
-            self.instance, self.is_fallback = stand_in[0], True
-            self._load(stand_in[1], device, origin)
+    def _fall_back(self, plan: Plan, wanted: Instance[Any] | str | None) -> Plan | None:
+        """Twins give the same bits, so they serve a pinned instance too."""
+        from ckjit.dispatch.fallback import cached_stand_in, from_cache
+
+        target, preferred = self.call.target, self.instance.id
+        if other := from_cache(plan, target):
+            pairs = zip(plan.launches, other.launches, strict=True)
+            changed = [
+                (old.kernel, new.kernel) for old, new in pairs if old.kernel is not new.kernel
+            ]
+            preferred, running = (", ".join(pair[at].id for pair in changed) for at in (0, 1))
+        elif wanted is None and (found := cached_stand_in(self.call, self.device.compute_units)):
+            (self.instance, other), running = found, found[0].id
+        else:
+            return None
+        warn_once(
+            f"{preferred} for {target.name} is not wholly in the cache, so {running} runs in its "
+            "place, perhaps more slowly"
+        )
+        return other
 
     def _load(self, plan: Plan, device: Device, origin: Callable[[], Spelt]) -> None:
         self.plan = plan

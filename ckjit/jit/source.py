@@ -10,6 +10,12 @@ from ckjit.errors import ArgumentError
 from ckjit.jit.includes import COMMENT, LITERAL, Headers, kernel_sources, plain_name
 
 _PRELUDE = '#include "common/prelude.h"\n#include "common/signature.h"\n'
+_STANDARD_NAMES = '#include "common/standard_names.h"\n'
+_GUARDED_NAME = r"#ifndef (\w+)"
+# A name after a type. A variable called max shadows ours, so lower-case ones must be functions.
+_DECLARED_NAME = (
+    r"\b(?:define[ \t]+\w+|return|else|case|\w+[ \t]+(?=(\w+_t|uint|[A-Z]\w*)\s*[;={]|(\w+)\s*\())"
+)
 _NOT_CODE = re.compile(f"{COMMENT}|{LITERAL}", re.DOTALL)
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _TOKEN = re.compile(f"({_WORD.pattern}|{_NOT_CODE.pattern})", re.DOTALL)
@@ -55,7 +61,8 @@ class TemplateText:
         """`own_headers` are those of an earlier TemplateText, whose `text` this is."""
         self.filename = plain_name(filename)
         headers = Headers()
-        headers.gather(_PRELUDE, kernel_sources())
+        headers.gather(_PRELUDE + _STANDARD_NAMES, kernel_sources())
+        guards = list(headers.texts.values())
         self.text = text = headers.gather(text, folder)
         for name, header in (own_headers or {}).items():
             headers.adopt(name, header)
@@ -64,6 +71,9 @@ class TemplateText:
 
         code = _code_only(text)
         self.symbol, start = _find_kernel(code, kernel)
+        is_built_in = folder and folder.is_relative_to(kernel_sources())
+        own_code = [] if is_built_in else [code, *map(_code_only, self.own_headers.values())]
+        self._prelude = _PRELUDE + _standard_names_beside(own_code, guards)
         self.defaults: dict[str, str | None] = {}
         """The parameters in the kernel's `template <...>` head, if it has one."""
         halves = self._split_at_kernel(text, code[:start])
@@ -81,7 +91,7 @@ class TemplateText:
                 _DYNAMIC_SHARED, r"auto* \2 = (\1*)ckjit::cpu::block->dynamic_shared", text
             )
             ending += f"CKJIT_CPU_ENTRY({self.symbol})\n"
-        return f'{_PRELUDE}#line 1 "{self.filename}"\n{text}\n{ending}'
+        return f'{self._prelude}#line 1 "{self.filename}"\n{text}\n{ending}'
 
     def _split_at_kernel(self, text: str, code: str) -> tuple[str, str]:
         """Makes the kernel an ordinary function with an unmangled name, on the same lines.
@@ -101,6 +111,19 @@ class TemplateText:
         if code.rstrip().endswith("void"):
             start = code.rindex("void")
         return text[:start], f'extern "C" {text[start:]}'
+
+
+def _standard_names_beside(own_code: list[str], headers: list[str]) -> str:
+    """C++ that includes the standard names, but for those that this code declares itself."""
+    if not own_code:
+        return _STANDARD_NAMES
+    offered = {name for header in headers for name in re.findall(_GUARDED_NAME, header)}
+    found = (it[1] or it[2] for code in own_code for it in re.finditer(_DECLARED_NAME, code))
+    hidden = sorted(offered.intersection(found))
+    defining, undefining = (
+        "".join(f"#{directive} {name}\n" for name in hidden) for directive in ("define", "undef")
+    )
+    return defining + _STANDARD_NAMES + undefining
 
 
 def _code_only(text: str) -> str:

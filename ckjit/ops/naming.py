@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 from ckjit.dispatch.operation import Layouts
 
-_OF_THE_KERNEL_ALONE = r"(?<=_direct)-[a-z]+|_batched[0-9]+|_fused-[0-9a-f]+$"
+_OF_THE_KERNEL_ALONE = (
+    r"(?<=_direct)-[a-z]+|_batched[0-9]+|_fused-[0-9a-f]+$|_gathering|_repeating|_cascade|_large"
+)
 _OF_THE_INSTANCE_ALONE = (
     r"_split[0-9]+|_repack-[abk-]+|_regrouped|_(twocall|blockwise|threadwise)_.*(?=_sweep)"
     r"|_(running_mean|running_var|mean|inv_std)(-[a-z0-9]+)?(?=_.*sweep)"

@@ -9,7 +9,6 @@ import torch
 
 from ckjit.arrays.libraries.pytorch import torch_dtype
 from ckjit.ops import reduce as plain
-from ckjit.ops.checks import distinct_axes
 from ckjit.ops.reduce.reducers import canonical_op, natural_dtype
 from ckjit.torch import arguments
 from ckjit.torch.definition import Gradients, define
@@ -43,7 +42,7 @@ def _run(call: SimpleNamespace) -> list[Any]:
 
 
 def _reduced_axes(call: SimpleNamespace) -> set[int]:
-    return distinct_axes(range(call.x.ndim) if call.axis is None else call.axis, call.x.shape)
+    return plain.Options(call.op, arguments.from_axes(call.axis)).reduced_axes(call.x.shape)
 
 
 def _fake(call: SimpleNamespace) -> list[Any]:

@@ -56,6 +56,11 @@ CKJIT_INLINE float power_of_two(float exponent) { return __builtin_amdgcn_exp2f(
 CKJIT_INLINE float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 CKJIT_INLINE u64 multiply_high(u64 a, u64 b) { return static_cast<unsigned __int128>(a) * b >> 64; }
 
+// Written as a 64-bit shift, it makes LLVM 22 keep the array that the words come from in scratch.
+CKJIT_INLINE u32 funnel_shift(u32 low, u32 high, u32 bits) {
+  return __builtin_amdgcn_alignbit(high, low, bits);
+}
+
 template <class Number> CKJIT_INLINE void atomic_add(Number* total, Number step) {
   __hip_atomic_fetch_add(total, step, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }

@@ -28,8 +28,9 @@ inline constexpr int warpSize = ckjit::cpu::kLanes;
 inline void __syncthreads() { ckjit::cpu::block->sync_block(); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline float rsqrtf(float value) { return 1 / sqrtf(value); }
-template <class A, class B> inline auto min(A a, B b) { return b < a ? b : a; }
-template <class A, class B> inline auto max(A a, B b) { return a < b ? b : a; }
+// As on a GPU, a number beats a NaN.
+template <class A, class B> inline auto min(A a, B b) { return b < a || a != a ? +b : +a; }
+template <class A, class B> inline auto max(A a, B b) { return a < b || a != a ? +b : +a; }
 
 template <class Value, class Step> inline Value atomicAdd(Value* address, Step step) {
   Value seen, sum;
@@ -85,6 +86,9 @@ CKJIT_INLINE float reciprocal(float value) { return 1 / value; }
 CKJIT_INLINE float inverse_root(float value) { return rsqrtf(value); }
 CKJIT_INLINE float power_of_two(float exponent) { return exp2f(exponent); }
 CKJIT_INLINE float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+CKJIT_INLINE u32 funnel_shift(u32 low, u32 high, u32 bits) {
+  return (u64(high) << 32 | low) >> bits;
+}
 CKJIT_INLINE u64 multiply_high(u64 a, u64 b) { return static_cast<unsigned __int128>(a) * b >> 64; }
 
 template <class Number> CKJIT_INLINE void atomic_add(Number* total, Number step) {

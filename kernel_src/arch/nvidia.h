@@ -72,6 +72,9 @@ CKJIT_INLINE float max_or_nan(float a, float b) {
   return a;
 }
 
+CKJIT_INLINE u32 funnel_shift(u32 low, u32 high, u32 bits) {
+  return (u64(high) << 32 | low) >> bits;
+}
 CKJIT_INLINE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 
 template <class Number> CKJIT_INLINE void atomic_add(Number* total, Number step) {

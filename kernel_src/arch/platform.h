@@ -9,6 +9,7 @@
 //   load_from_run                          the same, where the rest of the line is loaded next
 //   reciprocal, inverse_root, power_of_two of a float, to within an ulp or two
 //   max_or_nan, multiply_high, atomic_add  the last on global memory
+//   funnel_shift(low, high, bits)          32 bits of the pair, from a bit below 32 on
 //   await_earlier_kernels()                for a launch that may start before those before it end
 //   admit_next_kernel()                    lets such a launch start
 //   shuffle_xor(value, mask)               the 32-bit value of lane (this ^ mask)

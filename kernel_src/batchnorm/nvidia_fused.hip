@@ -7,6 +7,7 @@
 #include "arch/nvidia_grid.h"
 #include "batchnorm/channel.h"
 #include "common/block_reduce.h"
+#include "common/cascade.h"
 
 using namespace ckjit;
 using namespace ckjit::batchnorm;
@@ -69,6 +70,7 @@ struct Column {
     };
     for (int batch = 0; batch < kBatchesAhead; ++batch) fetch_first_time(batch);
     States states{};
+    Cascade<CASCADES, State, States> cascade(states);
     for (int batch = 0; batch < batches; ++batch) {
       wait_until_batches_pending<kBatchesAhead - 1>();
       if (row(batch, kLoads - 1) < end_row) absorb<kLoads>(states, batch, 0);
@@ -76,7 +78,9 @@ struct Column {
         for (int load = 0; row(batch, load) < end_row; ++load) absorb<1>(states, batch, load);
       }
       fetch_first_time(batch + kBatchesAhead);
+      cascade.step(states);
     }
+    cascade.finish(states);
     return states;
   }
 

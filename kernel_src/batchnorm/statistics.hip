@@ -32,5 +32,5 @@ __global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
                    eps,
                    momentum,
                    running_ddof}};
-  run<Stage::STAGE, Variance<Real>>(mapping, Input<In>{x}, partials, sink);
+  run<Stage::STAGE, MeanAndVariance<Real>>(mapping, Input<In>{x}, partials, sink);
 }

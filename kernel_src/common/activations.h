@@ -40,7 +40,7 @@ CKJIT_INLINE float tanh(float x) {
 CKJIT_INLINE double tanh(double x) { return ::tanh(x); }
 
 template <class Real> CKJIT_INLINE Real hardswish(Real x) {
-  return x * lesser(relu(x + 3), Real(6)) * Real(1.0 / 6);
+  return x * (lesser(relu(x + 3), Real(6)) * Real(1.0 / 6));
 }
 
 }  // namespace ckjit::activation
@@ -64,6 +64,7 @@ template <class Real> CKJIT_INLINE Real silu(Real x) {
 }
 
 template <class Real> CKJIT_INLINE Real gelu_tanh(Real x) {
+  x = max_or_nan(lesser(x, Real(32)), Real(-32));  // It is flat by then, and the cube may overflow.
   const Real linear = Real(1.5957691216057308) * x, cubic = Real(0.07135481627260025) * x * x * x;
   return activation::sigmoid(linear + cubic) + (linear + 3 * cubic) * sigmoid(linear + cubic);
 }

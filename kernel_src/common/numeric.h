@@ -35,6 +35,20 @@ template <class Number> inline constexpr bool kIsFloat =
 template <class Number> using Widened =
     Choose<(sizeof(Number) >= 4), Number, Choose<kIsFloat<Number>, float, int>>;
 
+template <class Number> inline constexpr bool kIsNarrowFloat =
+    kIsFloat<Number> && sizeof(Number) < 4;
+
+#define CKJIT_ASSIGNMENT(assignment, operation)                                                   \
+  template <class Narrow, class Number>                                                           \
+  CKJIT_INLINE OnlyIf<kIsNarrowFloat<Narrow>, Narrow&> operator assignment(Narrow& a, Number b) { \
+    return a = Narrow(float(a) operation b);                                                      \
+  }
+CKJIT_ASSIGNMENT(+=, +)
+CKJIT_ASSIGNMENT(-=, -)
+CKJIT_ASSIGNMENT(*=, *)
+CKJIT_ASSIGNMENT(/=, /)
+#undef CKJIT_ASSIGNMENT
+
 // What products of it are summed in.
 template <class Number> using SumOf = Widened<Number>;
 

@@ -29,14 +29,11 @@ template <class Element> struct Straddling {
         array_of<5>([&](int i) { return pick(first & 4, by_two[i + 1], by_two[i]); });
     const u32 bits = sizeof(Element) < 4 ? first % 4 * 8 : 0;
     return bit_cast<Aligned>(
-        array_of<4>([&](int i) { return shift_pair(by_one[i], by_one[i + 1], bits); }));
+        array_of<4>([&](int i) { return funnel_shift(by_one[i], by_one[i + 1], bits); }));
   }
 
  private:
   static CKJIT_INLINE u32 pick(bool first, u32 a, u32 b) { return first ? a : b; }
-  static CKJIT_INLINE u32 shift_pair(u32 low, u32 high, u32 bits) {
-    return (u64(high) << 32 | low) >> bits;
-  }
 };
 
 // The first `count` elements, which may be none or more than all, and then zeros.

@@ -24,6 +24,13 @@ template <class Then, class Else> struct Choice<false, Then, Else> {
 template <bool kCondition, class Then, class Else> using Choose =
     typename Choice<kCondition, Then, Else>::Type;
 
+// The Type, in an overload that exists only where the condition holds.
+template <bool kCondition, class Then> struct Enabling {};
+template <class Then> struct Enabling<true, Then> {
+  using Type = Then;
+};
+template <bool kCondition, class Type> using OnlyIf = typename Enabling<kCondition, Type>::Type;
+
 template <int kA, int kB> inline constexpr int kMin = kA < kB ? kA : kB;
 template <int kA, int kB> inline constexpr int kMax = kA > kB ? kA : kB;
 template <int kValue> inline constexpr int kPowerOfTwoFactor = kValue & -kValue;

@@ -54,8 +54,19 @@ template <class Element, int kCount> struct Vector {
   CKJIT_INLINE void store(void* to) const { *static_cast<Storage*>(to) = bits; }
   CKJIT_INLINE void stream_to(void* to) const { store_once(static_cast<Storage*>(to), bits); }
   CKJIT_INLINE Array<Element, kCount> unpack() const {
-    return bit_cast<Array<Element, kCount>>(bits);
+    if constexpr (kSame<Element, bool>) {
+      const auto bytes = bit_cast<Array<u8, kCount>>(bits);
+      return array_of<kCount>([&](int i) { return bytes[i] != 0; });
+    } else {
+      return bit_cast<Array<Element, kCount>>(bits);
+    }
   }
 };
+
+// To NumPy and PyTorch any byte but 0 is true, while C++ takes a bool in memory to be 0 or 1.
+template <class Element> CKJIT_INLINE Element load_element(const Element* from) {
+  if constexpr (kSame<Element, bool>) return Vector<bool, 1>::load(from).unpack()[0];
+  else return *from;
+}
 
 }  // namespace ckjit

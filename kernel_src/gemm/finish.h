@@ -78,7 +78,7 @@ template <class Element, int kRank, bool kByRow, Along kAlong> struct Extra {
       } else {
         const i64 step = kAlong == kConstant ? 0 : array.column_stride;
         return array_of<kCount>(
-            [&](int i) { return convert<Real>(row[(place.column + i) * step]); });
+            [&](int i) { return convert<Real>(load_element(row + (place.column + i) * step)); });
       }
     } else {
       return array_of<kCount>([&](int) { return if_absent; });

@@ -9,9 +9,11 @@ using Sum = SUM_TYPE;
 FINISH_DEFINITION;
 constexpr int kWidth = 4, kSplitsInFlight = 8;
 using Sums = Vector<Sum, kWidth>;
+// A split is short enough for an int32, but the whole of k may not be.
+using Totals = Array<Choose<kIsFloat<Sum>, Sum, i64>, kWidth>;
 
 struct Adding {
-  static CKJIT_INLINE Array<Sum, kWidth> merge(Array<Sum, kWidth> a, Array<Sum, kWidth> b) {
+  template <class Addends> static CKJIT_INLINE Totals merge(Totals a, Addends b) {
     return array_of<kWidth>([&](int i) { return a[i] + b[i]; });
   }
 };
@@ -32,7 +34,7 @@ __global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
   admit_next_kernel(true);
   await_earlier_kernels();
 
-  Array<Sum, kWidth> totals = {};
+  Totals totals = {};
   for (int batch = sharer; batch < splits; batch += kSplitsInFlight * sharers) {
     const auto shares = array_of<kSplitsInFlight>([&](int i) {
       const int split = batch + i * sharers;
@@ -49,7 +51,8 @@ __global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
   } else {
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      if (column + i < n) finisher.store(at.moved(0, i), Array<Sum, 1>{{totals[i]}});
+      if (column + i < n)
+        finisher.store(at.moved(0, i), array_of<1>([&](int) { return totals[i]; }));
     }
   }
 }

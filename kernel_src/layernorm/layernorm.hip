@@ -5,6 +5,7 @@
 // With too few such rows to fill the chip, the blocks along the grid's y split each, in two calls.
 #include "common/activations.h"
 #include "common/block_reduce.h"
+#include "common/cascade.h"
 #include "common/grid.h"
 #include "layernorm/row.h"
 #include "layernorm/short_rows.h"
@@ -109,12 +110,15 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
         state = Measure::merge(state, partials[row * gridDim.y + split]);
       }
     } else {
+      Cascade<CASCADES, Measure, State> cascade(state);
       Measure::absorb(state, share_from(chunk), values);
       while (kStage != kResident && end - chunk > Mine::kChunk) {
+        cascade.step(state);
         chunk += Mine::kChunk;
         values = read(share_from(chunk));
         Measure::absorb(state, share_from(chunk), values);
       }
+      cascade.finish(state);
     }
     const auto store_sum = [&](const Mine& mine) {
       store<kResidualOut>(mine, residual_out, values, own_row, row_count, length);

@@ -43,7 +43,7 @@ struct Share {
   CKJIT_INLINE auto load(const Element* array, Real if_absent = 0) const {
     if constexpr (!kGiven<Element>) return Uniform{if_absent};
     else if constexpr (kStep == kConstant) {
-      return Uniform{has(0) ? convert<Real>(array[row[kArray]]) : 0};
+      return Uniform{has(0) ? convert<Real>(load_element(array + row[kArray])) : 0};
     } else {
       using Piece = Vector<Element, kWidth>;
       Loaded<Element, kWidth> loaded{};

@@ -83,8 +83,8 @@ struct Columns {
       }
     };
     const Count first = blockIdx.y * kLoads * parts + part, step = gridDim.y * kLoads * parts;
-    Share<Count>{first, Count(parts), step, walk.length}.template read<kLoads, kExact>(load, whole,
-                                                                                       single);
+    const Share<Walk> share{first, Count(parts), step, walk.length};
+    share.template read<Operation, kLoads, kExact>(states, load, whole, single);
 
     if (kExact || !Walk::kOneReducedAxis || short_row == 0 || first > 0) return;
     const auto down = walk.reduced.offsets(walk.length);

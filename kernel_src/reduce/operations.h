@@ -69,7 +69,7 @@ template <class Total> struct Product : Sum<Total> {
   }
 };
 
-template <class Total> struct Variance {
+template <class Total> struct MeanAndVariance {
   using State = Moments<Total>;
   static CKJIT_INLINE State identity() { return {}; }
   static CKJIT_INLINE State merge(State a, State b) { return State::merge(a, b); }
@@ -77,6 +77,30 @@ template <class Total> struct Variance {
   template <class Item, int kCount, class IndexOf>
   static CKJIT_INLINE void absorb(State& state, const Array<Item, kCount>& items, IndexOf) {
     state.template add_each<kCount>([&](int i) { return convert<Total>(items[i]); });
+  }
+};
+
+// Of finite values it is never NaN. Once it has overflowed, the mean is kept finite and is unused.
+template <class Total> struct Variance : MeanAndVariance<Total> {
+  using State = Moments<Total>;
+
+  static CKJIT_INLINE State merge(State a, State b) {
+    State merged = State::merge(a, b);
+    if (merged.squares == infinity()) merged.mean = 0;
+    return merged;
+  }
+
+  template <class Item, int kCount, class IndexOf>
+  static CKJIT_INLINE void absorb(State& state, const Array<Item, kCount>& items,
+                                  IndexOf index_of) {
+    const Total before = state.squares;
+    MeanAndVariance<Total>::absorb(state, items, index_of);
+    if (state.squares < infinity()) return;
+    // Anything but a finite value makes this NaN.
+    const auto zero = [&](int i) { return 0 * convert<Total>(items[i]); };
+    state.squares =
+        before + infinity() + fold<kCount>(zero, [](Total a, Total b) { return a + b; });
+    state.mean = 0;
   }
 
   template <class Real> static CKJIT_INLINE Total finish(State state, Real, Real ddof) {
@@ -104,13 +128,15 @@ template <class Operation, class Count> struct SkippingNan {
   template <class Item, int kCount, class IndexOf>
   static CKJIT_INLINE void absorb(State& state, const Array<Item, kCount>& items,
                                   IndexOf index_of) {
+    State group = identity();
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const Widened<Item> value = items[i];
       if (value != value) continue;
-      Operation::absorb(state.inner, Array<Widened<Item>, 1>{{value}}, index_of);
-      ++state.count;
+      Operation::absorb(group.inner, Array<Widened<Item>, 1>{{value}}, index_of);
+      ++group.count;
     }
+    state = merge(state, group);
   }
 
   template <class Real> static CKJIT_INLINE auto finish(State state, Real, Real ddof) {

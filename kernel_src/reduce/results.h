@@ -20,7 +20,7 @@ template <class Operation, class Out, class Index, class Real> struct Results {
       if (alpha == 1 && beta == 0) return convert<Out>(result);
     }
     Real scaled = alpha * Real(result);
-    if (beta != 0) scaled += beta * convert<Real>(*previous);
+    if (beta != 0) scaled += beta * convert<Real>(load_element(previous));
     return convert<Out>(scaled);
   }
 

@@ -55,8 +55,8 @@ template <class Walk, int kThreads, int kLoads, int kWidth, bool kThreadwise> st
       }
     };
     const Count first = start + blockIdx.y * kLoads * gap + part * kWidth;
-    Share<Count>{first, gap, gridDim.y * kLoads * gap, end}.template read<kLoads>(load, whole,
-                                                                                  single);
+    const Share<Walk> share{first, gap, gridDim.y * kLoads * gap, end};
+    share.template read<Operation, kLoads>(state, load, whole, single);
 
     if constexpr (kWidth > 1 && Walk::kOneReducedAxis) {
       if (blockIdx.y > 0) return;

@@ -61,7 +61,7 @@ struct Staged {
     } else {  // A vector would reach outside the input.
 #pragma unroll 8
       for (int at = skipped + threadIdx.x; at < elements; at += kThreads) {
-        reinterpret_cast<Element*>(staged)[at] = from[at];
+        reinterpret_cast<Element*>(staged)[at] = load_element(from + at);
       }
     }
     return skipped;
@@ -69,7 +69,9 @@ struct Staged {
 
   template <class Operation, class State, class Element>
   CKJIT_INLINE void absorb_output(State& state, const Element* first, int part, int parts) const {
-    const auto load = [&](u32 at) { return first[int(walk.reduced.offsets(at)[kFirstInput])]; };
+    const auto load = [&](u32 at) {
+      return load_element(first + int(walk.reduced.offsets(at)[kFirstInput]));
+    };
     const auto index_of = [&](u32 at) { return walk.reduced.offsets(at)[kIndex]; };
     const auto single = [&](Element item, u32 at) {
       absorb_one<Operation>(state, item, index_of(at));
@@ -77,8 +79,8 @@ struct Staged {
     const auto whole = [&](const auto& items, u32 at) {
       Operation::absorb(state, items, [&](int i) { return index_of(at + i * parts); });
     };
-    const Share<u32> share{u32(part), u32(parts), u32(kGroup * parts), u32(walk.length)};
-    share.read<kGroup, kExact>(load, whole, single);
+    const Share<Walk, u32> share{u32(part), u32(parts), u32(kGroup * parts), u32(walk.length)};
+    share.template read<Operation, kGroup, kExact>(state, load, whole, single);
   }
 };
 

@@ -8,6 +8,7 @@
 
 #include "common/axes.h"
 #include "common/block_reduce.h"
+#include "common/cascade.h"
 #include "common/grid.h"
 
 namespace ckjit::reduce {
@@ -15,12 +16,14 @@ namespace ckjit::reduce {
 // The arrays that each axis has a stride in. kIndex counts places, as `indices=True` does.
 enum { kOut, kIndex, kFirstInput };
 
-template <class Offset, int kKeptRank, int kReducedRank, int kInputs, bool kGridIsTooSmall>
+template <class Offset, int kKeptRank, int kReducedRank, int kInputs, bool kGridIsTooSmall,
+          bool kCascades>
 struct Walk {
   using Count = CountOf<Offset>;
   using Offsets = Array<Offset, kFirstInput + kInputs>;
   static constexpr bool kRepeats = kGridIsTooSmall;
   static constexpr bool kOneReducedAxis = kReducedRank == 1;
+  template <class Operation, class States> using CascadeOf = Cascade<kCascades, Operation, States>;
 
   Count outputs, length;
   Axes<Offset, kKeptRank, kFirstInput + kInputs> kept;
@@ -55,25 +58,30 @@ CKJIT_INLINE void absorb_one(typename Operation::State& state, Item item, Offset
 
 // A thread's share of the positions below `end`: batches of kLoads that lie `gap` apart, each
 // `step` after the last.
-template <class Count> struct Share {
+template <class Walk, class Count = typename Walk::Count> struct Share {
   Count first, gap, step, end;
 
   // All of a batch's loads are issued before the first is used, which is what keeps memory busy.
-  // Calls whole(loaded, position) for a full batch, and single(one, position) for the rest.
+  // Calls whole(loaded, position) for a full batch, and single(one, position) for the rest, which
+  // absorb into `states`. Those start empty.
   // With kExact the share is one full batch, from 0, which spares a short one all its tests.
-  template <int kLoads, bool kExact = false, class Load, class Whole, class Single>
-  CKJIT_INLINE void read(Load load, Whole whole, Single single) const {
+  template <class Operation, int kLoads, bool kExact = false, class States, class Load, class Whole,
+            class Single>
+  CKJIT_INLINE void read(States& states, Load load, Whole whole, Single single) const {
     if constexpr (kExact) whole(array_of<kLoads>([&](int i) { return load(i); }), 0);
-    else read_any<kLoads>(load, whole, single);
+    else read_any<Operation, kLoads>(states, load, whole, single);
   }
 
-  template <int kLoads, class Load, class Whole, class Single>
-  CKJIT_INLINE void read_any(Load load, Whole whole, Single single) const {
+  template <class Operation, int kLoads, class States, class Load, class Whole, class Single>
+  CKJIT_INLINE void read_any(States& states, Load load, Whole whole, Single single) const {
+    typename Walk::template CascadeOf<Operation, States> cascade(states);
     Count at = first;
 #pragma unroll 1
     for (; at + (kLoads - 1) * gap < end; at += step) {
       whole(array_of<kLoads>([&](int i) { return load(at + i * gap); }), at);
+      cascade.step(states);
     }
+    cascade.finish(states);
     if constexpr (kLoads > 1) {
       if (at >= end) return;
       Array<decltype(load(at)), kLoads - 1> rest{};

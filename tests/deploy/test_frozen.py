@@ -119,3 +119,25 @@ def test_code_of_other_template_source_is_listed_and_never_launched(tmp_path, mo
     assert ckjit.cache.prune(stale=True).files == 1
     monkeypatch.setenv("CKJIT_FROZEN", "strict")
     assert ckjit.reduce(np.ones_like(X)) == 630
+
+
+@pytest.mark.parametrize(
+    ("op", "keywords"),
+    [("rmsnorm", {}), ("batchnorm", {}), ("reduce", {"op": "max", "axis": ()})],
+    ids=["rmsnorm", "batchnorm", "reduce"],
+)
+def test_f4_a_result_too_large_for_the_cache_runs_on_its_twin(op, keywords, monkeypatch, caplog):
+    x, function = integers((700, 2048), FP32), getattr(ckjit, op)
+    ckjit.warm({op: {"dtype": "fp32", "shape": [600, 2048], **keywords}})
+    monkeypatch.setenv("CKJIT_FROZEN", "strict")
+    with pytest.raises(ckjit.CacheMiss) as miss:
+        function(x, **keywords)
+    assert str(miss.value).split()[0] not in [each.id for each in ckjit.cache.entries()]
+
+    monkeypatch.setenv("CKJIT_FROZEN", "1")
+    pins = [None, ckjit.instances(function, x, **keywords)[0].id]
+    results = [function(x, **keywords, instance=pin) for pin in pins]
+    assert "_large for cpu is not wholly in the cache" in caplog.text
+    monkeypatch.setenv("CKJIT_FROZEN", "0")
+    for result in results:
+        np.testing.assert_array_equal(result, function(x, **keywords))

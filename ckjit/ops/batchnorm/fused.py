@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.plan import ceil_div, power_of_two_from
 from ckjit.ops.batchnorm.problem import TRAINING, BatchnormProblem
+from ckjit.ops.cascade import needs_cascade
 from ckjit.ops.reduce.walk import FIRST_INPUT
 from ckjit.targets import Target
 
@@ -65,8 +66,16 @@ class Fused:
         costs = self._costs(problem, target, units)
         return min(costs, key=costs.__getitem__)
 
+    def cascades(self, problem: BatchnormProblem, target: Target) -> bool:
+        """By the architecture's usual card, since it picks the kernel."""
+        _, splits = self.grid(problem, target, target.compute_units)
+        return needs_cascade(ceil_div(self._batches(problem), splits))
+
     def cached_batches(self, target: Target, blocks: int) -> int:
         return int(target.cache_bytes * _CACHE_SHARE) // (blocks * _BATCH_BYTES)
+
+    def _batches(self, problem: BatchnormProblem) -> int:
+        return ceil_div(problem.walk.length, THREADS // self.slots * LOADS)
 
     def _costs(
         self, problem: BatchnormProblem, target: Target, units: int
@@ -74,8 +83,7 @@ class Fused:
         """Of each grid, in bytes of traffic. The fewer strips at a time, the less is read twice."""
         walk = problem.walk
         strips = ceil_div(walk.outputs, self.slots * walk.full_width)
-        batches = ceil_div(walk.length, THREADS // self.slots * LOADS)
-        costs = {}
+        batches, costs = self._batches(problem), {}
         for together in range(1, min(strips, units) + 1):
             splits = min(batches, units // together)
             blocks, each = together * splits, ceil_div(batches, splits)

@@ -95,25 +95,27 @@ def _recording(problem: BatchnormProblem) -> tuple[Slot | int, ...]:
 
 
 def _statistics(stage: Stage, problem: BatchnormProblem, target: Target) -> Launch:
-    return stage.launch(
+    kernel = stage.kernel(
         target,
         "batchnorm/statistics.hip",
-        f"batchnorm_statistics_{types_in_id(problem.layouts, _RUNNING)}_in-{problem.real.name}",
-        (_X, *_recording(problem)),
+        f"batchnorm_statistics_{types_in_id(problem.layouts, _RUNNING)}_in-{problem.real.name}_{{}}",
         **_types(problem, *_RUNNING),
     )
+    return stage.launch(target, kernel, (_X, *_recording(problem)))
 
 
 def _fused(config: Fused, id: str, problem: BatchnormProblem, target: Target, units: int) -> Launch:
     strips, splits = config.grid(problem, target, units)
+    cascades = config.cascades(problem, target)
     kernel = built_in_kernel(
         "batchnorm/nvidia_fused.hip",
-        id,
+        id + "_cascade" * cascades,
         **_types(problem, "weight", "bias", *_RUNNING),
         THREADS=fused.THREADS,
         LOADS=fused.LOADS,
         SLOTS=config.slots,
         HELD_BATCHES=config.held_batches,
+        CASCADES=cascades,
     )
     spares_cache = not target.can_cache(problem.layouts["out"].nbytes)
     arguments = (
@@ -145,13 +147,14 @@ def _normalise(problem: BatchnormProblem, target: Target) -> Launch:
 
 def _gradients(stage: Stage, problem: BatchnormProblem, target: Target) -> Launch:
     types = types_in_id(problem.layouts, ("dy", *_SAVED))
-    return stage.launch(
+    kernel = stage.kernel(
         target,
         "batchnorm/gradients.hip",
-        f"batchnorm_gradients_{types}_in-{problem.real.name}",
-        (_X, _DY, *_with_steps(problem, *_SAVED), _EPS, *_STATISTICS, *_GRADIENTS),
+        f"batchnorm_gradients_{types}_in-{problem.real.name}_{{}}",
         **_types(problem, "dy", *_SAVED),
     )
+    arguments = (_X, _DY, *_with_steps(problem, *_SAVED), _EPS, *_STATISTICS, *_GRADIENTS)
+    return stage.launch(target, kernel, arguments)
 
 
 def _input_gradient(problem: BatchnormProblem, target: Target) -> Launch:

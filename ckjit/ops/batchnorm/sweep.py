@@ -1,12 +1,12 @@
 """The pass over every element, kernel_src/batchnorm/sweep.h."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.dispatch.plan import Launch, ceil_div, round_up
-from ckjit.jit.template import built_in_kernel
+from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops import axes
 from ckjit.ops.axes import Axes, Axis, Divisor
 from ckjit.ops.batchnorm.problem import INFERENCE, BatchnormProblem
@@ -84,6 +84,13 @@ class Sweep:
             f"{'_wide' * self.wide}{'_large' * (not self.result_fits_cache)}"
         )
 
+    @property
+    def cpp(self) -> str:
+        sizes = (len(self.axes), self.inputs, _THREADS, self.lines, self.width)
+        switches = (self.one_channel, self.periodic, self.follows_reduction, self.result_fits_cache)
+        listed = ", ".join(map(str, (axes.offset_type(self.wide), *sizes, *switches)))
+        return f"Sweep<{listed.lower()}>"
+
     def launch(
         self, path: str, id: str, arguments: tuple[Any, ...], **parameters: object
     ) -> Launch:
@@ -94,11 +101,15 @@ class Sweep:
         counts = (elements, self.period, shares)
         packed = axes.pack(self.wide, *counts, *divisors, *self.axes)
 
-        sizes = (len(self.axes), self.inputs, _THREADS, self.lines, self.width)
-        switches = (self.one_channel, self.periodic, self.follows_reduction, self.result_fits_cache)
-        listed = ", ".join(map(str, (axes.offset_type(self.wide), *sizes, *switches))).lower()
-        kernel = built_in_kernel(
-            path, f"{id}_{self.name}", MAPPING=f"Sweep<{listed}>", THREADS=_THREADS, **parameters
-        )
+        def kernel(sweep: Sweep) -> Kernel:
+            return built_in_kernel(
+                path, f"{id}_{sweep.name}", MAPPING=sweep.cpp, THREADS=_THREADS, **parameters
+            )
+
+        def twin() -> Kernel:
+            return kernel(replace(self, result_fits_cache=not self.result_fits_cache))
+
         grid = (min(shares // _THREADS, max_grid_x(_THREADS)), 1, 1)
-        return Launch(kernel, grid, _THREADS, (packed, *arguments), start=Start.EARLY)
+        return Launch(
+            kernel(self), grid, _THREADS, (packed, *arguments), start=Start.EARLY, twin=twin
+        )

@@ -9,6 +9,7 @@ from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import Layout
 from ckjit.dispatch.entrance import Entrance
 from ckjit.dispatch.operation import Data, Instance, Layouts, Operation, Request
+from ckjit.errors import ArgumentError
 from ckjit.ops import checks, fusion
 from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.ops.gemm.repack import REPACKED_ID, Repacked
@@ -16,6 +17,7 @@ from ckjit.ops.gemm.selection import ranked_instances
 from ckjit.ops.gemm.shapes import Shapes
 from ckjit.ops.gemm.skinny import SkinnyGemm
 from ckjit.ops.gemm.sm90 import Sm90Gemm
+from ckjit.ops.gemm.split import Split
 from ckjit.ops.gemm.tiled import TiledGemm
 from ckjit.ops.gemm.types import OPERAND_TYPES, RESULT_TYPES, natural_result
 from ckjit.ops.naming import id_in_common
@@ -109,9 +111,13 @@ class Gemm(Operation[GemmProblem]):
             if name not in stacks:
                 as_stack = shapes.scale if name in _SCALES else shapes.like_result
                 stacks[name] = as_stack(layouts[name], name)
-        return replace(
-            GemmProblem.of(stacks), activation=options.activation, epilogue=options.epilogue
-        )
+        problem = GemmProblem.of(stacks)
+        if obstacle := Split.obstacle(problem, None):
+            raise ArgumentError(
+                f"k is {problem.k:,}, over which a sum of int8 products must be split lest it "
+                f"wrap, but {obstacle}; multiply in pieces"
+            )
+        return replace(problem, activation=options.activation, epilogue=options.epilogue)
 
     def instances(self, problem: GemmProblem, target: Target) -> list[Instance[GemmProblem]]:
         return ranked_instances(problem, target)

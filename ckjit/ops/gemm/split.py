@@ -5,6 +5,7 @@ from ckjit.jit.template import built_in_kernel
 from ckjit.ops.gemm.finish import Finish
 from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.runtime.device import Start
+from ckjit.targets import MAX_GRID_YZ
 from ckjit.values import value_class
 
 MAX_SPLITS = 9999
@@ -14,6 +15,8 @@ _MIN_DEPTH = 512
 # Partial results are written and read again, so they must stay small beside the operands.
 _WORTHWHILE_SHARE = 0.25
 _MAX_SUMS = 2**31 - 2**20
+# An int32 holds the sum of fewer than 2^17 products of int8. This is whole tiles of every kernel.
+_MAX_INT8_DEPTH = 2**17 - 2**12
 _SUMS_PER_THREAD = 4
 _SPLITS_PER_THREAD, _MAX_SHARERS = 8, 8
 _THREADS = 128
@@ -34,8 +37,8 @@ class Split:
 
     @classmethod
     def of(cls, problem: GemmProblem, count: int, tile_k: int) -> "Split":
-        """As near to `count` as whole tiles of k allow."""
-        depth = round_up(ceil_div(problem.k, count), tile_k)
+        """As near to `count` as whole tiles of k, and the range of the sums, allow."""
+        depth = round_up(ceil_div(problem.k, max(count, Split.fewest(problem))), tile_k)
         return cls(ceil_div(problem.k, depth) if depth else 1, depth, _pitch(problem))
 
     @staticmethod
@@ -43,6 +46,12 @@ class Split:
         """As near to `wanted` splits as usually pays."""
         affordable = int(_WORTHWHILE_SHARE * Split.most(problem))
         return max(1, min(wanted, affordable, problem.k // _MIN_DEPTH))
+
+    @staticmethod
+    def fewest(problem: GemmProblem) -> int:
+        """With fewer, a sum of integers could wrap."""
+        could_wrap = problem.k >= 2**17 and not problem.signature.sum.is_float
+        return ceil_div(problem.k, _MAX_INT8_DEPTH) if could_wrap else 1
 
     @staticmethod
     def most(problem: GemmProblem) -> int:
@@ -53,10 +62,10 @@ class Split:
 
     @staticmethod
     def obstacle(problem: GemmProblem, forced: int | None) -> str | None:
-        sums = problem.batches * problem.m * _pitch(problem)
-        return (
-            "the result is too large to split" if (forced or 1) > 1 and sums > _MAX_SUMS else None
-        )
+        count = max(forced or 1, Split.fewest(problem))
+        if count > 1 and problem.batches * problem.m * _pitch(problem) > _MAX_SUMS:
+            return "the result is too large to split"
+        return f"it needs over {MAX_GRID_YZ:,} splits" if count > MAX_GRID_YZ else None
 
     def plan(self, problem: GemmProblem, product: Launch) -> Plan:
         if self.count == 1:

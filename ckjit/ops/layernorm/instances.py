@@ -1,11 +1,13 @@
 """Instances of kernel_src/layernorm/layernorm.hip, and their launches."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from ckjit.dispatch.plan import PARTIALS, Launch, Plan, Slot, ceil_div
 from ckjit.jit.source import digest
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops import axes, fusion
+from ckjit.ops.cascade import needs_cascade
 from ckjit.ops.layernorm.problem import ARRAYS, LayernormProblem
 from ckjit.ops.layernorm.tiling import Tiling, ranked_tilings
 from ckjit.ops.listed import ListedInstance
@@ -46,13 +48,16 @@ class LayernormInstance(ListedInstance[LayernormProblem]):
             *(Slot("eps"), PARTIALS, *map(Slot, _POINTERS)),
             *(Slot(fusion.slot_name(name)) for name in problem.options.inputs),
         )
+        is_large = not target.can_cache(problem.written_bytes)
+        cascades = needs_cascade(split_length // tiling.chunk)
         launches = tuple(
             Launch(
-                self._kernel(problem, stage, target),
+                self._kernel(problem, stage, cascades, is_large),
                 grid,
                 tiling.threads,
                 arguments,
                 start=Start.EARLY,
+                twin=partial(self._kernel, problem, stage, cascades, not is_large),
             )
             for stage in _STAGES[tiling.kind]
         )
@@ -60,12 +65,20 @@ class LayernormInstance(ListedInstance[LayernormProblem]):
         partial_bytes = problem.row_count * splits * state_bytes * (tiling.kind == "split")
         return Plan(launches, {PARTIALS: partial_bytes})
 
-    def _kernel(self, problem: LayernormProblem, stage: str, target: Target) -> Kernel:
+    def _kernel(
+        self, problem: LayernormProblem, stage: str, cascades: bool, is_large: bool
+    ) -> Kernel:
         tiling = self.tiling
         holds_little = tiling.items * tiling.width <= _MAX_ELEMENTS_FOR_EARLY_WEIGHTS
+        switches = {
+            "_gathering": tiling.gathers_short_rows(problem),
+            "_repeating": tiling.blocks(problem) > max_grid_x(tiling.threads),
+            "_cascade": cascades,
+            "_large": is_large,
+        }
         kernel = built_in_kernel(
             "layernorm/layernorm.hip",
-            self.id + _STAGES[tiling.kind][stage],
+            self.id + _STAGES[tiling.kind][stage] + "".join(filter(switches.get, switches)),
             **{f"{name.upper()}_TYPE": element_type(problem.layouts, name) for name in ARRAYS[:-1]},
             **_expression_parameters(problem),
             REAL_TYPE=problem.real,
@@ -77,8 +90,9 @@ class LayernormInstance(ListedInstance[LayernormProblem]):
             MEASURE="Centred" if problem.op == "layernorm" else "Uncentred",
             ACTIVATION=problem.options.activation or "identity",
             STAGE=stage,
-            GATHERS_SHORT_ROWS=tiling.gathers_short_rows(problem),
-            GRID_IS_TOO_SMALL=tiling.blocks(problem) > max_grid_x(tiling.threads),
+            GATHERS_SHORT_ROWS=switches["_gathering"],
+            GRID_IS_TOO_SMALL=switches["_repeating"],
+            CASCADES=cascades,
             THREADS=tiling.threads,
             PARTS=tiling.parts,
             ITEMS=tiling.items,
@@ -86,7 +100,7 @@ class LayernormInstance(ListedInstance[LayernormProblem]):
             WIDTH=tiling.width,
             ROWS_SIDE_BY_SIDE=tiling.side_by_side,
             EARLY_WEIGHTS=holds_little and tiling.width > 1 and tiling.kind == "resident",
-            SPARES_CACHE=target.can_cache(problem.written_bytes),
+            SPARES_CACHE=not is_large,
         )
         kernel.op = problem.op
         return kernel

@@ -105,6 +105,8 @@ class Options(NamedTuple):
     propagate_nan: bool = True
 
     def reduced_axes(self, shape: tuple[int, ...]) -> set[int]:
+        if not shape and self.axes in ((0,), (-1,)):  # As NumPy and PyTorch allow.
+            return set()
         return checks.distinct_axes(range(len(shape)) if self.axes is None else self.axes, shape)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ckjit.arrays.dtypes import DType
 from ckjit.dispatch.plan import ALPHA, BETA, OUT, PARTIALS, Launch, Plan, Slot
+from ckjit.jit.template import Kernel
 from ckjit.ops.axes import Axis
 from ckjit.ops.listed import ListedInstance
 from ckjit.ops.reduce.mappings import Rows
@@ -59,20 +60,26 @@ def ranked_instances(problem: ReduceProblem, target: Target) -> list[ReduceInsta
 
 
 def _launch(stage: Stage, reducer: Reducer, count: int, target: Target, is_atomic: bool) -> Launch:
-    return stage.launch(
-        target,
-        "reduce/reduce.hip",
-        f"reduce_{reducer.name}",
-        (Slot("x"), OUT, Slot("indices"), ALPHA, BETA, float(count), Slot("ddof")),
-        IN_TYPE=reducer.dtype,
-        OUT_TYPE=reducer.out_dtype,
-        INDEX_TYPE=DType.int64 if reducer.stores_indices else "Absent",
-        REAL_TYPE=reducer.real,
-        OPERATION=reducer.cpp(stage.walk.wide),
-        SPARES_CACHE=stage.kind != "kWhole"
-        or target.can_cache(stage.walk.outputs * reducer.out_dtype.itemsize),
-        SINK="AtomicResults" if is_atomic else "Results",
-    )
+    def kernel(is_large: bool) -> Kernel:
+        return stage.kernel(
+            target,
+            "reduce/reduce.hip",
+            f"reduce_{reducer.name}_{{}}{'_large' * is_large}",
+            rounds=reducer.rounds,
+            IN_TYPE=reducer.dtype,
+            OUT_TYPE=reducer.out_dtype,
+            INDEX_TYPE=DType.int64 if reducer.stores_indices else "Absent",
+            REAL_TYPE=reducer.real,
+            OPERATION=reducer.cpp(stage.walk.wide),
+            SPARES_CACHE=not is_large,
+            SINK="AtomicResults" if is_atomic else "Results",
+        )
+
+    result_bytes = stage.walk.outputs * reducer.out_dtype.itemsize
+    is_large = stage.kind == "kWhole" and not target.can_cache(result_bytes)
+    arguments = (Slot("x"), OUT, Slot("indices"), ALPHA, BETA, float(count), Slot("ddof"))
+    launch = stage.launch(target, kernel(is_large), arguments)
+    return launch._replace(twin=lambda: kernel(not is_large))
 
 
 def _scale_by_beta(problem: ReduceProblem, target: Target) -> Launch:

@@ -58,6 +58,10 @@ class Mapping(ABC):
     @abstractmethod
     def is_best_threadwise(self, walk: Walk, target: Target) -> bool: ...
 
+    def additions(self, walk: Walk, target: Target) -> int:
+        """Returns how often a thread adds to one state, unless the reduced axes are split."""
+        return self.geometry(walk, target).batches
+
     def at_its_best(self, walk: Walk, target: Target) -> "Mapping":
         return replace(self, threadwise=self.is_best_threadwise(walk, target))
 
@@ -95,6 +99,9 @@ class Rows(Mapping):
 
     def is_best_threadwise(self, walk: Walk, target: Target) -> bool:
         return self._parts(walk, target) == 1
+
+    def additions(self, walk: Walk, target: Target) -> int:
+        return super().additions(walk, target) * (self.loads if self.width > 1 else 1)
 
     def _parts(self, walk: Walk, target: Target) -> int:
         """As many threads as can each have a full batch, or a single load if the chip has room."""
@@ -173,6 +180,10 @@ class Staged(Mapping):
 
     def is_best_threadwise(self, walk: Walk, target: Target) -> bool:
         return self._tile(walk, target)[1] == 1
+
+    def additions(self, walk: Walk, target: Target) -> int:
+        parts = 1 if self.threadwise else max(2, self._tile(walk, target)[1])
+        return ceil_div(walk.length, parts * _STAGED_GROUP)
 
     def _tile(self, walk: Walk, target: Target) -> tuple[int, int]:
         """Its slabs, and the threads that share an output."""

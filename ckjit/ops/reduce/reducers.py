@@ -88,6 +88,11 @@ class Reducer:
         return _long_integer(dtype) if self.op == "mean" and not could_wrap else FP64
 
     @property
+    def rounds(self) -> bool:
+        """Whether its result depends on the order of the elements."""
+        return self.op in _ARITHMETIC and self.accumulator.is_float
+
+    @property
     def real(self) -> DType:
         """The type in which alpha and beta are applied."""
         return FP32 if self.accumulator is FP32 else FP64

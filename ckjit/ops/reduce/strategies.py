@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ckjit.dispatch.plan import PARTIALS, Launch, ceil_div
-from ckjit.jit.template import built_in_kernel
+from ckjit.jit.template import Kernel, built_in_kernel
+from ckjit.ops.cascade import needs_cascade
 from ckjit.ops.reduce.mappings import Mapping
 from ckjit.ops.reduce.ranking import mapping_of_partials, ranked_mappings
 from ckjit.ops.reduce.regrouping import Regrouping, better_regrouping
@@ -38,24 +39,33 @@ class Stage(NamedTuple):
     splits: int
     state_bytes: int
 
-    def launch(
-        self, target: Target, path: str, id: str, arguments: tuple[Any, ...], **parameters: object
-    ) -> Launch:
-        """For a template whose arguments follow the mapping and the partial results."""
-        mapping, geometry = self.mapping, self.mapping.geometry(self.walk, target)
-        most = max_grid_x(mapping.threads)
-        kernel = built_in_kernel(
+    def kernel(
+        self, target: Target, path: str, id: str, *, rounds: bool = True, **parameters: object
+    ) -> Kernel:
+        """`id` has {} in this stage's place. `rounds` is whether merging two states can round."""
+        mapping = self.mapping
+        additions = ceil_div(mapping.additions(self.walk, target), self.splits)
+        walk = replace(
+            self.walk,
+            repeats=mapping.geometry(self.walk, target).blocks > max_grid_x(mapping.threads),
+            cascades=rounds and needs_cascade(additions),
+        )
+        return built_in_kernel(
             path,
-            f"{id}_{self.name}_{mapping.name}_{self.walk.name}",
+            id.format(f"{self.name}_{mapping.name}_{walk.name}"),
             STAGE=self.kind,
-            MAPPING=mapping.cpp(replace(self.walk, repeats=geometry.blocks > most)),
+            MAPPING=mapping.cpp(walk),
             THREADS=mapping.threads,
             STATE_BYTES=self.state_bytes,
             **parameters,
         )
-        grid = (min(geometry.blocks, most), self.splits, 1)
+
+    def launch(self, target: Target, kernel: Kernel, arguments: tuple[Any, ...]) -> Launch:
+        """For a kernel whose arguments follow the mapping and the partial results."""
+        threads, geometry = self.mapping.threads, self.mapping.geometry(self.walk, target)
+        grid = (min(geometry.blocks, max_grid_x(threads)), self.splits, 1)
         packed = (self.walk.pack(*geometry.members), PARTIALS, *arguments)
-        return Launch(kernel, grid, mapping.threads, packed, start=Start.EARLY)
+        return Launch(kernel, grid, threads, packed, start=Start.EARLY)
 
     @property
     def partial_bytes(self) -> int:

@@ -24,6 +24,8 @@ class Walk:
     """After the last row, this many outputs have one more element."""
     repeats: bool = False
     """The grid is too small, so each block takes several turns."""
+    cascades: bool = False
+    """A thread adds so much that it sums in a cascade."""
 
     @classmethod
     def of(
@@ -92,11 +94,13 @@ class Walk:
     @property
     def cpp(self) -> str:
         counts = f"{len(self.kept)}, {len(self.reduced)}, {len(self.itemsizes)}"
-        return f"Walk<{axes.offset_type(self.wide)}, {counts}, {str(self.repeats).lower()}>"
+        switches = f"{self.repeats}, {self.cascades}".lower()
+        return f"Walk<{axes.offset_type(self.wide)}, {counts}, {switches}>"
 
     @property
     def name(self) -> str:
-        return f"axes{len(self.kept)}x{len(self.reduced)}{'_wide' * self.wide}"
+        switches = "_wide" * self.wide + "_repeating" * self.repeats + "_cascade" * self.cascades
+        return f"axes{len(self.kept)}x{len(self.reduced)}{switches}"
 
     def pack(self, *members_after: int) -> bytes:
         every = self.kept + self.reduced

@@ -1,0 +1,67 @@
+"""A kernel's id tells it from every other of its architecture."""
+
+import math
+import random
+
+import pytest
+
+from ckjit.arrays.dtypes import DType
+from ckjit.arrays.layout import Layout
+from ckjit.ops.batchnorm import backward_request, batchnorm_request
+from ckjit.ops.gemm import gemm_request
+from ckjit.ops.layernorm import LAYERNORM, RMSNORM, norm_request
+from ckjit.ops.reduce import reduce_request
+from ckjit.targets import find_target
+from tests.support import problem_of
+
+SIZES = [1, 2, 3, 7, 8, 15, 64, 65, 256, 2048, 8533, 8534, 2**16, 2**20, 2**26, 2**33]
+
+
+def requests(draw):
+    def dtype():
+        return draw.choice([DType.bf16] * 6 + [DType.fp32, DType.fp64])
+
+    def array(shape, kind=None):
+        layout = Layout.row_major(shape, kind := kind or dtype())
+        style = draw.randrange(8)
+        if style == 0:
+            return layout._replace(strides=Layout.row_major(shape[::-1], kind).strides[::-1])
+        if style == 1:
+            padded = Layout.row_major([*shape[:-1], shape[-1] + 8], kind)
+            return layout._replace(strides=padded.strides)
+        return layout._replace(aligned=style != 2)
+
+    def some(**shapes):
+        return {name: array(shape) for name, shape in shapes.items() if draw.random() < 0.3}
+
+    while math.prod(shape := draw.choices(SIZES, k=draw.choice([2, 2, 3]))) > 2**40:
+        pass
+    x, row, stats = array(shape), shape[-1:], {"return_stats": draw.random() < 0.3}
+    yield reduce_request(x, draw.choice(["sum", "var", "argmax"]), draw.randrange(len(shape)))
+    yield reduce_request(x, "sum", -1, dtype="fp32")
+    norm = draw.choice([LAYERNORM, RMSNORM])
+    yield norm_request(norm, x, **some(weight=row, residual=shape, out=shape), **stats)
+    scale = array(draw.choice([shape, row, [*shape[:-1], 1]]), DType.bf16)
+    yield norm_request(norm, x, epilogue="y * s", inputs={"s": draw.choice([scale, 1])}, **stats)
+    running = dict.fromkeys(["running_mean", "running_var"], array(row))
+    training = draw.random() < 0.7
+    yield batchnorm_request(x, **some(weight=row), **running, training=training, channel_axis=-1)
+    yield batchnorm_request(x, **some(weight=row, out=shape), channel_axis=-1, **stats)
+    yield backward_request(array(shape), x, **some(weight=row), channel_axis=-1)
+    if max(shape) <= 2**20:
+        n, kind = draw.choice(SIZES[:-3]), draw.choice([DType.bf16, DType.int8])
+        yield gemm_request(array(shape, kind), array([*row, n], kind), **some(bias=[n]))
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "sm_90"])
+def test_f4_no_two_kernels_share_an_id(arch):
+    draw, target, by_id = random.Random(arch), find_target(arch), {}
+    for _ in range(120):
+        for request in requests(draw):
+            problem = problem_of(request)
+            for instance in request.operation.instances(problem, target):
+                for launch in instance.plan(problem, target, target.compute_units).launches:
+                    for kernel in launch.kernels():
+                        first = by_id.setdefault(kernel.id, kernel)
+                        assert first.parameters == kernel.parameters, kernel.id
+    assert len(by_id) > 1000
