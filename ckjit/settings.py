@@ -41,6 +41,10 @@ def trusts_any_cache() -> bool:
     return _choice("CKJIT_CACHE_TRUST", _SWITCH)
 
 
+def wants_exact_memory() -> bool:
+    return _choice("CKJIT_EXACT_MEMORY", _SWITCH)
+
+
 def frozen() -> bool:
     return _choice("CKJIT_FROZEN", _SWITCH | {"strict": True})
 

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, Phase, settings
 from ckjit import cli, notices
 from ckjit.cache import lookup
 from ckjit.dispatch.execute import forget_choices
-from ckjit.runtime.discovery import GPU_PLATFORMS, system_shows_gpu
+from ckjit.runtime.discovery import GPU_PLATFORMS, find_device, system_shows_gpu
 from tests import dealing
 from tests.availability import unavailable
 from tests.support import ONE_OF_EACH_WAVE_SIZE, SIMULATED, Device, require_compiler
@@ -29,6 +29,8 @@ settings.register_profile(
 )
 settings.load_profile("ckjit")
 
+# In a reused or rounded-up block, a kernel's overrun or unwritten result would go unseen.
+CHECKS_MEMORY = ("tests/ops/", "tests/jit/")
 REAL_GPUS = [f"{platform}:0" for platform in GPU_PLATFORMS if system_shows_gpu(platform)]
 
 
@@ -45,6 +47,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: too large for anything but a real GPU")
     config.addinivalue_line("markers", "hardware: not for the simulated cards")
     config.addinivalue_line("markers", "two_cards: of the simulated cards, one of each wave size")
+    config.addinivalue_line("markers", "one_card: on the simulated gfx942 alone")
     config.addinivalue_line("markers", "every_card: on each device, even without --thorough")
     if hasattr(config, "workerinput"):
         return  # A parallel worker inherits all this, and so shares the cache.
@@ -68,11 +71,13 @@ def pytest_generate_tests(metafunc):
     names = chosen or ["cpu", *REAL_GPUS, *simulated]
     if metafunc.definition.get_closest_marker("gpu"):
         names = [name for name in names if ":" in name]
+    elif metafunc.definition.get_closest_marker("one_card"):
+        names = [name for name in names if name == dealing.ALWAYS]
     elif metafunc.definition.get_closest_marker("hardware"):
         names = [name for name in names if name not in SIMULATED]
     elif metafunc.definition.get_closest_marker("two_cards") and not chosen:
         names = [name for name in names if name not in SIMULATED or name in ONE_OF_EACH_WAVE_SIZE]
-    no_device = pytest.param(None, id="none", marks=pytest.mark.skip(reason="needs a real GPU"))
+    no_device = pytest.param(None, id="none", marks=pytest.mark.skip(reason="no device suits"))
     metafunc.parametrize("device", names or [no_device], indirect=True)
 
 
@@ -103,6 +108,8 @@ def device(request, monkeypatch):
             unavailable("the simulated cards need ROCM_PATH and llvm-objdump")
     chosen = Device(f"hip:{SIMULATED.index(name)}" if is_simulated else name, is_simulated)
     monkeypatch.setenv("CKJIT_DEVICE", chosen.name)
+    if name != "cpu" and request.node.nodeid.startswith(CHECKS_MEMORY):
+        monkeypatch.setattr(find_device(chosen.name).pool, "is_exact", True)
     with clang_for_amd.compiler_for(name):
         yield chosen
 

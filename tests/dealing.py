@@ -21,6 +21,8 @@ def left_out(items):
     surplus = set()
     for turn, runs in enumerate(each for each in cases.values() if ALWAYS in each):
         rivals = [it for name, it in runs.items() if name in ("cpu", *SIMULATED) and name != ALWAYS]
+        if not rivals:
+            continue
         # Plain alternation would tie a device to one value of a parameter that has two.
         surplus |= set(rivals) - {rivals[(turn + turn // len(rivals)) % len(rivals)]}
     return surplus

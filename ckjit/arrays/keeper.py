@@ -6,13 +6,14 @@ from typing import Any
 
 from ckjit.errors import DeviceError
 from ckjit.runtime.device import Device
+from ckjit.runtime.gpu import GpuDevice
 
 _queues: dict[Device, Any] = {}
 
 
 def start(device: Device) -> None:
     """Apart from `keep`, since a finaliser cannot safely start a thread."""
-    if device not in _queues and device.name != "cpu":
+    if device not in _queues and isinstance(device, GpuDevice):
         from queue import SimpleQueue
         from threading import Thread
 
@@ -26,15 +27,14 @@ def start(device: Device) -> None:
 
 def keep(owner: object, device: Device, streams: list[int]) -> None:
     """Until the streams have run what they hold now. What a graph uses is its user's to keep."""
-    if device in _queues:
-        running = [stream for stream in streams if not device.is_capturing(stream)]
-        _queues[device].put((owner, [device.record_event(it, timed=False) for it in running]))
+    if isinstance(device, GpuDevice):
+        _queues[device].put((owner, [event for it in streams if (event := device.fence(it))]))
 
 
-def _serve(device: Device, queue: Any) -> None:
+def _serve(device: GpuDevice, queue: Any) -> None:
     while kept := queue.get():
         with suppress(DeviceError):
             for event in kept[1]:
                 device.sleep_until(event)
-                device.destroy_event(event)
+                device.spare_events.append(event)
         del kept

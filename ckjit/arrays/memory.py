@@ -1,7 +1,6 @@
 """A piece of device memory, and the streams that have used it."""
 
 import sys
-from contextlib import suppress
 from typing import Any
 
 from ckjit.arrays import keeper
@@ -62,8 +61,10 @@ class OrderedMemory(Memory):
     def __del__(self) -> None:
         # After exit, a fork or a device fault, there is nothing to give the memory back to.
         if not sys.is_finalizing():
-            with suppress(DeviceError):
+            try:  # noqa: SIM105 (suppress would add a tenth to a call's host time)
                 self._release()
+            except DeviceError:
+                pass
 
     def _release(self) -> None:
         raise NotImplementedError
@@ -85,7 +86,7 @@ class BorrowedMemory(OrderedMemory):
 
 
 class PoolMemory(OrderedMemory):
-    """Memory from the device's stream-ordered pool."""
+    """Memory from the device's pool."""
 
     __slots__ = ("pointer",)
 
@@ -102,5 +103,4 @@ class PoolMemory(OrderedMemory):
             return
         if self._exported:
             self.device.synchronize()  # The other library's streams are unknown.
-        self.use(self._writer, writes=True)
-        self.device.free(self.pointer, self._writer)
+        self.device.free(self.pointer, self.streams)

@@ -6,6 +6,7 @@ import math
 import os
 import platform
 import time
+from collections.abc import Collection
 from typing import Any
 
 from ckjit.errors import DeviceError
@@ -38,11 +39,12 @@ class CpuDevice(Device):
             raise self.out_of_memory(nbytes)
         return int(pointer)
 
-    def free(self, pointer: int, stream: int) -> None:
+    def free(self, pointer: int, streams: Collection[int]) -> None:
         self._libc.free(pointer)
 
-    def release_memory(self) -> None:
+    def release_memory(self) -> bool:
         """The C library is the pool."""
+        return False
 
     def copy(self, to: int, source: int, nbytes: int, stream: int, direction: str) -> None:
         ctypes.memmove(to, source, nbytes)
@@ -56,14 +58,11 @@ class CpuDevice(Device):
     def is_capturing(self, stream: int) -> bool:
         return False
 
-    def record_event(self, stream: int, *, timed: bool = True) -> int:
+    def order(self, first: int, then: int) -> None:
+        """Nothing is ever pending."""
+
+    def record_event(self, stream: int) -> int:
         return time.perf_counter_ns()
-
-    def sleep_until(self, event: int) -> None:
-        """Every event has passed."""
-
-    def wait_for_event(self, stream: int, event: int) -> None:
-        """Every event has passed."""
 
     def seconds_between(self, start: int, end: int) -> float:
         return (end - start) / 1e9

@@ -2,22 +2,16 @@
 
 import ctypes
 from collections.abc import Callable
-from ctypes import byref, c_int, c_void_p
-from functools import cached_property, lru_cache, partial
+from ctypes import byref, c_int, c_uint64, c_void_p
+from functools import lru_cache, partial
 from typing import Any
 
 from ckjit.runtime import cuda_driver, gpu
-from ckjit.runtime.cuda_driver import (
-    Constant,
-    LaunchConfig,
-    PoolProperties,
-    bare_function,
-    call,
-    fetch,
-)
+from ckjit.runtime.cuda_driver import Constant, LaunchConfig, bare_function, call, fetch
 from ckjit.runtime.device import Start
 from ckjit.runtime.gpu import GpuDevice
 from ckjit.runtime.launching import WORD_BYTES, ArgumentLayout, Frame, Launcher
+from ckjit.runtime.pool import PER_THREAD_STREAM
 from ckjit.targets import Dim3, find_target
 
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 128
@@ -78,30 +72,11 @@ class CudaDevice(GpuDevice):
         finally:
             fetch("cuCtxPopCurrent_v2")
 
-    @cached_property
-    def _pool(self) -> int:
-        """A pool of ckjit's own, since the default one's settings belong to the whole process."""
-        properties = PoolProperties(
-            allocation_type=Constant.MEM_ALLOCATION_TYPE_PINNED,
-            location_type=Constant.MEM_LOCATION_TYPE_DEVICE,
-            location=self.index,
-        )
-        pool = int(self.here(fetch, "cuMemPoolCreate", byref(properties)))
-        keep = byref(ctypes.c_uint64(gpu.KEEP_ALL_FREED_MEMORY))
-        self.here(
-            call, "cuMemPoolSetAttribute", pool, Constant.MEMPOOL_ATTR_RELEASE_THRESHOLD, keep
-        )
-        return pool
+    def _malloc(self, nbytes: int) -> int:
+        return int(self.here(fetch, "cuMemAlloc_v2", nbytes))
 
-    def _allocate_from_pool(self, nbytes: int, stream: int) -> int:
-        return int(self.here(fetch, "cuMemAllocFromPoolAsync", nbytes, self._pool, stream))
-
-    def _free_to_pool(self, pointer: int, stream: int) -> None:
-        self.here(call, "cuMemFreeAsync", pointer, stream)
-
-    def release_memory(self) -> None:
-        self.synchronize()
-        self.here(call, "cuMemPoolTrimTo", self._pool, 0)
+    def _free(self, pointer: int) -> None:
+        self.here(call, "cuMemFree_v2", pointer)
 
     def copy(self, to: int, source: int, nbytes: int, stream: int, direction: str) -> None:
         self.here(call, _COPIES[direction], to, source, nbytes, stream)
@@ -115,13 +90,35 @@ class CudaDevice(GpuDevice):
         else:
             self.here(call, "cuStreamSynchronize", stream)
 
-    def is_capturing(self, stream: int) -> bool:
-        return bool(stream and self.here(_capture_status, stream))
+    def _capture_status(self, stream: int) -> int:
+        """A stream of one's own knows its context, which spares the time of setting that."""
+        name, status = "cuStreamIsCapturing", c_int()
+        ask = bare_function(name, may_block=True)
+        if stream <= PER_THREAD_STREAM or gpu.forked or ask(c_void_p(stream), byref(status)):
+            self.here(call, name, stream, byref(status))
+        return status.value
 
-    def record_event(self, stream: int, *, timed: bool = True) -> int:
-        event = int(self.here(fetch, "cuEventCreate", 0 if timed else gpu.UNTIMED_EVENT))
+    def capture_of(self, stream: int) -> tuple[int, int] | None:
+        if self._capture_status(stream) != gpu.CAPTURE_ACTIVE:
+            return None
+        found = status, number, graph = c_int(), c_uint64(), c_uint64()
+        self.here(call, "cuStreamGetCaptureInfo_v2", stream, *map(byref, found), None, None)
+        return (number.value, graph.value) if status.value == gpu.CAPTURE_ACTIVE else None
+
+    def call_at_end_of(self, graph: int, function: Any, argument: Any) -> None:
+        owned = self.here(
+            fetch, "cuUserObjectCreate", argument, function, 1, gpu.NO_DESTRUCTOR_SYNC
+        )
+        self.here(call, "cuGraphRetainUserObject", graph, owned, 1, gpu.MOVE_TO_GRAPH)
+
+    def _create_event(self, flags: int) -> int:
+        return int(self.here(fetch, "cuEventCreate", flags))
+
+    def _record(self, event: int, stream: int) -> None:
         self.here(call, "cuEventRecord", event, stream)
-        return event
+
+    def _query(self, event: int) -> None:
+        self.here(call, "cuEventQuery", event)
 
     def _await(self, event: int) -> None:
         self.here(call, "cuEventSynchronize", event)
@@ -129,7 +126,7 @@ class CudaDevice(GpuDevice):
     def _exchange_capture_mode(self, mode: Any) -> None:
         bare_function("cuThreadExchangeStreamCaptureMode", may_block=False)(mode)
 
-    def wait_for_event(self, stream: int, event: int) -> None:
+    def _wait_on(self, stream: int, event: int) -> None:
         self.here(call, "cuStreamWaitEvent", stream, event, 0)
 
     def seconds_between(self, start: int, end: int) -> float:
@@ -240,8 +237,3 @@ class CudaFrame(Frame):
                 latest = pointer
 
         return move
-
-
-def _capture_status(stream: int) -> int:
-    call("cuStreamIsCapturing", stream, byref(status := c_int()))
-    return status.value

@@ -25,25 +25,12 @@ class Constant(IntEnum):
     FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
     LAUNCH_ATTRIBUTE_COOPERATIVE = 2
     LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6
-    MEM_ALLOCATION_TYPE_PINNED = 1
-    MEM_LOCATION_TYPE_DEVICE = 1
-    MEMPOOL_ATTR_RELEASE_THRESHOLD = 4
     TENSOR_MAP_DATA_TYPE_UINT8 = 0
     TENSOR_MAP_DATA_TYPE_UINT16 = 1
     TENSOR_MAP_INTERLEAVE_NONE = 0
     TENSOR_MAP_SWIZZLE_128B = 3
     TENSOR_MAP_L2_PROMOTION_L2_128B = 2
     TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0
-
-
-class PoolProperties(ctypes.Structure):
-    _fields_ = (
-        ("allocation_type", c_int),
-        ("handle_types", c_int),
-        ("location_type", c_int),
-        ("location", c_int),
-        ("unused", c_void_p * 9),
-    )
 
 
 class LaunchAttribute(ctypes.Structure):

@@ -1,6 +1,7 @@
 """What every platform provides. Pointers, streams and events are integers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from enum import Flag, auto
 
 from ckjit.errors import DeviceError
@@ -44,12 +45,12 @@ class Device(ABC):
         """Memory aligned to 16 bytes or more, usable by what `stream` runs from now on."""
 
     @abstractmethod
-    def free(self, pointer: int, stream: int) -> None:
-        """The memory is reused only after what `stream` holds now."""
+    def free(self, pointer: int, streams: Collection[int]) -> None:
+        """The memory is reused only after what these streams hold now."""
 
     @abstractmethod
-    def release_memory(self) -> None:
-        """Hands the pool's unused memory back to the system."""
+    def release_memory(self) -> bool:
+        """Hands the pool's unused memory back to the system. Returns whether it had any."""
 
     @abstractmethod
     def copy(self, to: int, source: int, nbytes: int, stream: int, direction: str) -> None:
@@ -67,14 +68,12 @@ class Device(ABC):
         """Whether what it gets goes into a graph, and does not run."""
 
     @abstractmethod
-    def record_event(self, stream: int, *, timed: bool = True) -> int: ...
+    def order(self, first: int, then: int) -> None:
+        """What stream `then` gets from now on runs after what stream `first` holds now."""
 
     @abstractmethod
-    def sleep_until(self, event: int) -> None:
-        """For a thread of ckjit's own. It does not disturb another thread's capture."""
-
-    @abstractmethod
-    def wait_for_event(self, stream: int, event: int) -> None: ...
+    def record_event(self, stream: int) -> int:
+        """Returns a new event, for timing."""
 
     @abstractmethod
     def seconds_between(self, start: int, end: int) -> float:
@@ -95,16 +94,6 @@ class Device(ABC):
     ) -> Launcher:
         """A platform with one kind of launch starts every kernel in turn."""
         return self.load(code, symbol, layout)
-
-    def order(self, first: int, then: int) -> None:
-        """What stream `then` gets from now on runs after what stream `first` holds now.
-
-        A graph cannot wait for work outside it. That is for whoever replays it.
-        """
-        if first != then and (not self.is_capturing(then) or self.is_capturing(first)):
-            event = self.record_event(first, timed=False)
-            self.wait_for_event(then, event)
-            self.destroy_event(event)
 
     def out_of_memory(self, nbytes: int) -> DeviceError:
         return DeviceError(

@@ -25,10 +25,6 @@ _DEVICE_NAME = re.compile(r"(cpu)(?::0)?|(hip|cuda)(?::([0-9]{1,4}))?")
 _PCI_VENDORS = {"hip": "0x1002", "cuda": "0x10de"}
 _PCI_CLASSES = ("0x03", "0x12")  # Display controllers, and accelerators such as the MI300.
 _DEVICE_FILES = {"hip": ("dev/kfd", "dev/dxg"), "cuda": ("dev/nvidiactl", "dev/dxg")}
-_VISIBILITY_VARIABLES = {
-    "hip": ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
-    "cuda": ("CUDA_VISIBLE_DEVICES",),
-}
 
 opened: dict[tuple[str, int], Device] = {}
 
@@ -56,7 +52,7 @@ def default_device() -> Device:
 
 def system_shows_gpu(platform: str) -> bool:
     """Whether there is such a GPU, usable or not, that is not hidden on purpose."""
-    if any(os.environ.get(name) in ("", "-1") for name in _VISIBILITY_VARIABLES[platform]):
+    if any(os.environ.get(name) in ("", "-1") for name in _visibility_variables(platform)):
         return False
     root = pathlib.Path(_SYSTEM_ROOT)
     if any((root / file).exists() for file in _DEVICE_FILES[platform]):
@@ -67,6 +63,14 @@ def system_shows_gpu(platform: str) -> bool:
             if vendor == _PCI_VENDORS[platform] and kind.startswith(_PCI_CLASSES):
                 return True
     return False
+
+
+def _visibility_variables(platform: str) -> tuple[str, ...]:
+    """HIP reads NVIDIA's variable only where its own is not set."""
+    if platform == "cuda":
+        return ("CUDA_VISIBLE_DEVICES",)
+    prefix = "HIP" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA"
+    return "ROCR_VISIBLE_DEVICES", f"{prefix}_VISIBLE_DEVICES"
 
 
 def _open(platform: str, index: int) -> Device:

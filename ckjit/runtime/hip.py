@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from contextlib import suppress
-from ctypes import byref, c_int, c_uint, c_void_p
+from ctypes import byref, c_int, c_uint, c_uint64, c_void_p
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,10 +15,13 @@ from ckjit.libraries import LibraryNotFound, find_hip_runtime
 from ckjit.runtime import gpu
 from ckjit.runtime.gpu import GpuDevice, RuntimeFailure
 from ckjit.runtime.launching import ArgumentLayout, Frame, Launcher
+from ckjit.runtime.pool import PER_THREAD_STREAM
 from ckjit.targets import Dim3, find_target
 
 # The markers of hipModuleLaunchKernel's `extra` table.
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3
+# Without it, each event flushes the caches, and a short kernel seems slower than it is.
+_EVENT_DISABLE_SYSTEM_FENCE = 0x2000_0000
 _DIRECTIONS = {
     "upload": "hipMemcpyHostToDevice",
     "download": "hipMemcpyDeviceToHost",
@@ -29,10 +32,25 @@ _DIRECTIONS = {
 def checked(function: Any, *arguments: Any) -> Any:
     """hip-python returns a status, then the results."""
     gpu.refuse_after_fork()
-    returned = function(*arguments)
+    try:
+        returned = function(*arguments)
+    except (RuntimeError, ValueError) as error:  # A missing symbol, or a status new to hip-python.
+        raise RuntimeFailure(f"{function.__name__} failed: {error}") from None
     if returned[0] != 0:
         raise RuntimeFailure(f"{function.__name__} failed: {returned[0].name}", int(returned[0]))
     return returned[-1]
+
+
+def _call_bare(name: str, *arguments: Any) -> None:
+    """hip-python converts a call's results before it looks at the status, and fails on them."""
+    gpu.refuse_after_fork()
+    if status := getattr(_bare(), name)(*arguments):
+        raise _failure(name, status)
+
+
+def _failure(name: str, status: int) -> RuntimeFailure:
+    _bare().hipGetLastError()  # This clears it, or PyTorch would report it as its own.
+    return RuntimeFailure(f"{name} failed: {_bare().hipGetErrorName(status).decode()}", status)
 
 
 @cache
@@ -48,12 +66,32 @@ def _library() -> pathlib.Path:
 @cache
 def _bare() -> ctypes.CDLL:
     """The same runtime without hip-python, whose conversions add 2 µs to a launch."""
-    return ctypes.CDLL(str(_library()))
+    try:
+        library = ctypes.CDLL(str(_library()))
+    except OSError as error:
+        raise DeviceError(f"cannot load the HIP runtime: {error}{_loading_advice(error)}") from None
+    library.hipGetErrorName.restype = ctypes.c_char_p
+    return library
+
+
+def _loading_advice(error: OSError) -> str:
+    if "GLIBCXX" not in str(error) and "CXXABI" not in str(error):
+        return ""
+    return (
+        ". It needs a newer libstdc++ than this process has loaded; start Python with "
+        f"{_library().parent}, or another folder that has one, on LD_LIBRARY_PATH"
+    )
+
+
+def runtime_version() -> tuple[int, int]:
+    _call_bare("hipRuntimeGetVersion", byref(version := c_int()))
+    return divmod(version.value // 100_000, 100)
 
 
 @cache
 def _runtime() -> Any:
     library = _library()
+    _bare()  # hip-python's account of a library that does not load is barely legible.
     try:
         from rocm.bindings.util import paths
     except ImportError:
@@ -93,6 +131,8 @@ def _likely_mend() -> str:
 
 
 class HipDevice(GpuDevice):
+    timing_flags = _EVENT_DISABLE_SYSTEM_FENCE
+
     def __init__(self, index: int) -> None:
         self._hip = _runtime()
         self._images: list[bytes] = []
@@ -101,44 +141,26 @@ class HipDevice(GpuDevice):
         super().__init__(f"hip:{index}", index, card.name, target, card.multiProcessorCount)
         self.cache_bytes = max(self.cache_bytes, card.l2CacheSize)
 
-    def call(self, function: Any, *arguments: Any) -> Any:
-        """`checked`, with this device current for the length of the call."""
+    def call(self, function: Any, *arguments: Any, how: Any = checked) -> Any:
+        """`checked` or `_call_bare`, with this device current for the length of the call."""
         current = checked(self._hip.hipGetDevice)
         if current != self.index:
             checked(self._hip.hipSetDevice, self.index)
         try:
-            return checked(function, *arguments)
+            return how(function, *arguments)
         except RuntimeFailure:
-            self._hip.hipGetLastError()  # Or PyTorch would report it as its own.
+            _bare().hipGetLastError()  # Or PyTorch would report it as its own.
             raise
         finally:
             if current != self.index:
                 with suppress(RuntimeFailure):
                     checked(self._hip.hipSetDevice, current)
 
-    @cached_property
-    def _pool(self) -> Any:
-        """A pool of ckjit's own, since the default one's settings belong to the whole process."""
-        hip = self._hip
-        properties = hip.hipMemPoolProps()
-        properties.allocType = hip.hipMemAllocationType.hipMemAllocationTypePinned
-        properties.location.type = hip.hipMemLocationType.hipMemLocationTypeDevice
-        properties.location.id = self.index
-        pool = self.call(hip.hipMemPoolCreate, properties)
-        keep = ctypes.c_uint64(gpu.KEEP_ALL_FREED_MEMORY)
-        threshold = hip.hipMemPoolAttr.hipMemPoolAttrReleaseThreshold
-        self.call(hip.hipMemPoolSetAttribute, pool, threshold, ctypes.addressof(keep))
-        return pool
+    def _malloc(self, nbytes: int) -> int:
+        return int(self.call(self._hip.hipMalloc, nbytes))
 
-    def _allocate_from_pool(self, nbytes: int, stream: int) -> int:
-        return int(self.call(self._hip.hipMallocFromPoolAsync, nbytes, self._pool, stream))
-
-    def _free_to_pool(self, pointer: int, stream: int) -> None:
-        self.call(self._hip.hipFreeAsync, pointer, stream)
-
-    def release_memory(self) -> None:
-        self.synchronize()
-        self.call(self._hip.hipMemPoolTrimTo, self._pool, 0)
+    def _free(self, pointer: int) -> None:
+        self.call(self._hip.hipFree, pointer)
 
     def copy(self, to: int, source: int, nbytes: int, stream: int, direction: str) -> None:
         kind = self._hip.hipMemcpyKind[_DIRECTIONS[direction]]
@@ -153,14 +175,49 @@ class HipDevice(GpuDevice):
         else:
             self.call(self._hip.hipStreamSynchronize, stream)
 
-    def is_capturing(self, stream: int) -> bool:
-        return bool(stream and int(self.call(self._hip.hipStreamIsCapturing, stream)))
+    def _capture_status(self, stream: int) -> int:
+        """A stream of one's own knows its device, which spares the time of setting that."""
+        arguments = "hipStreamIsCapturing", c_void_p(stream), byref(status := c_int())
+        if stream > PER_THREAD_STREAM:
+            _call_bare(*arguments)
+        else:
+            self.call(*arguments, how=_call_bare)
+        return status.value
 
-    def record_event(self, stream: int, *, timed: bool = True) -> int:
-        flags = 0 if timed else gpu.UNTIMED_EVENT
-        event = int(self.call(self._hip.hipEventCreateWithFlags, flags))
-        self.call(self._hip.hipEventRecord, event, stream)
+    def capture_of(self, stream: int) -> tuple[int, int] | None:
+        if self._capture_status(stream) != gpu.CAPTURE_ACTIVE:
+            return None
+        found = status, number, graph = c_int(), c_uint64(), c_uint64()
+        arguments = c_void_p(stream), *map(byref, found), None, None
+        self.call("hipStreamGetCaptureInfo_v2", *arguments, how=_call_bare)
+        return (number.value, graph.value) if status.value == gpu.CAPTURE_ACTIVE else None
+
+    def call_at_end_of(self, graph: int, function: Any, argument: Any) -> None:
+        owned = c_void_p()
+        _call_bare(
+            "hipUserObjectCreate", byref(owned), argument, function, 1, gpu.NO_DESTRUCTOR_SYNC
+        )
+        _call_bare("hipGraphRetainUserObject", c_void_p(graph), owned, 1, gpu.MOVE_TO_GRAPH)
+
+    def fence(self, stream: int) -> int | None:
+        """To ask HIP after an event ends any later capture on its stream, so it is moved."""
+        if (event := super().fence(stream)) and stream:
+            self._wait_on(self._never_captured, event)
+            self._record(event, self._never_captured)
         return event
+
+    @cached_property
+    def _never_captured(self) -> int:
+        return self.create_stream()
+
+    def _create_event(self, flags: int) -> int:
+        return int(self.call(self._hip.hipEventCreateWithFlags, flags))
+
+    def _record(self, event: int, stream: int) -> None:
+        self.call(self._hip.hipEventRecord, event, stream)
+
+    def _query(self, event: int) -> None:
+        self.call(self._hip.hipEventQuery, event)
 
     def _await(self, event: int) -> None:
         self.call(self._hip.hipEventSynchronize, event)
@@ -168,7 +225,7 @@ class HipDevice(GpuDevice):
     def _exchange_capture_mode(self, mode: Any) -> None:
         _bare().hipThreadExchangeStreamCaptureMode(mode)  # hip-python's binding takes no mode.
 
-    def wait_for_event(self, stream: int, event: int) -> None:
+    def _wait_on(self, stream: int, event: int) -> None:
         self.call(self._hip.hipStreamWaitEvent, stream, event, 0)
 
     def seconds_between(self, start: int, end: int) -> float:
@@ -217,6 +274,4 @@ class _HipFrame(Frame):
             arguments = self._function, *self._geometry, stream, None, ctypes.addressof(self._extra)
             device.call(_runtime().hipModuleLaunchKernel, *arguments)
         elif status := self._launch(*self._arguments):
-            # Reading the error also clears it, or PyTorch would report it as its own.
-            cause = _runtime().hipGetLastError()[0].name
-            raise RuntimeFailure(f"hipModuleLaunchKernel failed: {cause}", status)
+            raise _failure("hipModuleLaunchKernel", status)

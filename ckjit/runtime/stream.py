@@ -65,4 +65,5 @@ def synchronize() -> None:
 def release_memory() -> None:
     """Hands the memory that ckjit's pools hold for reuse back to the system."""
     for device in list(discovery.opened.values()):
+        device.synchronize()
         device.release_memory()

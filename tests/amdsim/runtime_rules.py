@@ -17,7 +17,6 @@ from tests.amdsim.harness import compile_file
 
 Error = hip.hipError_t
 Copy = hip.hipMemcpyKind
-PoolAttribute = hip.hipMemPoolAttr
 FILL_ARGUMENTS = struct.Struct("bPhdi")
 MIB = 1 << 20
 
@@ -58,14 +57,6 @@ def download(pointer, count, dtype=np.float64):
     return array
 
 
-def make_pool(ordinal=0):
-    properties = hip.hipMemPoolProps()
-    properties.allocType = hip.hipMemAllocationType.hipMemAllocationTypePinned
-    properties.location.type = hip.hipMemLocationType.hipMemLocationTypeDevice
-    properties.location.id = ordinal
-    return hip.hipMemPoolCreate(properties)
-
-
 def properties_of(ordinal):
     return ok(hip.hipGetDeviceProperties(ordinal))
 
@@ -82,7 +73,7 @@ def test_devices_and_their_properties():
     assert first.sharedMemPerBlock == first.sharedMemPerBlockOptin == 65536
     assert first.maxSharedMemoryPerMultiProcessor == first.sharedMemPerMultiprocessor == 65536
     assert (first.maxThreadsPerBlock, first.maxThreadsPerMultiProcessor) == (1024, 2048)
-    assert first.memoryPoolsSupported == first.concurrentKernels == first.pciBusID == 1
+    assert first.concurrentKernels == first.pciBusID == 1
     assert "MI300X" in first.name
     refused(hip.hipSetDevice(2), Error.hipErrorInvalidDevice)
 
@@ -158,21 +149,36 @@ def test_memory_runs_out():
     assert ok(hip.hipMemGetInfo()) == (free, 8 * MIB)
 
 
-def test_a_pool_keeps_memory_until_it_is_trimmed():
-    pool, value = ok(make_pool(1)), ctypes.c_uint64(2**64 - 1)
-    threshold = PoolAttribute.hipMemPoolAttrReleaseThreshold
-    ok(hip.hipMemPoolSetAttribute(pool, threshold, ctypes.addressof(value)))
-    ok(hip.hipSetDevice(1))
-    ok(hip.hipFreeAsync(ok(hip.hipMallocFromPoolAsync(5 * MIB, pool, 0)), 0))
-    reserved = PoolAttribute.hipMemPoolAttrReservedMemCurrent
-    ok(hip.hipMemPoolGetAttribute(pool, reserved, ctypes.addressof(value)))
-    assert value.value == 5 * MIB
-    refused(hip.hipMalloc(5 * MIB), Error.hipErrorOutOfMemory)
-    refused(hip.hipMallocFromPoolAsync(9 * MIB, pool, 0), Error.hipErrorOutOfMemory)
-    ok(hip.hipMemPoolTrimTo(pool, 0))
-    ok(hip.hipFree(ok(hip.hipMalloc(5 * MIB))))
-    refused(make_pool(2), Error.hipErrorInvalidValue)
-    refused(hip.hipMemPoolCreate(hip.hipMemPoolProps()), Error.hipErrorInvalidValue, "allocType")
+def test_the_stream_ordered_pool_is_refused():
+    refused(hip.hipMemPoolCreate(hip.hipMemPoolProps()), Error.hipErrorNotSupported, "loses stores")
+    refused(hip.hipMallocAsync(8, 0), Error.hipErrorNotSupported)
+
+
+def test_work_is_pending_until_the_host_learns_otherwise():
+    stream, event = ok(hip.hipStreamCreateWithFlags(1)), ok(hip.hipEventCreate())
+    ok(hip.hipMemsetAsync(ok(hip.hipMalloc(8)), 0, 8, stream))
+    ok(hip.hipEventRecord(event, stream))
+    statuses = [hip.hipEventQuery(event)[0] for _ in range(2)]
+    assert statuses == [Error.hipErrorNotReady, Error.hipSuccess]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        hip.hipEventSynchronize,
+        hip.hipEventQuery,
+        lambda event: hip.hipEventRecord(event, 0),
+        lambda event: hip.hipMalloc(8),
+        lambda event: hip.hipDeviceSynchronize(),
+    ],
+    ids=["an earlier event", "a query", "the null stream", "malloc", "the device"],
+)
+def test_what_ruins_a_capture(mistake):
+    stream, event = ok(hip.hipStreamCreateWithFlags(0)), ok(hip.hipEventCreate())
+    ok(hip.hipEventRecord(event, stream))
+    ok(hip.hipStreamBeginCapture(stream, hip.hipStreamCaptureMode(0)))
+    assert mistake(event)[0] != Error.hipSuccess
+    refused(hip.hipStreamEndCapture(stream), Error.hipErrorStreamCaptureInvalidated)
 
 
 def test_events():

@@ -5,7 +5,7 @@ import ctypes
 import pytest
 
 import ckjit
-from ckjit.runtime.cuda_driver import Constant, LaunchAttribute, LaunchConfig, PoolProperties
+from ckjit.runtime.cuda_driver import Constant, LaunchAttribute, LaunchConfig
 from tests.availability import unavailable
 from tests.support import FP16, assert_rounded, f64, integers
 
@@ -24,13 +24,6 @@ def test_the_constants(theirs):
     values = {name: int(value) for each in members for name, value in dict(each).items()}
     for name, constant in Constant.__members__.items():
         assert values[f"CU_{name}"] == constant
-
-
-def test_the_pools_properties(theirs):
-    ours = PoolProperties(allocation_type=1, location_type=2, location=3)
-    read = theirs.CUmemPoolProps(_ptr=ctypes.addressof(ours))
-    assert (int(read.allocType), int(read.location.type), read.location.id) == (1, 2, 3)
-    assert (int(read.handleTypes), read.maxSize) == (0, 0)
 
 
 def test_a_launchs_configuration(theirs):

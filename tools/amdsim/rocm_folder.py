@@ -36,6 +36,7 @@ def environment(folder: str | os.PathLike[str], cards: Iterable[Card | str]) -> 
     return {
         "ROCM_PATH": str(root),
         "PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, python_path))),
+        "CKJIT_DEVICE": os.environ.get("CKJIT_DEVICE") or "hip",  # The system shows no such card.
         CARDS_VARIABLE: " ".join(map(str, parsed)),
     }
 

@@ -84,7 +84,9 @@ class CuPy(QuickLibrary):
                 with cupy.cuda.Device(device.index):
                     array = cupy.ndarray(layout.shape, stored, cupy.cuda.alloc(nbytes), strides)
             except MemoryError as error:
-                raise device.out_of_memory(nbytes) from error
+                if not device.release_memory():
+                    raise device.out_of_memory(nbytes) from error
+                return self.maker(layout, device)(stream, stream_owner)
             return array if stored is dtype else array.view(dtype)
 
         return make

@@ -111,9 +111,11 @@ class PyTorch(QuickLibrary):
                     return _empty_on_current_gpu(shape, strides, dtype)
                 return torch.empty_strided(shape, strides, dtype=dtype, device=place)
             except RuntimeError as error:
-                if "memory" in str(error):  # The cpu allocator has no error class of its own.
+                if "memory" not in str(error):  # The cpu allocator has no error class of its own.
+                    raise
+                if not device.release_memory():
                     raise device.out_of_memory(layout.nbytes) from error
-                raise
+            return self.maker(layout, device)(stream, stream_owner)
 
         return make
 

@@ -7,7 +7,7 @@ import struct
 from functools import cache
 from pathlib import Path
 
-from amdsim.hip import state
+from amdsim.hip import captures, state
 from amdsim.hip.errors import DESCRIPTIONS, Code, require
 from amdsim.hip.exports import Int, Pointer, Unsigned, export, host_address, store
 
@@ -71,7 +71,9 @@ def hipSetDevice(ordinal: Int) -> None:
 
 @export
 def hipDeviceSynchronize() -> None:
-    state.refuse_in_capture(state.current_device() in [it.device for it in state.CAPTURES.values()])
+    device = state.current_device()
+    captures.refuse_wait([it for it in captures.ACTIVE.values() if it.device is device])
+    device.timeline.finish_all()
 
 
 @export
@@ -98,7 +100,7 @@ def hipGetDevicePropertiesR0600(properties: Pointer, ordinal: Int) -> None:
         "maxThreadsPerMultiProcessor": (624, "i", [2048]),
         "sharedMemPerMultiprocessor": (640, "Q", [architecture.lds_bytes]),
         "sharedMemPerBlockOptin": (696, "Q", [architecture.lds_bytes]),
-        "memoryPoolsSupported": (744, "i", [1]),
+        "memoryPoolsSupported": (744, "i", [0]),
         "gcnArchName": (1160, "256s", [architecture.target_id.encode()]),
         "maxSharedMemoryPerMultiProcessor": (1416, "Q", [architecture.lds_bytes]),
     }

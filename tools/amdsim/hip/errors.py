@@ -15,12 +15,17 @@ class Code(IntEnum):
     hipErrorNoBinaryForGpu = 209
     hipErrorInvalidHandle = 400
     hipErrorNotFound = 500
+    hipErrorNotReady = 600
     hipErrorIllegalAddress = 700
     hipErrorLaunchTimeOut = 702
     hipErrorContextIsDestroyed = 709
     hipErrorLaunchFailure = 719
+    hipErrorNotSupported = 801
     hipErrorStreamCaptureUnsupported = 900
+    hipErrorStreamCaptureInvalidated = 901
+    hipErrorStreamCaptureUnjoined = 904
     hipErrorStreamCaptureIsolation = 905
+    hipErrorStreamCaptureImplicit = 906
     hipErrorUnknown = 999
 
 
@@ -42,6 +47,11 @@ DESCRIPTIONS = {
     Code.hipErrorLaunchFailure: "unspecified launch failure",
     Code.hipErrorStreamCaptureUnsupported: "operation not permitted when stream is capturing",
     Code.hipErrorStreamCaptureIsolation: "dependency created on uncaptured work in another stream",
+    Code.hipErrorNotReady: "device not ready",
+    Code.hipErrorNotSupported: "operation not supported",
+    Code.hipErrorStreamCaptureInvalidated: "operation failed due to a previous error during capture",
+    Code.hipErrorStreamCaptureUnjoined: "capturing stream has unjoined work",
+    Code.hipErrorStreamCaptureImplicit: "the legacy stream would depend on a capturing stream",
     Code.hipErrorUnknown: "unknown error",
 }
 

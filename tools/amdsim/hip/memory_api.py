@@ -1,14 +1,11 @@
-"""Allocation, memory pools and copies."""
+"""Allocation and copies. The stream-ordered pool, which is unsound on some cards, is refused."""
 
 import ctypes
-import struct
-from dataclasses import dataclass, field
-from enum import IntEnum
 
 import numpy as np
 
 from amdsim.elf import round_up
-from amdsim.hip import state
+from amdsim.hip import captures, state
 from amdsim.hip.errors import Code, HipError, require
 from amdsim.hip.exports import (
     Int,
@@ -17,15 +14,11 @@ from amdsim.hip.exports import (
     export,
     host_address,
     is_device_address,
-    load,
-    load_bytes,
     store,
 )
 from amdsim.memory import Allocation, Array
 
 GRANULE = 256
-PINNED_ALLOCATION = DEVICE_LOCATION = 1
-POOL_PROPERTIES = struct.Struct("<iiii8xQ")
 COPY_DEFAULT = 4
 # Whether the source and the destination of each hipMemcpyKind are on a device.
 COPY_SIDES = {
@@ -37,82 +30,7 @@ COPY_SIDES = {
 }
 
 
-class Attribute(IntEnum):
-    FOLLOW_EVENT_DEPENDENCIES = 1
-    ALLOW_OPPORTUNISTIC = 2
-    ALLOW_INTERNAL_DEPENDENCIES = 3
-    RELEASE_THRESHOLD = 4
-    RESERVED = 5
-    RESERVED_HIGH = 6
-    USED = 7
-    USED_HIGH = 8
-
-
-def _initial_attributes() -> dict[int, int]:
-    return {attribute: int(attribute < Attribute.RELEASE_THRESHOLD) for attribute in Attribute}
-
-
-@dataclass(eq=False)
-class Pool(state.Resource):
-    """Keeps freed memory from the device until it is trimmed or over its release threshold."""
-
-    max_size: int
-    attributes: dict[int, int] = field(default_factory=_initial_attributes)
-
-    def take(self, size: int) -> None:
-        used = self.attributes[Attribute.USED] + size
-        fits = not self.max_size or used <= self.max_size
-        require(fits, f"the pool is limited to {self.max_size} bytes", Code.hipErrorOutOfMemory)
-        self._reserve(max(used, self.attributes[Attribute.RESERVED]))
-        self._set(Attribute.USED, Attribute.USED_HIGH, used)
-
-    def give_back(self, size: int) -> None:
-        self.attributes[Attribute.USED] -= size
-        self.trim(self.attributes[Attribute.RELEASE_THRESHOLD])
-
-    def trim(self, bytes_to_keep: int) -> None:
-        kept = min(bytes_to_keep, self.attributes[Attribute.RESERVED])
-        self._reserve(max(kept, self.attributes[Attribute.USED]))
-
-    def _reserve(self, total: int) -> None:
-        _charge(self.device, total - self.attributes[Attribute.RESERVED])
-        self._set(Attribute.RESERVED, Attribute.RESERVED_HIGH, total)
-
-    def _set(self, current: Attribute, high: Attribute, value: int) -> None:
-        self.attributes[current] = value
-        self.attributes[high] = max(self.attributes[high], value)
-
-
-_owners: dict[int, tuple[Allocation, state.Device, Pool | None]] = {}
-
-
-def _charge(device: state.Device, size: int) -> None:
-    explanation = f"device {device.ordinal} has {device.free_bytes} bytes free, not {size}"
-    require(size <= device.free_bytes, explanation, Code.hipErrorOutOfMemory)
-    device.free_bytes -= size
-
-
-def _allocate(pointer: int, size: int, device: state.Device, pool: Pool | None) -> None:
-    store(pointer, 0)
-    if size == 0:
-        return
-    if pool is None:
-        _charge(device, round_up(size, GRANULE))
-    else:
-        pool.take(round_up(size, GRANULE))
-    allocation = device.memory.allocate(size)
-    _owners[allocation.address] = allocation, device, pool
-    store(pointer, allocation.address)
-
-
-def _free(address: int) -> None:
-    require(address in _owners, f"{address:#x} is not the start of a live allocation")
-    allocation, device, pool = _owners.pop(address)
-    device.memory.free(allocation)
-    if pool is None:
-        device.free_bytes += round_up(allocation.size, GRANULE)
-    else:
-        pool.give_back(round_up(allocation.size, GRANULE))
+_owners: dict[int, tuple[Allocation, state.Device]] = {}
 
 
 def _device_bytes(address: int, size: int) -> Array:
@@ -131,15 +49,6 @@ def _bytes_at(address: int, size: int) -> Array:
     return np.frombuffer(memoryview(host_bytes), np.uint8)
 
 
-def _attribute_type(attribute: int) -> type[ctypes.c_int] | type[ctypes.c_uint64]:
-    require(attribute in list(Attribute), f"unknown pool attribute {attribute}")
-    return ctypes.c_int if attribute < Attribute.RELEASE_THRESHOLD else ctypes.c_uint64
-
-
-def _pool(handle: int) -> Pool:
-    return state.look_up(handle, Pool, Code.hipErrorInvalidValue)
-
-
 @export
 def hipMemGetInfo(free: Pointer, total: Pointer) -> None:
     device = state.current_device()
@@ -149,64 +58,38 @@ def hipMemGetInfo(free: Pointer, total: Pointer) -> None:
 
 @export
 def hipMalloc(pointer: Pointer, size: Size) -> None:
-    _allocate(pointer, size, state.current_device(), None)
+    captures.refuse_unless_relaxed()
+    store(pointer, 0)
+    if size == 0:
+        return
+    device, charged = state.current_device(), round_up(size, GRANULE)
+    explanation = f"device {device.ordinal} has {device.free_bytes} bytes free, not {charged}"
+    require(charged <= device.free_bytes, explanation, Code.hipErrorOutOfMemory)
+    device.free_bytes -= charged
+    allocation = device.memory.allocate(size)
+    _owners[allocation.address] = allocation, device
+    store(pointer, allocation.address)
 
 
 @export
 def hipFree(address: Pointer) -> None:
+    captures.refuse_unless_relaxed()
     if address:
-        _free(address)
+        require(address in _owners, f"{address:#x} is not the start of a live allocation")
+        allocation, device = _owners.pop(address)
+        device.timeline.finish_all()
+        device.memory.free(allocation)
+        device.free_bytes += round_up(allocation.size, GRANULE)
 
 
 @export
 def hipMemPoolCreate(pool: Pointer, properties: Pointer) -> None:
-    fields = POOL_PROPERTIES.unpack(load_bytes(properties, POOL_PROPERTIES.size))
-    allocation_type, _, location_type, ordinal, max_size = fields
-    require(allocation_type == PINNED_ALLOCATION, "allocType must be hipMemAllocationTypePinned")
-    require(location_type == DEVICE_LOCATION, "location.type must be hipMemLocationTypeDevice")
-    device = state.device_at(ordinal, Code.hipErrorInvalidValue)
-    store(pool, state.register(Pool(device, max_size)))
+    hipMallocAsync(0, 0, 0)
 
 
 @export
-def hipMemPoolDestroy(pool: Pointer) -> None:
-    _pool(pool).attributes[Attribute.RELEASE_THRESHOLD] = 0
-    _pool(pool).trim(0)
-    state.forget(pool)
-
-
-@export
-def hipMemPoolSetAttribute(pool: Pointer, attribute: Int, value: Pointer) -> None:
-    number = load(value, _attribute_type(attribute))
-    require(attribute not in (Attribute.RESERVED, Attribute.USED), "that attribute is read-only")
-    if attribute in (Attribute.RESERVED_HIGH, Attribute.USED_HIGH):
-        require(number == 0, "a high-water mark can only be reset to 0")
-    _pool(pool).attributes[attribute] = number
-
-
-@export
-def hipMemPoolGetAttribute(pool: Pointer, attribute: Int, value: Pointer) -> None:
-    c_type = _attribute_type(attribute)
-    store(value, _pool(pool).attributes[attribute], c_type)
-
-
-@export
-def hipMemPoolTrimTo(pool: Pointer, bytes_to_keep: Size) -> None:
-    _pool(pool).trim(bytes_to_keep)
-
-
-@export
-def hipMallocFromPoolAsync(pointer: Pointer, size: Size, pool: Pointer, stream: Pointer) -> None:
-    source = _pool(pool)
-    state.stream_device(stream, Code.hipErrorInvalidHandle)
-    _allocate(pointer, size, source.device, source)
-
-
-@export
-def hipFreeAsync(address: Pointer, stream: Pointer) -> None:
-    state.stream_device(stream, Code.hipErrorInvalidHandle)
-    if stream not in state.CAPTURES:  # A graph keeps its memory for every replay.
-        _free(address)
+def hipMallocAsync(pointer: Pointer, size: Size, stream: Pointer) -> None:
+    raise HipError(Code.hipErrorNotSupported, "the stream-ordered pool loses stores on some cards")
 
 
 @export
@@ -227,7 +110,7 @@ def hipMemcpyAsync(
     destination: Pointer, source: Pointer, size: Size, kind: Int, stream: Pointer
 ) -> None:
     state.stream_device(stream)
-    state.submit(stream, lambda: hipMemcpy(destination, source, size, kind))
+    captures.submit(stream, lambda: hipMemcpy(destination, source, size, kind))
 
 
 @export
@@ -239,4 +122,4 @@ def hipMemset(destination: Pointer, value: Int, size: Size) -> None:
 @export
 def hipMemsetAsync(destination: Pointer, value: Int, size: Size, stream: Pointer) -> None:
     state.stream_device(stream)
-    state.submit(stream, lambda: hipMemset(destination, value, size))
+    captures.submit(stream, lambda: hipMemset(destination, value, size))

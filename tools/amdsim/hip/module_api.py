@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from amdsim import faults, launch
 from amdsim.code_object import CodeObject, Kernel
 from amdsim.elf import image_size
-from amdsim.hip import state
+from amdsim.hip import captures, state
 from amdsim.hip.device_api import MAX_BLOCK_SIZE, MAX_GRID
 from amdsim.hip.errors import Code, HipError, require
 from amdsim.hip.exports import Pointer, Unsigned, export, host_address, load, load_bytes, store
@@ -133,7 +133,7 @@ def hipModuleLaunchKernel(
     grid, block = (grid_x, grid_y, grid_z), (block_x, block_y, block_z)
     _check_geometry(target.kernel, grid, block, dynamic_lds)
     arguments = _read_arguments(target.kernel, parameters, extra)
-    state.submit(stream, lambda: _run(target, grid, block, arguments, dynamic_lds))
+    captures.submit(stream, lambda: _run(target, grid, block, arguments, dynamic_lds))
 
 
 def _run(target: Function, grid: Dim3, block: Dim3, arguments: bytes, dynamic_lds: int) -> None:

@@ -3,13 +3,13 @@
 import itertools
 import os
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TypeVar
 
 from amdsim.cards import Card
 from amdsim.hip.errors import Code, HipError, require
+from amdsim.hip.timeline import Timeline
 from amdsim.memory import Memory
 
 CARDS_VARIABLE = "AMDSIM_CARDS"
@@ -22,6 +22,7 @@ class Device:
     card: Card
     memory: Memory = field(default_factory=Memory)
     free_bytes: int = 0
+    timeline: Timeline = field(default_factory=Timeline)
 
 
 @dataclass(eq=False)
@@ -29,13 +30,9 @@ class Resource:
     device: Device
 
 
-class Stream(Resource):
-    pass
-
-
 @dataclass(eq=False)
-class Graph(Resource):
-    work: list[Callable[[], object]] = field(default_factory=list)
+class Stream(Resource):
+    is_blocking: bool
 
 
 class ThreadState(threading.local):
@@ -47,8 +44,6 @@ class ThreadState(threading.local):
 Kind = TypeVar("Kind", bound=Resource)
 
 THREAD = ThreadState()
-CAPTURES: dict[int, Graph] = {}
-"""By the handle of each stream that is being captured."""
 _resources: dict[int, Resource] = {}
 _handles = itertools.count(0x5100_0000_0000, 16)
 
@@ -56,11 +51,16 @@ _handles = itertools.count(0x5100_0000_0000, 16)
 @cache
 def _cards() -> list[Device]:
     cards = [Card.parse(text) for text in os.environ.get(CARDS_VARIABLE, "").split()]
+    visible = os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
+    if visible is not None:
+        by_number = {str(ordinal): card for ordinal, card in enumerate(cards)}
+        listed = itertools.takewhile(by_number.__contains__, visible.split(","))
+        cards = [by_number[number] for number in listed]
     return [Device(ordinal, card, free_bytes=card.memory) for ordinal, card in enumerate(cards)]
 
 
 def devices() -> list[Device]:
-    require(_cards(), f"{CARDS_VARIABLE} names no card", Code.hipErrorNoDevice)
+    require(_cards(), f"{CARDS_VARIABLE} names no card that is visible", Code.hipErrorNoDevice)
     return _cards()
 
 
@@ -93,18 +93,6 @@ def forget(handle: int) -> None:
 def stream_device(handle: int, code: Code = Code.hipErrorContextIsDestroyed) -> Device:
     """A default stream is the current device's."""
     return current_device() if handle in DEFAULT_STREAMS else look_up(handle, Stream, code).device
-
-
-def submit(stream: int, work: Callable[[], object]) -> None:
-    if stream in CAPTURES:
-        CAPTURES[stream].work.append(work)
-    else:
-        work()
-
-
-def refuse_in_capture(is_captured: object) -> None:
-    explanation = "the host cannot wait for work that is being captured"
-    require(not is_captured, explanation, Code.hipErrorStreamCaptureUnsupported)
 
 
 def require_same(what: str, owner: Device, user: Device, code: Code) -> None:

@@ -1,12 +1,13 @@
-"""Streams and events. Work is done when it is submitted, so waiting only checks handles."""
+"""Streams and events. Work is done when it is submitted, so a wait only moves the timeline."""
 
 import ctypes
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from amdsim.hip import state
+from amdsim.hip import captures, state
 from amdsim.hip.errors import Code, HipError, require
-from amdsim.hip.exports import Pointer, Unsigned, export, host_address, store
+from amdsim.hip.exports import Int, Pointer, Unsigned, export, host_address, store
+from amdsim.hip.timeline import Clock
 
 STREAM_NON_BLOCKING = 1
 EVENT_DISABLE_TIMING, EVENT_INTERPROCESS = 2, 4
@@ -17,13 +18,16 @@ EVENT_FLAGS = 0xE000_0007
 class Event(state.Resource):
     flags: int
     recorded_ns: int | None = None
-    graph: state.Graph | None = None
+    stream: int = 0
+    capture: captures.Capture | None = None
+    clock: Clock = field(default_factory=dict)
+    was_queried: bool = False
 
 
 @export
 def hipStreamCreateWithFlags(stream: Pointer, flags: Unsigned) -> None:
     require(flags in (0, STREAM_NON_BLOCKING), f"unknown stream flags {flags:#x}")
-    store(stream, state.register(state.Stream(state.current_device())))
+    store(stream, state.register(state.Stream(state.current_device(), is_blocking=not flags)))
 
 
 @export
@@ -41,25 +45,30 @@ def hipStreamDestroy(stream: Pointer) -> None:
 
 @export
 def hipStreamSynchronize(stream: Pointer) -> None:
-    state.stream_device(stream)
-    state.refuse_in_capture(stream in state.CAPTURES)
+    timeline = state.stream_device(stream).timeline
+    captures.refuse_wait([captures.ACTIVE.get(stream)])
+    timeline.finish(timeline.end_of(stream))
 
 
 @export
 def hipStreamQuery(stream: Pointer) -> None:
-    state.stream_device(stream)
+    hipStreamSynchronize(stream)
 
 
 @export
 def hipStreamWaitEvent(stream: Pointer, event: Pointer, flags: Unsigned) -> None:
-    graph = state.look_up(event, Event).graph
-    state.stream_device(stream, Code.hipErrorInvalidHandle)
+    awaited = state.look_up(event, Event)
+    device = state.stream_device(stream, Code.hipErrorInvalidHandle)
     require(flags == 0, "the flags must be 0")
-    explanation = "a graph cannot wait for work outside it"
-    is_within = state.CAPTURES.get(stream, graph) is graph
+    captures.refuse_legacy_stream(stream)
+    capture, explanation = awaited.capture, "a graph cannot wait for work outside it"
+    is_within = captures.ACTIVE.get(stream, capture) is capture
     require(is_within, explanation, Code.hipErrorStreamCaptureIsolation)
-    if graph and graph in state.CAPTURES.values():
-        state.CAPTURES[stream] = graph
+    if capture and capture in captures.ACTIVE.values():
+        captures.ACTIVE[stream] = capture
+        capture.unjoined = (capture.unjoined | {stream}) - {awaited.stream, capture.origin}
+    elif device is awaited.device:
+        device.timeline.wait(stream, awaited.clock)
 
 
 @export
@@ -86,17 +95,35 @@ def hipEventRecord(event: Pointer, stream: Pointer) -> None:
     recorded = state.look_up(event, Event)
     device = state.stream_device(stream)
     state.require_same("event", recorded.device, device, Code.hipErrorInvalidHandle)
-    recorded.recorded_ns, recorded.graph = time.perf_counter_ns(), state.CAPTURES.get(stream)
+    captures.refuse_legacy_stream(stream)
+    recorded.recorded_ns, recorded.capture = time.perf_counter_ns(), captures.ACTIVE.get(stream)
+    recorded.stream, recorded.clock = stream, device.timeline.end_of(stream)
+    recorded.was_queried = False
+
+
+def _for_the_host(event: int) -> Event:
+    """As in HIP 6.4, even an event from before its stream's capture ruins that."""
+    found = state.look_up(event, Event)
+    captures.refuse_wait([found.capture, captures.ACTIVE.get(found.stream)])
+    captures.refuse_unless_relaxed()
+    return found
 
 
 @export
 def hipEventSynchronize(event: Pointer) -> None:
-    state.refuse_in_capture(state.look_up(event, Event).graph)
+    awaited = _for_the_host(event)
+    awaited.device.timeline.finish(awaited.clock)
 
 
 @export
-def hipEventQuery(event: Pointer) -> None:
-    state.look_up(event, Event)
+def hipEventQuery(event: Pointer) -> Int:
+    """Work that nobody has waited for ends between the first query and the second."""
+    asked = _for_the_host(event)
+    if asked.was_queried:
+        asked.device.timeline.finish(asked.clock)
+    asked.was_queried = True
+    is_done = asked.device.timeline.has_finished(asked.clock)
+    return Code.hipSuccess if is_done else Code.hipErrorNotReady
 
 
 @export
