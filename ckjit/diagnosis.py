@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ckjit import settings
 from ckjit.cache.store import all_stores
 from ckjit.errors import Error
 from ckjit.jit.compilers import find_compiler
+from ckjit.libraries import LibraryNotFound, find_hip_runtime, rocm_version
+from ckjit.runtime import hip
 from ckjit.runtime.discovery import GPU_PLATFORMS, default_device, open_device, system_shows_gpu
 
 
@@ -15,7 +18,7 @@ from ckjit.runtime.discovery import GPU_PLATFORMS, default_device, open_device, 
 class Finding:
     topic: str
     status: str
-    """ok; absent, for what this machine can do without; or problem."""
+    """ok; absent, for what this machine can do without; warning; or problem."""
     detail: str
 
 
@@ -26,7 +29,7 @@ def diagnose() -> list[Finding]:
         default = Finding("default device", "ok", device.name)
     except Error as error:
         needed, default = None, Finding("default device", "problem", str(error))
-    return [default, *_devices(), *_compilers(needed), *_caches()]
+    return [default, *_devices(), *_compilers(needed), *_rocm(), *_caches()]
 
 
 def _devices() -> Iterator[Finding]:
@@ -51,9 +54,37 @@ def _compilers(needed: str | None) -> Iterator[Finding]:
         topic = f"compiler {platform}"
         try:
             compiler = find_compiler(platform)
-            yield Finding(topic, "ok", f"{compiler.path}, build {compiler.build}")
+            version = f", {_spelt(rocm_version(compiler.path))}" if platform == "hip" else ""
+            yield Finding(topic, "ok", f"{compiler.path}{version}, build {compiler.build}")
         except Error as error:
             yield Finding(topic, "problem" if platform == needed else "absent", str(error))
+
+
+def _rocm() -> Iterator[Finding]:
+    try:
+        runtime = find_hip_runtime()
+    except LibraryNotFound:
+        return
+    version = rocm_version(runtime)
+    with suppress(Error):  # Why it does not load is told with the devices.
+        version = version if len(version) > 1 else hip.runtime_version()
+    yield Finding("runtime hip", "ok", f"{runtime}, {_spelt(version)}")
+    with suppress(Error):
+        compiler = find_compiler("hip").path
+        other = rocm_version(compiler)
+        known = min(len(version), len(other))
+        if compiler.parent != runtime.parent and (not known or other[:known] != version[:known]):
+            yield Finding(
+                "rocm",
+                "warning",
+                f"the runtime is of {_spelt(version)} and hiprtc of {_spelt(other)}, so one may "
+                "not know a card that the other does; set ROCM_PATH to a ROCm of the runtime's "
+                "version",
+            )
+
+
+def _spelt(version: tuple[int, ...]) -> str:
+    return f"ROCm {'.'.join(map(str, version))}" if version else "an unknown ROCm"
 
 
 def _caches() -> Iterator[Finding]:

@@ -2,11 +2,16 @@
 
 from collections.abc import Iterable
 
+from ckjit.display import abridged, as_message
+
 _MOST_LISTED, _MOST_COMPARED = 16, 200
 
 
 class Error(Exception):
     """The base of every error that ckjit raises."""
+
+    def __str__(self) -> str:
+        return as_message(super().__str__())
 
 
 class ArgumentError(Error, ValueError):
@@ -24,6 +29,9 @@ class CompileError(Error):
         super().__init__(f"{message}\n{log.rstrip()}" if log else message)
         self.log = log
 
+    def __str__(self) -> str:
+        return abridged(Exception.__str__(self))
+
 
 class CacheMiss(Error):
     """A kernel is not in the cache, and compiling is forbidden.
@@ -38,6 +46,10 @@ class CacheMiss(Error):
         super().__init__(covering if manifest else message)
         self.manifest = manifest
 
+    def __str__(self) -> str:
+        """The entry stays whole, so that it can be copied."""
+        return as_message(Exception.__str__(self).removesuffix(self.manifest)) + self.manifest
+
 
 class CacheError(Error):
     """The cache, a record or a bundle could not be written, or must not be."""
@@ -45,6 +57,11 @@ class CacheError(Error):
 
 class DeviceError(Error):
     """A device could not be opened, ran out of memory or failed."""
+
+
+def reason(error: BaseException) -> str:
+    """Without the path that an OSError repeats. Not every one has a `strerror`."""
+    return getattr(error, "strerror", None) or str(error)
 
 
 def unknown_choice(argument: str, given: object, valid: Iterable[str]) -> ArgumentError:

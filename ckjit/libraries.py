@@ -7,8 +7,16 @@ import platform
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 
 from ckjit.deferred import pathlib
+
+_ROCM_VARIABLES = ["ROCM_PATH", "ROCM_HOME"]
+# In the root of PyTorch's wheel, and of a ROCm.
+_VERSION_FILES = {
+    "version.py": rb"\bhip\b.*= *.([0-9]+)\.([0-9]+)",
+    ".info/version": rb"([0-9]+)\.([0-9]+)",
+}
 
 
 class LibraryNotFound(Exception):
@@ -17,7 +25,7 @@ class LibraryNotFound(Exception):
 
 def find_rocm_library(name: str) -> pathlib.Path:
     folders = [
-        *_under_variables(["ROCM_PATH", "ROCM_HOME"], "lib"),
+        *_under_variables(_ROCM_VARIABLES, "lib"),
         *_loader_path(),
         pathlib.Path("/opt/rocm/lib"),
         *_in_packages("_rocm_sdk_core/lib"),
@@ -37,6 +45,32 @@ def find_hip_runtime() -> pathlib.Path:
                 if found := library_in(folder, "libamdhip64.so"):
                     return found
     return find_rocm_library("amdhip64")
+
+
+def find_hiprtc() -> pathlib.Path:
+    """That of the runtime's own ROCm, unless ROCM_PATH names one that is known to be later."""
+    try:
+        own = library_in(find_hip_runtime().parent, "libhiprtc.so")
+    except LibraryNotFound:
+        own = None
+    if own is None:
+        return find_rocm_library("hiprtc")
+    for folder in _under_variables(_ROCM_VARIABLES, "lib"):
+        named = library_in(folder, "libhiprtc.so")
+        if named and named != own and (version := rocm_version(own)):
+            return named if rocm_version(named)[: len(version)] > version else own
+    return own
+
+
+def rocm_version(library: pathlib.Path) -> tuple[int, ...]:
+    """Major and minor, or as much as is known: hiprtcVersion is the same in every release."""
+    if found := re.search(r"\.so\.([0-9]+)\.([0-9]+)", library.name):
+        return int(found[1]), int(found[2])
+    for name, pattern in _VERSION_FILES.items():
+        with suppress(OSError):
+            if stated := re.search(pattern, (library.parent.parent / name).read_bytes()):
+                return int(stated[1]), int(stated[2])
+    return tuple(map(int, re.findall(r"\.so\.([0-9]+)", library.name)))
 
 
 def find_nvrtc(major: int) -> pathlib.Path:

@@ -34,6 +34,13 @@ def spell_bytes(count: int) -> str:
     return f"{count / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{count} bytes"
 
 
+def spell_seconds(seconds: float) -> str:
+    """In the largest unit that gives a whole number."""
+    units = (it for it in ("day", "hour", "minute") if seconds and not seconds % _SECONDS[it])
+    count = seconds / _SECONDS[unit := next(units, "second")]
+    return f"{count:.12g} {unit}{'s' * (count != 1)}"
+
+
 def _quantity(given: object, argument: str, units: Mapping[str, int], wanted: str) -> float:
     if isinstance(given, int | float) and not isinstance(given, bool) and 0 <= given < 2**63:
         return given

@@ -22,7 +22,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import host_time
-from peers import Contender, eager, make_inputs
+from peers import Contender, eager, make_inputs, vendor_fused
 from workloads import SWEEP, WORKLOADS, Workload
 
 from ckjit.dispatch.execute import execute
@@ -105,7 +105,7 @@ def replay_in_turns(graphs: dict[str, Any], seconds: float) -> dict[str, list[fl
 
 def run(workload: Workload, with_compile: bool) -> Row:
     check(workload)
-    contenders = {"ckjit": ours(workload), "eager": eager(workload)}
+    contenders = {"ckjit": ours(workload), "eager": eager(workload), **vendor_fused(workload)}
     if with_compile:
         torch.compiler.reset()
         contenders["compile"] = torch.compile(eager(workload), dynamic=False)
@@ -122,6 +122,9 @@ def main() -> None:
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
     arguments = parser.parse_args()
+    earlier = arguments.json.read_bytes() if arguments.json and arguments.json.is_file() else b""
+    if earlier and not re.match(rb'\[\s*(\]|\{\s*"group")', earlier):
+        parser.error(f"{arguments.json} exists, and is not an earlier run's; name another file")
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU, and a CUDA or ROCm build of PyTorch")
 

@@ -67,6 +67,8 @@ def main() -> None:
     parser.add_argument("rows", type=Path, help="what its --json wrote")
     parser.add_argument("chart", type=Path, help="the SVG file to write")
     arguments = parser.parse_args()
+    if arguments.chart.is_file() and not b"<svg".startswith(arguments.chart.read_bytes()[:4]):
+        parser.error(f"{arguments.chart} exists, and is not a chart; name another file")
     arguments.chart.write_text(chart(json.loads(arguments.rows.read_bytes())))
 
 

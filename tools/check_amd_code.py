@@ -1,6 +1,6 @@
 """Prints and checks the AMD code of ckjit's instances, with no AMD card.
 
-    python tools/check_amd_code.py [--arch A]... [--instance ID]... [--all-defaults] [--json]
+    python tools/check_amd_code.py [--arch A]... [--instance ID]... [--all-defaults] [--clang]
 
 docs/platforms.md says what the columns mean and what fails.
 """
@@ -26,13 +26,13 @@ COLUMNS = ("workload", "instance", "vgpr", "sgpr", "lds", "spills", "scratch", "
 COLUMNS_OF_RUN = ("blocks", "conflicts", "main loop", "verdict")
 
 
-def reports_for(arch: str, ids: list[str], all_defaults: bool) -> list[Report]:
+def reports_for(arch: str, ids: list[str], all_defaults: bool, by_clang: bool) -> list[Report]:
     target = find_target(arch)
     cases = [case_of_id(id, target) for id in ids]
     if all_defaults:
         cases += default_gemm_cases(target)
     cases = cases or [case_of_workload(workload, target) for workload in WORKLOADS]
-    with clang_for_amd.compiler_for(arch):
+    with clang_for_amd.compiler_for(arch, always=by_clang):
         return [examine(case, target) for case in cases]
 
 
@@ -50,11 +50,12 @@ def main() -> None:
     parser.add_argument("--arch", action="append", choices=amdsim.ARCHITECTURES)
     parser.add_argument("--instance", action="append", default=[], help="a tiled gemm's id")
     parser.add_argument("--all-defaults", action="store_true", help="every default gemm instance")
+    parser.add_argument("--clang", action="store_true", help="compile with clang 22, not hiprtc")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     try:
         found = {
-            arch: reports_for(arch, arguments.instance, arguments.all_defaults)
+            arch: reports_for(arch, arguments.instance, arguments.all_defaults, arguments.clang)
             for arch in arguments.arch or ["gfx942"]
         }
     except (ckjit.Error, FileNotFoundError) as error:

@@ -1,8 +1,6 @@
 """Builds AMD code with a plain clang, for architectures newer than the hiprtc at hand."""
 
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,14 +12,7 @@ from ckjit.jit import compilers
 CLANG = "clang-22"
 NEEDS_CLANG = ("gfx950",)
 
-_OPTIONS = [
-    "-x",
-    "hip",
-    "--offload-device-only",
-    "--no-gpu-bundle-output",
-    "-nogpulib",
-    "-nogpuinc",
-]
+_OPTIONS = ["--offload-device-only", "--no-gpu-bundle-output", "-nogpulib", "-nogpuinc"]
 # As much of hiprtc's built-in header as kernel_src uses.
 _HIP_LANGUAGE = """
 #define __global__ __attribute__((global))
@@ -59,24 +50,21 @@ class Clang(compilers.Compiler):
             raise CompileError(f"{CLANG} is not installed")
         super().__init__([Path(program).resolve(), Path(__file__)])
 
-    def compile(self, source: str, headers: dict[str, str], flags: list[str]) -> tuple[bytes, str]:
-        with tempfile.TemporaryDirectory() as folder:
-            compilers.write_headers(headers, Path(folder))
-            ended = subprocess.run(
-                [CLANG, *flags, *_OPTIONS, "-I", folder, "-o", "-", "-"],
-                input=(_HIP_LANGUAGE + source).encode(),
-                capture_output=True,
-                check=False,
-            )
-        if ended.returncode != 0:
-            raise CompileError(f"{CLANG} reported errors", ended.stderr.decode())
-        return ended.stdout, ended.stderr.decode()
+    def _prepare(
+        self, source: str, headers: dict[str, str], flags: list[str], folder: Path
+    ) -> tuple[list[str], str]:
+        whole = _HIP_LANGUAGE + source
+        return [
+            CLANG,
+            *_OPTIONS,
+            *compilers.file_arguments(whole, headers, flags, folder, "hip"),
+        ], ""
 
 
 @contextmanager
-def compiler_for(arch: str) -> Iterator[None]:
-    """Within it, ckjit compiles for `arch` with clang if it must, and otherwise as ever."""
-    if arch in NEEDS_CLANG:
+def compiler_for(arch: str, always: bool = False) -> Iterator[None]:
+    """Within it, ckjit compiles for `arch` with clang if it must, or `always`."""
+    if always or arch in NEEDS_CLANG:
         with mock.patch.object(compilers, "find_compiler", return_value=Clang()):
             yield
     else:

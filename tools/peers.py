@@ -34,6 +34,13 @@ def eager(workload: Workload) -> Contender:
     return _batchnorm(workload)
 
 
+def vendor_fused(workload: Workload) -> dict[str, Contender]:
+    """By name, the calls in which the vendor's library fuses what eager PyTorch does not."""
+    if isinstance(workload, Gemm) and workload.fused:
+        return {"blaslt": lambda a, b, bias: torch._addmm_activation(bias, a, b, use_gelu=True)}
+    return {}
+
+
 def _random(layout: Layout) -> Any:
     dtype = getattr(torch, layout.dtype.full_name)
     elements = math.ceil(layout.byte_range()[1] / dtype.itemsize)

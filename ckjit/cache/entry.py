@@ -20,6 +20,23 @@ class Damaged(Exception):
     """The bytes are not something that this release can trust."""
 
 
+class LaterVersion(Damaged):
+    """A later release wrote them, and may still want them."""
+
+
+def require_format(heading: Any, format: str, version: int) -> None:
+    if heading["format"] != format:
+        raise Damaged(f"its format is {heading['format']!r}")
+    if type(found := heading["version"]) is not int:
+        raise Damaged(f"its version is {found!r}, which is not an integer")
+    if found > version:
+        raise LaterVersion(
+            f"it is of version {found}, and this ckjit reads {version}; upgrade ckjit"
+        )
+    if found != version:
+        raise Damaged(f"it is not version {version} of {format}")
+
+
 @value_class
 class Summary:
     """What a listing needs. It comes first in the file, so that the code need not be read."""
@@ -88,7 +105,7 @@ def encode(entry: Entry) -> bytes:
 
 
 def decode(data: bytes) -> Entry:
-    envelope = _envelope(io.BytesIO(data), len(data))
+    envelope = read_envelope(io.BytesIO(data), len(data))
     body = data[len(data) - envelope["body_bytes"] :]
     return Entry(
         **_fields(envelope.get("summary"), envelope.get("summary_sha256"), _IN_SUMMARY),
@@ -100,17 +117,16 @@ def read_summary(path: "pathlib.Path") -> tuple[Summary, os.stat_result]:
     """Checks the file's length, but not the checksum of its body."""
     with path.open("rb", buffering=0) as file:
         status = os.fstat(file.fileno())
-        envelope = _envelope(file, status.st_size)
+        envelope = read_envelope(file, status.st_size)
     found = _fields(envelope.get("summary"), envelope.get("summary_sha256"), _IN_SUMMARY)
     return Summary(**found), status
 
 
-def _envelope(file: IO[bytes], size: int) -> dict[str, Any]:
+def read_envelope(file: IO[bytes], size: int) -> dict[str, Any]:
     unpacker = msgpack.Unpacker(file, read_size=_USUAL_ENVELOPE_BYTES)
     try:
         envelope: dict[str, Any] = unpacker.unpack()
-        if (envelope["format"], envelope["version"]) != (FORMAT, VERSION):
-            raise Damaged(f"it is not version {VERSION} of {FORMAT}")
+        require_format(envelope, FORMAT, VERSION)
         if unpacker.tell() + index(envelope["body_bytes"]) != size:
             raise Damaged("it is not as long as it was written")
     except (ValueError, TypeError, KeyError, msgpack.UnpackException) as error:

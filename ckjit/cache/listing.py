@@ -9,7 +9,7 @@ from typing import Any
 from ckjit import settings
 from ckjit.cache import names
 from ckjit.cache.entry import Damaged, read_summary
-from ckjit.cache.store import Store, all_stores, passing_over
+from ckjit.cache.store import PassingOver, Store, all_stores
 from ckjit.cache.tuned import TuningResult
 from ckjit.dispatch import winners
 from ckjit.dispatch.catalogue import all_offered
@@ -100,12 +100,12 @@ def entries(
 
 
 def listed_in(store: Store) -> list[Listed]:
-    with passing_over(store.root):
+    with PassingOver(store.root):
         store.require_trust(store.root)
     paths = store.paths()
     found, current = [], built_in_hashes() if paths else set()
     for path in paths:
-        with passing_over(path):
+        with PassingOver(path):
             summary, status = read_summary(path)
             if names.entry_name(summary) != store.name_of(path):
                 raise Damaged("it holds another kernel")

@@ -6,14 +6,14 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NamedTuple
 
 from ckjit import settings
 from ckjit.cache import names
 from ckjit.cache.entry import MAX_BYTES, Damaged, Entry, Summary, decode, encode, read_summary
 from ckjit.deferred import pathlib, platformdirs
-from ckjit.errors import CacheError
+from ckjit.errors import CacheError, reason
 from ckjit.notices import warn_once
 
 QUIET_WAIT_SECONDS = 10.0
@@ -52,7 +52,7 @@ class Store(NamedTuple):
 
     def read_entry(self, path: pathlib.Path) -> Entry | None:
         """A file that is absent, untrusted, damaged or in another entry's place is a miss."""
-        with passing_over(path):
+        with PassingOver(path):
             entry = decode(self.read_trusted(path))
             if self.root / names.entry_name(entry) != path:
                 raise Damaged("it holds another kernel")
@@ -117,7 +117,7 @@ class Store(NamedTuple):
             for unfinished, path in staged:
                 unfinished.replace(path)
         except OSError as error:
-            raise CacheError(f"cannot write the cache in {self.root}: {error.strerror}") from error
+            raise CacheError(f"cannot write the cache in {self.root}: {reason(error)}") from error
         finally:
             for unfinished, _ in staged:
                 with suppress(OSError):
@@ -176,17 +176,23 @@ def matching(folder: pathlib.Path, pattern: str) -> list[pathlib.Path]:
     return [folder / name for name in found if is_wanted(name)]
 
 
-@contextmanager
-def passing_over(path: pathlib.Path) -> Iterator[None]:
-    """For reading a file that may be gone or bad, neither of which is an error."""
-    try:
-        yield
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    except CacheError as error:
-        warn_once(str(error))
-    except (OSError, Damaged) as error:
-        warn_once(f"passing over {path}: {getattr(error, 'strerror', error)}")
+class PassingOver(AbstractContextManager[None]):
+    """For reading a file that may be gone or bad, neither of which is an error.
+
+    Not a generator: on some Pythons, one that catches an error keeps its callers' frames alive.
+    """
+
+    def __init__(self, path: pathlib.Path) -> None:
+        self._path = path
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, CacheError):
+            warn_once(str(error))
+        elif not isinstance(error, OSError | Damaged):
+            return False
+        elif not isinstance(error, FileNotFoundError | NotADirectoryError):
+            warn_once(f"passing over {self._path}: {reason(error)}")
+        return True
 
 
 def writable_store() -> Store:
@@ -217,5 +223,5 @@ def summaries_for(arch: str) -> Iterator[Summary]:
     """Of every layer's kernels."""
     for path in (path for store in all_stores() for path in store.paths()):
         if path.parent.parent.name == arch:
-            with passing_over(path):
+            with PassingOver(path):
                 yield read_summary(path)[0]

@@ -3,12 +3,13 @@
 from dataclasses import asdict, fields
 from typing import Any
 
-from ckjit.cache.entry import Damaged
+from ckjit.cache.entry import Damaged, require_format
 from ckjit.deferred import json
 from ckjit.values import value_class
 
 FORMAT = "ckjit-tuning"
 VERSION = 1
+MAX_BYTES = 2**22
 
 
 @value_class
@@ -36,8 +37,7 @@ def decode(data: bytes) -> TuningResult:
     """Fields that a later release added are passed over."""
     try:
         found = json.loads(data)
-        if (found["format"], found["version"]) != (FORMAT, VERSION):
-            raise Damaged(f"it is not version {VERSION} of {FORMAT}")
+        require_format(found, FORMAT, VERSION)
         for each in fields(TuningResult):
             if type(found[each.name]) is not getattr(each.type, "__origin__", each.type):
                 raise Damaged(f"its {each.name} is of the wrong type")

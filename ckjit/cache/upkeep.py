@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from ckjit import settings
 from ckjit.cache import eviction, lookup, names
-from ckjit.cache.entry import Damaged
+from ckjit.cache.entry import Damaged, LaterVersion
 from ckjit.cache.listing import listed_in
 from ckjit.cache.store import Store, all_stores, store_to_change, writable_store
 from ckjit.dispatch.execute import forget_choices
-from ckjit.errors import CacheError
+from ckjit.errors import CacheError, reason
 from ckjit.quantities import spell_bytes, to_bytes, to_seconds
 
 _STORED = (names.KERNELS, names.TUNING, names.MANIFESTS)
@@ -41,7 +41,7 @@ def verify() -> list[Fault]:
     for layer, store in enumerate(all_stores()):
         if layer and not store.root.is_dir():
             faults.append(Fault(store.root, "CKJIT_CACHE_PATH names it, but it is not a folder"))
-        faults += [Fault(path, str(error)) for path, error in _unsound(store)]
+        faults += [Fault(path, problem) for path, problem, _ in _unsound(store)]
     return faults
 
 
@@ -68,7 +68,7 @@ def prune(
     if stale:
         going |= {each.path for each in listed_in(store) if each.stale}
     if damaged:
-        going |= {path for path, error in _unsound(store) if isinstance(error, Damaged)}
+        going |= {path for path, _, is_damaged in _unsound(store) if is_damaged}
     going.update(eviction.over_limit([pair for pair in files if pair[0] not in going], limit))
     return _remove(going | {*eviction.leftovers(store, eviction.ABANDONED_AFTER_SECONDS)}, dry_run)
 
@@ -88,15 +88,16 @@ def clear(*, keep_tuning: bool = False) -> Removed:
     return removed
 
 
-def _unsound(store: Store) -> list[tuple[Path, Exception | str]]:
-    found: list[tuple[Path, Exception | str]] = []
+def _unsound(store: Store) -> list[tuple[Path, str, bool]]:
+    """Each with its problem, and whether that lies in its bytes."""
+    found = []
     for path in (each for kind in _STORED for each in store.paths(kind)):
         try:
             store.read_checked(path)
-        except FileNotFoundError:
+        except (FileNotFoundError, LaterVersion):
             continue
         except (OSError, Damaged, CacheError) as error:
-            found.append((path, getattr(error, "strerror", error)))
+            found.append((path, reason(error), isinstance(error, Damaged)))
     return found
 
 
@@ -110,6 +111,6 @@ def _remove(paths: Iterable[Path], dry_run: bool) -> Removed:
         except FileNotFoundError:
             continue
         except OSError as error:
-            raise CacheError(f"cannot remove {path}: {error.strerror}") from error
+            raise CacheError(f"cannot remove {path}: {reason(error)}") from error
         sizes.append(size)
     return Removed(len(sizes), sum(sizes))

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from ckjit.cli import bench, cache, instances, tune, warm
-from ckjit.cli.output import JsonOption, print_json, print_table, printable_lines
+from ckjit.cli.output import JsonOption, print_json, print_table
 from ckjit.diagnosis import diagnose
+from ckjit.display import printable_lines
 from ckjit.errors import Error
 from ckjit.version import __version__
 

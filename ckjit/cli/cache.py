@@ -7,11 +7,14 @@ from typing import Annotated
 import typer
 
 from ckjit import cache
+from ckjit.cache.entry import MAX_BYTES
 from ckjit.cache.store import writable_store
-from ckjit.cli.output import JsonOption, print_json, print_table, printable, printable_lines
-from ckjit.errors import ArgumentError, CacheError
+from ckjit.cli.output import JsonOption, print_json, print_table
+from ckjit.display import printable, printable_lines
+from ckjit.errors import CacheError, reason
+from ckjit.jit.signature import has_signature
 from ckjit.manifest.lines import as_toml
-from ckjit.quantities import spell_bytes
+from ckjit.quantities import spell_bytes, spell_seconds, to_bytes, to_seconds
 
 app = typer.Typer(no_args_is_help=True, help="Inspect, ship and clean the cache of kernels.")
 
@@ -82,13 +85,8 @@ def show(
 ) -> None:
     """Show one kernel's parameters, compiler and resources, or its code."""
     details = cache.show(id, arch=arch)
-    if code_object and code_object.resolve() == details.path.resolve():
-        raise ArgumentError(f"{code_object} is the cache's own file; name another")
     if code_object:
-        try:
-            code_object.write_bytes(details.code_object)
-        except OSError as error:
-            raise CacheError(f"cannot write {code_object}: {error.strerror}") from None
+        _write_code_object(details.code_object, code_object)
     texts = {"source": details.source} if source else {}
     texts |= {"asm": details.disassembly()} if asm else {}
     if as_json:
@@ -147,7 +145,16 @@ def prune(
     removed = cache.prune(
         max_size, older_than=older_than, stale=stale, damaged=damaged, dry_run=dry_run
     )
-    print(f"{'would remove' if dry_run else 'removed'} {removed}")
+    understood = []
+    if older_than is not None:
+        understood.append(f"unused for {spell_seconds(to_seconds(older_than, 'older_than'))}")
+    if max_size is not None:
+        size = to_bytes(max_size, "max_size")
+        understood.append(
+            f"over a total of {size:,} bytes" + f" ({spell_bytes(size)})" * (size > 1023)
+        )
+    asked = f": kernels {', or '.join(understood)}" if understood else ""
+    print(f"{'would remove' if dry_run else 'removed'} {removed}{asked}")
 
 
 @app.command()
@@ -176,6 +183,25 @@ def export(
 def import_bundle(file: Path) -> None:
     """Verify a bundle, then add it to the writable cache. A bundle is executable code."""
     print(printable(f"imported {cache.import_bundle(file)} into {writable_store().root}"))
+
+
+def _write_code_object(code: bytes, path: Path) -> None:
+    """Over no file but an earlier one of ckjit's. A pipe or a terminal loses nothing."""
+    try:
+        if path.is_block_device() or (path.is_file() and not _is_code_object_or_empty(path)):
+            raise CacheError(
+                f"cannot write {path}: it exists, and is not a code object of ckjit's; "
+                "name another file"
+            )
+        path.write_bytes(code)
+    except OSError as error:
+        raise CacheError(f"cannot write {path}: {reason(error)}") from None
+
+
+def _is_code_object_or_empty(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(4)
+        return not start or (start == b"\x7fELF" and has_signature(file.read(MAX_BYTES)))
 
 
 def _print_details(details: cache.Details) -> None:

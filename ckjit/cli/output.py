@@ -6,21 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
+from ckjit.display import printable
+
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JobsOption = Annotated[
     int | None, typer.Option("--jobs", "-j", help="Compilers at once; else one a core, up to 32.")
 ]
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-
-
-def printable_lines(text: str) -> str:
-    """Keeps line ends and tabs."""
-    return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
 
 
 def print_json(value: Any) -> None:

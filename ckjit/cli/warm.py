@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from ckjit.cli.output import JobsOption, JsonOption, print_json, print_table, printable_lines
+from ckjit.cli.output import JobsOption, JsonOption, print_json, print_table
 from ckjit.deploy.warming import warm_and_report
+from ckjit.display import printable_lines
 
 Manifests = Annotated[
     list[Path], typer.Argument(help="Records, typed TOML manifests, registry exports or bundles.")

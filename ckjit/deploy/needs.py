@@ -13,7 +13,7 @@ from ckjit.errors import ArgumentError, ArgumentTypeError, Error
 from ckjit.jit.template import Kernel
 from ckjit.manifest import templates
 from ckjit.manifest.calls import read_call
-from ckjit.manifest.entries import TEMPLATE, Entry, Point, naming
+from ckjit.manifest.entries import TEMPLATE, Entry, Naming, Point
 from ckjit.manifest.lines import Spelt
 from ckjit.notices import log
 from ckjit.targets import LISTED_TARGETS, Target
@@ -57,7 +57,7 @@ class Needs:
     def add(self, visit: Visit) -> bool:
         """Whether it brought anything new."""
         before = self._extent()
-        with naming(visit.entry.place):
+        with Naming(visit.entry.place):
             for kernel in self._kernels(visit):
                 key = (visit.target.name, kernel.identity)
                 self.kernels.setdefault(

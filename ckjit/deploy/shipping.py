@@ -1,7 +1,7 @@
 """Exports a cache to a bundle, and imports one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,12 +9,12 @@ from ckjit import settings
 from ckjit.cache import bundle, eviction, names
 from ckjit.cache.entry import Entry, encode
 from ckjit.cache.listing import Listed, entries, ops_of
-from ckjit.cache.store import Store, all_stores, passing_over, store_to_change
+from ckjit.cache.store import PassingOver, Store, all_stores, store_to_change
 from ckjit.deploy.survey import survey
 from ckjit.dispatch import winners
 from ckjit.dispatch.execute import forget_choices
 from ckjit.errors import ArgumentError, CacheError
-from ckjit.manifest.entries import naming
+from ckjit.manifest import records
 from ckjit.manifest.files import read_manifests
 from ckjit.manifest.lines import as_line, from_line
 from ckjit.notices import log
@@ -68,7 +68,7 @@ def export_bundle(
     if not sound and not results:
         raise ArgumentError("the cache has nothing of that kind to export; see `ckjit cache list`")
     lines |= {as_line(each.result.call | {"instance": each.result.instance}) for each in results}
-    kept = sorted(line for line in lines if not ops or from_line(line).get("operation") in ops)
+    kept = sorted(line for line in lines if _is_of(line, ops))
     tuning = {each.store.name_of(each.path): each.store.read_checked(each.path) for each in results}
 
     def members() -> Iterator[tuple[str, bytes]]:
@@ -89,9 +89,9 @@ def import_bundle(path: str | os.PathLike[str]) -> Shipment:
     A bundle is executable code: import only those of people whom you trust.
     """
     store, limit = store_to_change("import a bundle"), settings.cache_size_limit()
-    with bundle.opened(place := settings.absolute_path(path)) as opened:
-        with naming(f"{place}, its manifest"):
-            calls = [from_line(line) for line in opened.manifest.decode().splitlines()]
+    with bundle.Bundle(place := settings.absolute_path(path)) as opened:
+        manifest = opened.manifest()
+        calls = sum(1 for _ in records.read(manifest, f"{place}, its manifest", may_be_torn=False))
         kernels = [name for name, _ in opened.members() if names.kind_of(name) == names.KERNELS]
         if (needed := sum(opened.sizes[name] for name in kernels)) > limit:
             raise CacheError(
@@ -103,14 +103,24 @@ def import_bundle(path: str | os.PathLike[str]) -> Shipment:
             for name, data in opened.members():
                 if not store.has_sound(name):
                     yield name, data
-            if calls and not store.has_sound(name := names.manifest_name(opened.manifest)):
-                yield name, opened.manifest
+            if calls:
+                manifest.seek(0)
+                if not store.has_sound(name := names.manifest_name(data := manifest.read())):
+                    yield name, data
 
         store.write(files())
-        shipment = Shipment(len(kernels), len(opened.sizes) - len(kernels), len(calls))
+        shipment = Shipment(len(kernels), len(opened.sizes) - len(kernels), calls)
     eviction.trim(store, limit, {store.root / name for name in kernels})
     forget_choices()
     return shipment
+
+
+def _is_of(line: str, ops: Collection[str]) -> bool:
+    """A later release's line stays behind, since this version of a bundle cannot hold it."""
+    try:
+        return from_line(line).get("operation") in ops or not ops
+    except ArgumentError:
+        return False
 
 
 def _read(listed: Listed) -> Entry | None:
@@ -120,7 +130,7 @@ def _read(listed: Listed) -> Entry | None:
 def _warmed_lines() -> Iterator[str]:
     for store in all_stores():
         for path in store.paths(names.MANIFESTS):
-            with passing_over(path):
+            with PassingOver(path):
                 yield from store.read_checked(path).decode().splitlines()
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ckjit import parallel
 from ckjit.deploy.needs import Needs, visits
 from ckjit.errors import ArgumentError, ArgumentTypeError, Error
-from ckjit.manifest.entries import MAX_CALLS, Entry, naming
+from ckjit.manifest.entries import MAX_CALLS, Entry, Naming
 from ckjit.manifest.lines import as_line, from_line
 from ckjit.runtime.discovery import default_device
 from ckjit.targets import Target, find_target
@@ -45,11 +45,13 @@ def survey(
     lines: dict[str, None] = {}
     calls = planned = 0
     for entry in entries:
-        if (calls := calls + (count := entry.count())) > MAX_CALLS:
+        if (calls := calls + entry.nominal_count()) > MAX_CALLS:
             raise ArgumentError(
                 f"{entry.place}: with this entry the manifest multiplies out to over "
                 f"{MAX_CALLS:,} calls; shorten its lists or ranges"
             )
+    for entry in entries:
+        count = entry.count()
         for target in _targets_for(entry, targets):
             work.append((entry, target))
             lines[_line(entry)] = None
@@ -87,7 +89,8 @@ def _telling_calls(work: Work, helpers: int) -> set[int]:
         given = json.dumps(task | {"share": (share, helpers)}, default=str)
         command = [sys.executable, "-P", "-c", _HELPER]
         ended = subprocess.run(command, input=given, capture_output=True, text=True, check=False)
-        if ended.returncode:
+        # The status is lost where SIGCHLD is ignored.
+        if ended.returncode or not ended.stdout.endswith("]\n"):
             raise Error(f"a process that was planning the manifest failed:\n{ended.stderr}")
         numbers: list[int] = json.loads(ended.stdout.splitlines()[-1])
         return numbers
@@ -104,7 +107,7 @@ def _targets_for(entry: Entry, targets: Sequence[Target]) -> Sequence[Target]:
 
 
 def _line(entry: Entry) -> str:
-    with naming(entry.place):
+    with Naming(entry.place):
         try:
             return as_line(entry.spelt)
         except (TypeError, ValueError, RecursionError) as error:

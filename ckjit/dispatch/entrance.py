@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ckjit.dispatch.shortcut import Way
 
 _CONSTANTS = (type(None), int, float, str, type, np.generic, Instance)
+_NUMERIC = (int, float, np.number, np.bool_, tuple)
 # Calls with one first shape and one set of settings, which are tried in turn.
 _MOST_VARIANTS = 16
 
@@ -34,10 +35,7 @@ class Entrance:
         execute.forgetters.append(self._forget)
 
     def enter(self, arrays: tuple[Any, ...], settings: tuple[Any, ...], stream: Any) -> Any:
-        """After the named settings come the instance, and anything that tells more calls apart.
-
-        An axis needs its type there, since True equals 1 but is refused.
-        """
+        """After the named settings come the instance, and anything that tells more calls apart."""
         try:
             way = self.shortcuts[arrays[0].shape, settings]
         except Exception:  # If the call is at fault, the general way says how.
@@ -68,7 +66,10 @@ class Entrance:
         if not (library := quick_library_of(given)):
             return
         key = (given[0].shape, settings)
-        variant = (key, prepared.call, *[(type(it), library.expected(it)) for it in given])
+        named = settings[: len(self._settings)]
+        numbers = {at: each for at, each in enumerate(named) if isinstance(each, _NUMERIC)}
+        spelt = [(type(each), repr(each)) for each in numbers.values()]
+        variant = (key, prepared.call, *spelt, *[(type(it), library.expected(it)) for it in given])
         if variant not in self._seen_once:
             if len(self._seen_once) >= execute.REMEMBERED_CALLS:
                 self._forget()
@@ -81,7 +82,9 @@ class Entrance:
             _forget_at_fork()
             variants.add(variant)
             earlier = self.shortcuts.get(key, self.general_way)
-            self.shortcuts[key] = make_shortcut(prepared, library, arrays, scalars, earlier)
+            self.shortcuts[key] = make_shortcut(
+                prepared, library, arrays, numbers, scalars, earlier
+            )
 
     def _forget(self) -> None:
         for memo in (self.shortcuts, self._variants, self._seen_once):

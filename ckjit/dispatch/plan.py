@@ -54,7 +54,7 @@ class Launch(NamedTuple):
     shared_bytes: int = 0
     start: Start = Start.IN_TURN
     twin: Callable[[], Kernel] | None = None
-    """Gives the kernel that differs only in what it asks of the caches, and so has the same bits."""
+    """Gives the kernel that differs only in what it asks of the caches, so has the same bits."""
 
     def kernels(self) -> Iterator[Kernel]:
         """Its own, and then any that can run in its place."""

@@ -28,15 +28,18 @@ def make_shortcut(
     prepared: Prepared,
     library: QuickLibrary,
     arrays: dict[str, Any],
+    numbers: dict[int, Any],
     scalars: dict[str, float],
     otherwise: Way,
 ) -> Way:
     """`arrays` are those of a call that has just run, with None for each that was not given.
 
-    `otherwise` gets each call whose arrays differ from those, or need a wait, a copy or an error.
+    `numbers` are its numeric settings, by position. `otherwise` gets each call that differs from
+    it, or whose arrays need a wait, a copy or an error.
     """
     writer = _Writer(prepared, library, arrays)
     lines = [
+        *writer.check_numbers(numbers),
         *writer.check_arrays(),
         *writer.check_overlap(),
         *writer.allocate(),
@@ -74,6 +77,14 @@ class _Writer:
             "stream_handle": stream_handle,
         }
 
+    def check_numbers(self, numbers: dict[int, Any]) -> Iterator[str]:
+        """They are known to be equal, but so are 1 and True, and 0.0 and -0.0."""
+        for at, number in numbers.items():
+            differs = f"type(settings[{at}]) is not {self._constant(type(number))}"
+            if isinstance(number, tuple) or (number == 0 and not isinstance(number, int)):
+                differs += f" or repr(settings[{at}]) != {self._constant(repr(number))}"
+            yield f"if settings[{at}] is not {self._constant(number)} and ({differs}): {_PASS_ON}"
+
     def check_arrays(self) -> Iterator[str]:
         text = self._library.text
         yield "".join(f"array{at}, " for at in range(len(self._arrays))) + "= arrays"
@@ -88,6 +99,8 @@ class _Writer:
             expected = self._constant(self._library.expected(self._arrays[name]))
             yield f"  address{at} = {_about(at, text.address)}"
             yield f"  if {_about(at, text.differs, expected=expected)}: is_other = True"
+            if not (layout := self._layouts[name]).aligned:  # It may even lie across elements.
+                yield f"  if address{at} % {self._constant(layout.dtype.itemsize)}: is_other = True"
         yield "except RuntimeError: is_other = True"  # A sparse tensor has no address.
         yield f"if is_other: {_PASS_ON}"
         yield f"handle = {text.handle}"

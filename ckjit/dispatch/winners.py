@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ckjit.cache import names, tuned
-from ckjit.cache.store import Store, all_stores, matching, passing_over, store_to_change
+from ckjit.cache.store import PassingOver, Store, all_stores, matching, store_to_change
 from ckjit.cache.tuned import TuningResult
 from ckjit.deferred import pathlib
 from ckjit.dispatch.operation import Described, Instance, select
@@ -70,7 +70,7 @@ def all_stored() -> list[Stored]:
 
 
 def _read(store: Store, path: pathlib.Path) -> Stored | None:
-    with passing_over(path):
+    with PassingOver(path):
         return Stored(tuned.decode(store.read_checked(path)), store, path)
     return None
 

@@ -9,6 +9,7 @@ from ckjit.cache.entry import Entry, pack_sources
 from ckjit.cache.store import all_stores, summaries_for
 from ckjit.errors import CompileError
 from ckjit.jit import compilers
+from ckjit.jit.includes import OWN_FOLDER
 from ckjit.jit.signature import read_parameters
 from ckjit.notices import log
 from ckjit.targets import find_target
@@ -30,6 +31,22 @@ class Job(NamedTuple):
     symbol: str
     sources: dict[str, str]
     origin: str
+    found_hash: str = ""
+    """Of the files that the compiler finds by itself, if it may find any."""
+
+
+_OF_AN_ENTRY = set(Job._fields) - {"sources", "found_hash"}
+
+
+def hash_of_found(sources: dict[str, str], flags: list[str], arch: str) -> str:
+    """Raises Uncacheable."""
+    from ckjit.jit import dependencies
+
+    target = find_target(arch)
+    (_, source), *headers = sources.items()
+    own = [text for name, text in headers if name.startswith(OWN_FOLDER)]
+    given = flags[len(compilers.flags_for(target)) :]
+    return dependencies.hash_of_found([source, *own], sources, given, target.platform)
 
 
 def compiler_build(arch: str) -> str:
@@ -45,8 +62,13 @@ def build(job: Job) -> Entry:
     except CompileError as error:
         reason = str(error).partition("\n")[0]
         raise CompileError(f"cannot compile {job.id} for {job.arch}: {reason}", error.log) from None
+    if job.found_hash and job.found_hash != hash_of_found(job.sources, job.flags, job.arch):
+        raise CompileError(
+            f"cannot compile {job.id} for {job.arch}: a file that it includes has changed "
+            "meanwhile, or is not the same on the machine that compiles"
+        )
     return Entry(
-        **{name: value for name, value in job._asdict().items() if name != "sources"},
+        **{name: value for name, value in job._asdict().items() if name in _OF_AN_ENTRY},
         compiler=compiler.name,
         compiler_build=compiler.build,
         arguments=[list(parameter) for parameter in read_parameters(code)],

@@ -5,12 +5,12 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from ckjit.cache.entry import Entry
 from ckjit.errors import CacheError
+from ckjit.jit.scratch import ScratchFolder
 from ckjit.targets import find_target
 
 # The head of the ELF note that holds AMD's metadata, with that note's size.
@@ -61,16 +61,21 @@ def disassembly(entry: Entry) -> str:
         "cpu": (["objdump", "llvm-objdump"], ["-d"], "install binutils"),
     }[find_target(entry.arch).platform]
     failure = f"{tools[0]} was not found"
-    with tempfile.TemporaryDirectory(prefix="ckjit-") as folder:
-        Path(folder, "kernel").write_bytes(entry.code)
+    with ScratchFolder() as folder:
+        (folder / "kernel").write_bytes(entry.code)
         # The first may predate the chip.
         for program in filter(None, (shutil.which(tool, path=_tool_path()) for tool in tools)):
             command = [program, *options, "kernel"]
             ended = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-            if ended.returncode == 0:
+            # The status is lost where SIGCHLD is ignored.
+            if ended.returncode == 0 and entry.symbol in ended.stdout and not _failed(ended.stderr):
                 return ended.stdout
             failure = f"{program} failed: {ended.stderr.strip()[:500]}"
     raise CacheError(f"cannot disassemble {entry.id}: {failure}; {advice}")
+
+
+def _failed(log: str) -> bool:
+    return bool(re.search("error|fatal|LLVM ERROR|not a recognized", log))
 
 
 def _tool_path() -> str:

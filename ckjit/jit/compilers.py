@@ -9,22 +9,29 @@ import os
 import platform
 import sys
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 
 from ckjit.deferred import hashlib, json, pathlib
-from ckjit.errors import CompileError
+from ckjit.errors import CompileError, reason
 from ckjit.libraries import (
     LibraryNotFound,
     cuda_bindings_major,
+    find_hiprtc,
     find_nvrtc,
-    find_rocm_library,
     library_in,
 )
 from ckjit.targets import Target
 
 TIMEOUT_SECONDS = 600.0
+CODE_FILE = "kernel.code"
 _FINGERPRINT_BYTES = 2**16
+# A compiler adds these to its flags, so with one it is another compiler.
+_OPTION_VARIABLES = (
+    "HIPRTC_COMPILE_OPTIONS_APPEND",
+    "HIPRTC_LINK_OPTIONS_APPEND",
+    "AMD_COMGR_DRIVER_OPTIONS_APPEND",
+    "CCC_OVERRIDE_OPTIONS",
+)
 
 
 def flags_for(target: Target) -> list[str]:
@@ -48,16 +55,35 @@ class Compiler(ABC):
         self.name = self.path.name
         self.build = _fingerprint(files)
 
-    @abstractmethod
     def compile(self, source: str, headers: dict[str, str], flags: list[str]) -> tuple[bytes, str]:
         """Returns the code object and the log."""
+        from ckjit.jit.scratch import ScratchFolder
 
-    def _run(self, command: list[str], given: str, folder: str) -> tuple[bytes, str]:
+        with ScratchFolder() as folder:
+            try:
+                command, given = self._prepare(source, headers, flags, folder)
+            except OSError as error:
+                raise CompileError(
+                    f"cannot write to {folder}: {reason(error)}; set TMPDIR"
+                ) from None
+            return self._run(command, given, folder)
+
+    @abstractmethod
+    def _prepare(
+        self, source: str, headers: dict[str, str], flags: list[str], folder: pathlib.Path
+    ) -> tuple[list[str], str]:
+        """Returns a command that writes CODE_FILE in `folder`, and its standard input."""
+
+    def _run(self, command: list[str], given: str, folder: pathlib.Path) -> tuple[bytes, str]:
+        """Where SIGCHLD is ignored every status is 0, so success is told by the file."""
         import signal
         import subprocess
 
         # The vendors' own caches would only hold a second copy, and hide the log.
-        environment = os.environ | {"AMD_COMGR_CACHE": "0", "TMPDIR": folder}
+        environment = os.environ | {"AMD_COMGR_CACHE": "0", "TMPDIR": str(folder)}
+        # A compiler's driver would inherit that, and lose the status of its own children.
+        is_ignored = signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
+        restore = partial(signal.signal, signal.SIGCHLD, signal.SIG_DFL) if is_ignored else None
         try:
             ended = subprocess.run(
                 command,
@@ -66,6 +92,7 @@ class Compiler(ABC):
                 env=environment,
                 timeout=TIMEOUT_SECONDS,
                 check=False,
+                preexec_fn=restore,
             )
         except subprocess.TimeoutExpired as error:
             log = (error.stderr or b"").decode(errors="replace")
@@ -73,16 +100,17 @@ class Compiler(ABC):
                 f"{self.name} was stopped after {TIMEOUT_SECONDS:g} s", log
             ) from None
         except OSError as error:
-            raise CompileError(f"cannot start {command[0]}: {error.strerror}") from None
-        log = ended.stderr.decode(errors="replace")
+            raise CompileError(f"cannot start {command[0]}: {reason(error)}") from None
+        log = (ended.stdout + ended.stderr).decode(errors="replace")
         if ended.returncode < 0:
             cause = signal.strsignal(-ended.returncode)
             raise CompileError(
                 f"{self.name} crashed ({cause}); it may not know this architecture", log
             )
-        if ended.returncode > 0:
-            raise CompileError(f"{self.name} reported errors", log)
-        return ended.stdout, log
+        if ended.returncode > 0 or not (folder / CODE_FILE).exists():
+            outcome = "reported errors" if log else "ended without a word, and may have crashed"
+            raise CompileError(f"{self.name} {outcome}", log)
+        return (folder / CODE_FILE).read_bytes(), log
 
 
 class RuntimeCompiler(Compiler):
@@ -95,7 +123,9 @@ class RuntimeCompiler(Compiler):
         self._api = api
         super().__init__(self._libraries)
 
-    def compile(self, source: str, headers: dict[str, str], flags: list[str]) -> tuple[bytes, str]:
+    def _prepare(
+        self, source: str, headers: dict[str, str], flags: list[str], folder: pathlib.Path
+    ) -> tuple[list[str], str]:
         request = {
             "api": self._api,
             "libraries": [str(path) for path in self._libraries],
@@ -103,10 +133,10 @@ class RuntimeCompiler(Compiler):
             "source": source,
             "headers": headers,
             "flags": flags,
+            "output": str(folder / CODE_FILE),
         }
         worker = pathlib.Path(__file__).with_name("rtc_worker.py")
-        with _scratch_folder() as folder:
-            return self._run([sys.executable, "-P", "-S", str(worker)], json.dumps(request), folder)
+        return [sys.executable, "-P", "-S", str(worker)], json.dumps(request)
 
 
 class SystemCompiler(Compiler):
@@ -119,19 +149,25 @@ class SystemCompiler(Compiler):
         self.build = hashlib.sha256(f"{self.build}{command[1:]}".encode()).hexdigest()[:16]
         self._command = command
 
-    def compile(self, source: str, headers: dict[str, str], flags: list[str]) -> tuple[bytes, str]:
-        with _scratch_folder() as folder:
-            write_headers(headers, pathlib.Path(folder))
-            output = pathlib.Path(folder, "kernel.so")
-            arguments = [*flags, "-I", folder, "-x", "c++", "-", "-o", str(output)]
-            _, log = self._run([*self._command, *arguments], source, folder)
-            return output.read_bytes(), log
+    def _prepare(
+        self, source: str, headers: dict[str, str], flags: list[str], folder: pathlib.Path
+    ) -> tuple[list[str], str]:
+        return [*self._command, *file_arguments(source, headers, flags, folder, "c++")], ""
 
 
-def write_headers(headers: dict[str, str], folder: pathlib.Path) -> None:
-    for name, text in headers.items():
+def file_arguments(
+    source: str, headers: dict[str, str], flags: list[str], folder: pathlib.Path, language: str
+) -> list[str]:
+    """Writes the files, and returns the arguments with which gcc or clang compiles them.
+
+    These headers are found before the user's of the same name, as by the run-time compilers.
+    """
+    for name, text in (headers | {"kernel.hip": source}).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
+    searched = ["-iquote", str(folder), "-iquote", "."]
+    files = ["-x", language, str(folder / "kernel.hip"), "-o", str(folder / CODE_FILE)]
+    return [*searched, *flags, "-I", str(folder), *files]
 
 
 @cache
@@ -141,7 +177,7 @@ def find_compiler(platform_name: str) -> Compiler:
 
 def _find_hiprtc() -> Compiler:
     try:
-        hiprtc = find_rocm_library("hiprtc")
+        hiprtc = find_hiprtc()
     except LibraryNotFound as error:
         raise CompileError(
             f"hiprtc was not found: {error}. Install ROCm 6.3 or later (conda-forge's "
@@ -158,14 +194,19 @@ def _find_nvrtc() -> Compiler:
         raise CompileError(f"NVRTC was not found: {error}. Install ckjit[cuda]") from None
 
 
-def _find_system_compiler() -> Compiler:
+def named_system_compiler() -> list[str]:
     import shlex
-    import shutil
 
     try:
-        named = shlex.split(os.environ.get("CXX", ""))
+        return shlex.split(os.environ.get("CXX", ""))
     except ValueError as error:
         raise CompileError(f"CXX is not a command: {error}") from None
+
+
+def _find_system_compiler() -> Compiler:
+    import shutil
+
+    named = named_system_compiler()
     commands = [named] if named else [["c++"], ["g++"], ["clang++"]]
     for command in commands:
         if shutil.which(command[0]):
@@ -174,9 +215,13 @@ def _find_system_compiler() -> Compiler:
     raise CompileError(f"no C++ compiler was found (tried {tried}). Install g++, or set CXX to one")
 
 
+def option_variables() -> str:
+    return " ".join(filter(None, map(os.environ.get, _OPTION_VARIABLES)))
+
+
 def _fingerprint(files: list[pathlib.Path]) -> str:
     """Tells builds apart without reading 100 MB: a file's start holds its build id and symbols."""
-    fingerprint = hashlib.sha256()
+    fingerprint = hashlib.sha256(os.fsencode(option_variables()))
     for path in files:
         size = path.stat().st_size
         with path.open("rb") as file:
@@ -184,12 +229,3 @@ def _fingerprint(files: list[pathlib.Path]) -> str:
             file.seek(max(0, size - _FINGERPRINT_BYTES))
             fingerprint.update(file.read())
     return fingerprint.hexdigest()[:16]
-
-
-def _scratch_folder() -> AbstractContextManager[str]:
-    import tempfile
-
-    try:
-        return tempfile.TemporaryDirectory(prefix="ckjit-", ignore_cleanup_errors=True)
-    except OSError as error:
-        raise CompileError(f"compiling needs a temporary folder ({error}); set TMPDIR") from None

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import deque
 from functools import cache
 
 from ckjit.deferred import pathlib
-from ckjit.errors import ArgumentError
+from ckjit.errors import ArgumentError, CompileError, reason
 
 MAX_SOURCE_BYTES = 16 * 2**20
-MAX_HEADERS = 1000
+MAX_HEADERS, MAX_HEADER_BYTES = 1000, 32 * 2**20
 
 COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 LITERAL = r""""(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])'|\b[0-9][\w.']*"""
 _INCLUDE = rf'#[ \t]*include[ \t]*"([^"\n]+)"|{COMMENT}|{LITERAL}'
 # ckjit's own files name each other from the top of kernel_src, so they need no renaming.
 _BUILT_IN_INCLUDE = re.compile(r'#include "([^"\n]+)"')
-_OWN_NAME = r"own/[0-9]{1,4}/(?!\.\.?\Z)[\w.-]{1,255}"
+OWN_FOLDER = "own/"
+_OWN_NAME = OWN_FOLDER + r"[0-9]{1,4}/(?!\.\.?\Z)[\w.-]{1,255}"
+
+
+class Uncacheable(CompileError):
+    """Only a preprocessor could tell which files a kernel includes."""
 
 
 @cache
@@ -30,11 +36,13 @@ def kernel_sources() -> pathlib.Path:
 
 def read_source(path: pathlib.Path) -> str:
     try:
-        if path.stat().st_size > MAX_SOURCE_BYTES:
+        with path.open("rb") as file:
+            data = file.read(MAX_SOURCE_BYTES + 1)  # A device or a pipe has no size to ask for.
+        if len(data) > MAX_SOURCE_BYTES:
             raise ArgumentError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES} bytes")
-        return path.read_text(encoding="utf-8-sig")
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
-        raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
+        raise ArgumentError(f"cannot read {path}: {reason(error)}") from None
     except UnicodeDecodeError:
         raise ArgumentError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
@@ -43,7 +51,7 @@ class Headers:
     """The headers of one template, under names that do not depend on where anything is installed.
 
     Every quoted include counts, even under an #if that is false. One that is found nowhere is left
-    for the compiler to report.
+    for the compiler, and for `dependencies`.
     """
 
     def __init__(self) -> None:
@@ -52,6 +60,7 @@ class Headers:
         self._unread: deque[pathlib.Path] = deque()
         self._unread_built_in: list[str] = []
         self._own_names: list[str] = []
+        self._own_bytes = 0
 
     @property
     def own(self) -> dict[str, str]:
@@ -62,6 +71,7 @@ class Headers:
         """Takes in one of another's `own`."""
         if not re.fullmatch(_OWN_NAME, name, re.ASCII) or len(self._own_names) == MAX_HEADERS:
             raise ArgumentError(f"the header {name!r} is not named as in a record, own/N/NAME")
+        self._count(len(text))
         self._own_names.append(name)
         self.texts[name] = self.gather(text, None)
 
@@ -84,7 +94,7 @@ class Headers:
     def _rename_includes(self, source: str, folder: pathlib.Path | None) -> str:
         def rename(match: re.Match[str]) -> str:
             for root in (folder, kernel_sources()) if match[1] else ():
-                if root and (root / match[1]).is_file():
+                if root and os.path.isfile(root / match[1]):  # noqa: PTH113 (Path's may raise)
                     return f'#include "{self._name((root / match[1]).resolve())}"'
             return match[0]
 
@@ -97,10 +107,18 @@ class Headers:
         if path not in self._names:
             if len(self._own_names) == MAX_HEADERS:
                 raise ArgumentError(f"a template may include at most {MAX_HEADERS} headers")
-            self._names[path] = f"own/{len(self._own_names)}/{plain_name(path.name)}"
+            self._count(min(path.stat().st_size, MAX_SOURCE_BYTES))
+            self._names[path] = f"{OWN_FOLDER}{len(self._own_names)}/{plain_name(path.name)}"
             self._own_names.append(self._names[path])
             self._unread.append(path)
         return self._names[path]
+
+    def _count(self, size: int) -> None:
+        self._own_bytes += size
+        if self._own_bytes > MAX_HEADER_BYTES:
+            raise ArgumentError(
+                f"a template's headers are over the limit of {MAX_HEADER_BYTES >> 20} MiB in all"
+            )
 
 
 @cache

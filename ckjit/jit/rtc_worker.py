@@ -1,7 +1,7 @@
 """A script that runs hiprtc or NVRTC once, so that a crash ends this process and not the caller.
 
-The request is JSON on standard input. The code object goes to standard output and the log to
-standard error. It imports nothing of ckjit, which would bring NumPy's start-up time with it.
+The request is JSON on standard input. The code object goes to the file that it names, and the log
+to standard error. It imports nothing of ckjit, which would bring NumPy's start-up time with it.
 """
 
 import ctypes
@@ -64,13 +64,17 @@ def compile_request(request: dict[str, Any]) -> bytearray:
 def main() -> None:
     request = json.load(sys.stdin)
     sys.path[:] = request["python_path"]
-    # Whatever the compiler prints must not land in the code object.
-    with os.fdopen(os.dup(1), "wb") as code_output:
-        os.dup2(2, 1)
-        try:
-            code_output.write(compile_request(request))
-        except (ImportError, OSError, RuntimeError) as error:
-            sys.exit(f"cannot load {request['libraries'][0]}: {error}")
+    try:
+        code = compile_request(request)
+    except (ImportError, OSError, RuntimeError) as error:
+        sys.exit(f"cannot load {request['libraries'][0]}: {error}")
+    unfinished = f"{request['output']}.unfinished"
+    try:
+        with open(unfinished, "wb") as file:  # noqa: PTH123 (pathlib is slow to import)
+            file.write(code)
+        os.rename(unfinished, request["output"])  # noqa: PTH104
+    except OSError as error:
+        sys.exit(f"{error}; set TMPDIR")
 
 
 if __name__ == "__main__":

@@ -35,8 +35,12 @@ class Parameter(NamedTuple):
         return _SCALAR_CODES.get(self.kind, {}).get(self.size, f"{self.size}s")
 
 
+def has_signature(code: bytes) -> bool:
+    return _MARKER in code
+
+
 def read_parameters(code: bytes) -> list[Parameter]:
-    if _MARKER not in code:
+    if not has_signature(code):
         raise CompileError("the compiler left the kernel's parameter table out of the code object")
     start = code.index(_MARKER) + len(_MARKER)
     (count,) = _COUNT.unpack_from(code, start)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from itertools import islice
 
 from ckjit.deferred import hashlib, json, pathlib
 from ckjit.errors import ArgumentError
@@ -20,7 +21,7 @@ _NOT_CODE = re.compile(f"{COMMENT}|{LITERAL}", re.DOTALL)
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _TOKEN = re.compile(f"({_WORD.pattern}|{_NOT_CODE.pattern})", re.DOTALL)
 _GLOBAL = re.compile(r"\b__global__\b")
-_NAME_BEFORE_BRACKET = re.compile(r"\b(\w+)\s*\(|[;{]")
+_NAME_BEFORE_BRACKET = re.compile(r"\b(\w+)\s*\(|[;{()]")
 _EXTERN_C = re.compile(r'extern\s*"C"\s*(void\s+)?\Z')
 _TEMPLATE_HEAD = re.compile(r"\btemplate\s*<([^;{}]*)>\s*(void\s+)?\Z")
 _HEAD_PARAMETER = re.compile(r"(\w+)\s*(?:=\s*(.+?))?\s*\Z", re.DOTALL)
@@ -35,7 +36,9 @@ _ATTRIBUTES = {
     "CKJIT_BLOCK_OF",
     "CKJIT_BLOCK_OF_LOADS",
 }
+_OTHER_SPACE, _INVISIBLE = r"[^\S\0-\x7f]", "[\u00ad\u200b-\u200f\u2060\ufeff]"
 _LOOK_BACK = 4096
+MAX_KERNELS = 10_000
 
 
 def digest(*parts: object) -> str:
@@ -45,6 +48,15 @@ def digest(*parts: object) -> str:
 def words_in(text: str) -> set[str]:
     """The names in its code, outside comments and literals."""
     return set(_WORD.findall(_code_only(text)))
+
+
+def with_plain_spaces(text: str) -> str:
+    """Outside literals. Text copied from a page brings spaces that look alike and are not."""
+    if text.isascii():
+        return text
+    pieces = re.split(f"({LITERAL})", text)
+    pieces[::2] = [re.sub(_INVISIBLE, "", re.sub(_OTHER_SPACE, " ", it)) for it in pieces[::2]]
+    return "".join(pieces)
 
 
 class TemplateText:
@@ -71,8 +83,8 @@ class TemplateText:
 
         code = _code_only(text)
         self.symbol, start = _find_kernel(code, kernel)
-        is_built_in = folder and folder.is_relative_to(kernel_sources())
-        own_code = [] if is_built_in else [code, *map(_code_only, self.own_headers.values())]
+        self.is_built_in = bool(folder and folder.is_relative_to(kernel_sources()))
+        own_code = [] if self.is_built_in else [code, *map(_code_only, self.own_headers.values())]
         self._prelude = _PRELUDE + _standard_names_beside(own_code, guards)
         self.defaults: dict[str, str | None] = {}
         """The parameters in the kernel's `template <...>` head, if it has one."""
@@ -142,9 +154,12 @@ def _substitute(tokens: list[str], parameters: dict[str, str]) -> str:
 def _find_kernel(code: str, wanted: str | None) -> tuple[str, int]:
     """The kernel's name, and where its `__global__` stands."""
     kernels: dict[str, int] = {}
-    for keyword in _GLOBAL.finditer(code):
-        if name := _declared_name(code, keyword.end()):
-            kernels.setdefault(name, keyword.start())
+    starts = [each.start() for each in islice(_GLOBAL.finditer(code), MAX_KERNELS + 1)]
+    if len(starts) > MAX_KERNELS:
+        raise ArgumentError(f"source has more than the limit of {MAX_KERNELS:,} `__global__`s")
+    for start, following in zip(starts, [*starts[1:], len(code)], strict=False):
+        if name := _declared_name(code[start : min(following, start + _LOOK_BACK)]):
+            kernels.setdefault(name, start)
     if not kernels:
         raise ArgumentError("source has no kernel; define a `__global__ void name(...)` function")
     if wanted is None and len(kernels) == 1:
@@ -154,10 +169,11 @@ def _find_kernel(code: str, wanted: str | None) -> tuple[str, int]:
     return wanted, kernels[wanted]
 
 
-def _declared_name(code: str, position: int) -> str | None:
+def _declared_name(declaration: str) -> str | None:
     """The first name before a bracket that is neither an attribute nor inside one."""
-    for match in _NAME_BEFORE_BRACKET.finditer(code, position, position + _LOOK_BACK):
-        passed = code[position : match.start()]
-        if match[1] not in _ATTRIBUTES and passed.count("(") == passed.count(")"):
+    depth = 0
+    for match in _NAME_BEFORE_BRACKET.finditer(declaration):
+        if not depth and match[0] != "(" and match[1] not in _ATTRIBUTES:
             return match[1]
+        depth += match[0].count("(") - match[0].count(")")
     return None

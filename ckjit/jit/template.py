@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -19,17 +20,19 @@ from ckjit.deferred import pathlib
 from ckjit.errors import ArgumentError, ArgumentTypeError, CacheMiss, CompileError
 from ckjit.jit import compilers
 from ckjit.jit.arguments import bind_arguments, check_geometry, find_arrays
-from ckjit.jit.build import Job, announce, build, compiler_build
-from ckjit.jit.includes import MAX_SOURCE_BYTES, kernel_sources, read_source
+from ckjit.jit.build import Job, announce, build, compiler_build, hash_of_found
+from ckjit.jit.includes import MAX_SOURCE_BYTES, Uncacheable, kernel_sources, read_source
 from ckjit.jit.signature import argument_layout
-from ckjit.jit.source import TemplateText, digest
+from ckjit.jit.source import TemplateText, digest, with_plain_spaces
 from ckjit.manifest import lines, recording
+from ckjit.notices import warn_once
 from ckjit.runtime.device import Device, Start
 from ckjit.runtime.discovery import default_device
 from ckjit.runtime.launching import Launcher
 from ckjit.targets import Target, find_target
 
 _MAX_ID_LENGTH = 120
+_MAY_INCLUDE = re.compile(r"inc(?:lude|bin)|import|embed|\\")
 
 
 class Template:
@@ -84,7 +87,8 @@ class Kernel:
         self.id = _default_id(text.symbol, self.parameters)
         self._text = text
         self._flags = flags
-        self._hashes: dict[str, str] = {}
+        self._hashes: dict[str, tuple[str, str]] = {}
+        self._uncached: dict[str, Entry] = {}
 
     def __repr__(self) -> str:
         return f"<ckjit.Kernel {self.id}>"
@@ -119,6 +123,22 @@ class Kernel:
 
     def obtain(self, target: Target, origin: Callable[[], lines.Spelt]) -> Entry:
         """`origin` gives the manifest entry that needs this kernel, and is asked only on a miss."""
+        if entry := self._uncached.get(target.name):
+            return entry
+        try:
+            return self._obtain_through_cache(target, origin)
+        except Uncacheable as error:
+            if settings.frozen():
+                raise CacheMiss(f"{error}, and CKJIT_FROZEN forbids compiling") from None
+            warn_once(f"{error}. It is compiled anew each time")
+        except (CompileError, CacheMiss):
+            self._hashes.pop(target.name, None)  # A header may be mended before the next try.
+            raise
+        entry = build(self._job(target, os.urandom(16).hex(), "", ""))
+        lookup.counters.compiles += 1
+        return self._uncached.setdefault(target.name, entry)
+
+    def _obtain_through_cache(self, target: Target, origin: Callable[[], lines.Spelt]) -> Entry:
         arch, hash = target.name, self.hash(target)
         if entry := lookup.recall(arch, hash):
             return entry
@@ -142,26 +162,44 @@ class Kernel:
 
     def hash(self, target: Target) -> str:
         """Of its source, headers, parameters and flags: with the compiler, its key in the cache."""
-        if target.name not in self._hashes:
-            source, flags = self._source_and_flags(target)
-            self._hashes[target.name] = digest(source, self._text.hash, self.parameters, flags)
-        return self._hashes[target.name]
+        return self._both_hashes(target)[0]
 
     def job(self, target: Target, origin: str = "") -> Job:
         """All that a compiler needs, which may be sent to another machine."""
+        return self._job(target, *self._both_hashes(target), origin)
+
+    def _both_hashes(self, target: Target) -> tuple[str, str]:
+        """The second is of the files that the compiler finds by itself."""
+        if hashes := self._hashes.get(target.name):
+            return hashes
+        text, (source, flags) = self._text, self._source_and_flags(target)
+        found = ""
+        if not text.is_built_in or _MAY_INCLUDE.search(" ".join(self.parameters.values())):
+            try:
+                found = hash_of_found(self._sources(source), flags, target.name)
+            except Uncacheable as error:
+                raise Uncacheable(f"{self.id} cannot be cached: {error}") from None
+        whole = digest(source, text.hash, self.parameters, flags, found)
+        return self._hashes.setdefault(target.name, (whole, found))
+
+    def _job(self, target: Target, hash: str, found_hash: str, origin: str) -> Job:
         text, (source, flags) = self._text, self._source_and_flags(target)
         return Job(
             arch=target.name,
-            hash=self.hash(target),
+            hash=hash,
             id=self.id,
             op=self.op,
             template_hash=text.hash,
             parameters=self.parameters,
             flags=flags,
             symbol=text.symbol,
-            sources={text.filename: source, **dict(sorted(text.headers.items()))},
+            sources=self._sources(source),
             origin=origin,
+            found_hash=found_hash,
         )
+
+    def _sources(self, source: str) -> dict[str, str]:
+        return {self._text.filename: source, **dict(sorted(self._text.headers.items()))}
 
     def _source_and_flags(self, target: Target) -> tuple[str, list[str]]:
         source = self._text.specialize(self.parameters, target.platform)
@@ -234,7 +272,7 @@ def _as_cpp(name: str, value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, str | int | float | np.number):
-        return str(value)
+        return with_plain_spaces(str(value))
     if is_dtype(value):
         return to_dtype(value, name).cpp
     raise ArgumentTypeError(f"{name} is {value!r}; give a string, a number, a bool or a dtype")

@@ -3,8 +3,9 @@
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ TEMPLATE_KEYS = ("file", "source", "filename", "headers", "kernel", "flags", "pa
 MAX_CALLS = 1_000_000
 # Over more sizes than this, an operation that has landmarks is planned at those alone.
 MOST_SIZES_WALKED = 2**14
+_LANDMARKS_COUNTED = 8
 _RANGE = re.compile(r"\s*([0-9][0-9_]{0,24})\s*(?:\.\.\s*([0-9][0-9_]{0,24})\s*)?")
 _HOLD_A_LIST = ("shape", "axis", "flags")
 
@@ -45,7 +47,7 @@ class Entry:
 
     @classmethod
     def of(cls, table: Mapping[str, Any], place: str, is_typed: bool = False) -> "Entry":
-        with naming(place):
+        with Naming(place):
             given = table.get("operation")
             op = str(given).strip().lower().replace("-", "_")
             if op != TEMPLATE and op not in all_offered():
@@ -58,17 +60,29 @@ class Entry:
     def op(self) -> str:
         return str(self.spelt["operation"])
 
-    def count(self) -> int:
-        """Of its points. It stops soon after the limit."""
-        with naming(self.place):
-            if (total := math.prod(map(len, self._choices().values()))) > MAX_CALLS:
+    def nominal_count(self) -> int:
+        """Of its points, with a fixed number for a range that is not walked: it plans nothing."""
+        with Naming(self.place):
+            choices = self._choices()
+            if (total := math.prod(map(len, choices.values()))) > MAX_CALLS:
                 return total
-            total = 0
-            for chosen in self._combinations():
-                total += math.prod(map(len, self._sizes(chosen)[0].values()))
-                if total > MAX_CALLS:
-                    break
-            return total
+            ways = Counter({(1, 1): 1})
+            for (key, *_), values in choices.items():
+                before, ways = ways, Counter()
+                for (whole, marks), times in Counter(_lengths(key, it) for it in values).items():
+                    for (all_whole, all_marks), all_times in before.items():
+                        ways[all_whole * whole, all_marks * marks] += all_times * times
+        has_landmarks = self.op in FORMS and FORMS[self.op].landmarks({}, {}) is not None
+        return sum(
+            times * (marks if has_landmarks and whole > MOST_SIZES_WALKED else whole)
+            for (whole, marks), times in ways.items()
+        )
+
+    def count(self) -> int:
+        """Of its points."""
+        with Naming(self.place):
+            sizes = (self._sizes(chosen)[0] for chosen in self._combinations())
+            return sum(math.prod(map(len, each.values())) for each in sizes)
 
     def points(self) -> Iterator[Point]:
         for chosen in self._combinations():
@@ -118,12 +132,23 @@ def single_call(spelt: Spelt, arch: str) -> Described:
     return call
 
 
-@contextmanager
-def naming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except (ArgumentError, ArgumentTypeError) as error:
-        raise ArgumentError(f"{place}: {error}") from None
+class Naming(AbstractContextManager[None]):
+    """Starts the message of an error with the place at fault."""
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, ArgumentError | ArgumentTypeError):
+            raise ArgumentError(f"{self._place}: {error}") from None
+
+
+def _lengths(key: str, value: Any) -> tuple[int, int]:
+    """How many sizes one value of a key stands for, if walked and if not."""
+    sizes = value if key == "shape" and isinstance(value, list) else [value] * (key in SIZE_KEYS)
+    at = 0 if key == "shape" else key
+    lengths = [len(_range(each, at)) for each in sizes if isinstance(each, str)]
+    return math.prod(lengths), math.prod(min(each, _LANDMARKS_COUNTED) for each in lengths)
 
 
 def _listed(key: str, value: Any, holds_a_list: bool) -> Sequence[Any]:

@@ -1,5 +1,6 @@
 """Reads the entries of a typed manifest, a record, a registry's export or a bundle."""
 
+import io
 import json
 import os
 import re
@@ -7,16 +8,16 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ckjit import settings
 from ckjit.cache import bundle
 from ckjit.dispatch.registry import Registry
-from ckjit.errors import ArgumentError, ArgumentTypeError
-from ckjit.manifest import lines, registries, templates
-from ckjit.manifest.entries import MAX_CALLS, TEMPLATE, Entry, naming
+from ckjit.errors import ArgumentError, ArgumentTypeError, reason
+from ckjit.manifest import lines, records, registries, templates
+from ckjit.manifest.entries import TEMPLATE, Entry, Naming
 
-MAX_BYTES, MAX_TYPED_BYTES = 2**28, 2**20
+MAX_TYPED_BYTES, _MOST_BYTES_A_CHARACTER = 2**20, 4
 _MAX_DOTS = 32
 # tomllib takes quadratic time over the parts of one key.
 _DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){{{_MAX_DOTS}}}""")
@@ -40,52 +41,64 @@ def read_manifests(given: object) -> list[Entry]:
 def read_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            is_too_large = os.fstat(file.fileno()).st_size > MAX_BYTES
-            data = b"" if is_too_large else file.read(MAX_BYTES + 1)
+            return _measured(file, str(path))[0].read()
     except OSError as error:
-        raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
-    if is_too_large or len(data) > MAX_BYTES:
-        raise ArgumentError(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB")
-    return data
+        raise ArgumentError(f"cannot read {path}: {reason(error)}") from None
 
 
 def _in_file(path: Path, name: str) -> list[Entry]:
-    data = bundle.manifest_in(path) if bundle.looks_like_one(path) else read_file(path)
+    if bundle.is_zip_file(path):
+        with bundle.Bundle(path) as opened:
+            return _recorded(opened.manifest(), name)
     try:
-        text = data.decode("utf-8-sig")
+        with path.open("rb") as given:
+            file, size, head = _measured(given, name)
+            if head.startswith(b"{") and _starts_a_record(head):
+                return _recorded(file, name)
+            if not head.startswith(b"{") and size > MAX_TYPED_BYTES * _MOST_BYTES_A_CHARACTER:
+                raise _too_long_to_be_typed(name)
+            text = file.read().decode("utf-8-sig")
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {reason(error)}") from None
     except UnicodeDecodeError:
         raise ArgumentError(f"{name} is not UTF-8 text; save it as UTF-8") from None
-    if not text.lstrip().startswith("{"):
+    if not head.startswith(b"{"):
         return list(_typed(_parse_toml(text, name), name, path.parent))
-    if _starts_a_record(text):
-        return list(_recorded(text, name))
-    with naming(name):
+    with Naming(name):
         registry = Registry.from_json(text)
     return registries.entries_of(registry, name)
 
 
-def _starts_a_record(text: str) -> bool:
+def _measured(file: IO[bytes], name: str) -> tuple[IO[bytes], int, bytes]:
+    """The file at its start, or a pipe's content; its size; and its first text."""
+    size, head, kept = 0, b"", file if file.seekable() else io.BytesIO()
+    for piece in records.pieces(file, name):
+        size += len(piece)
+        head = head or piece.lstrip().removeprefix(lines.BOM).lstrip()
+        if kept is not file:
+            kept.write(piece)
+    kept.seek(0)
+    return kept, size, head
+
+
+def _starts_a_record(head: bytes) -> bool:
     """A registry's first line is a lone bracket, or all of it."""
-    first = text.lstrip().partition("\n")[0]
     with suppress(ValueError, RecursionError):
-        return "metadata" not in json.loads(first)
-    return lines.FORMAT in first
+        return "metadata" not in json.loads(head.partition(b"\n")[0])
+    return lines.starts_a_record(head) or lines.FORMAT.encode() in head.partition(b"\n")[0]
 
 
-def _recorded(text: str, name: str) -> Iterator[Entry]:
-    if text.count("\n") > MAX_CALLS:
-        raise ArgumentError(f"{name} is over the limit of {MAX_CALLS:,} lines")
-    for number, line in enumerate(text.split("\n"), 1):
-        # Files that were joined may each have brought a BOM.
-        if line := line.strip().removeprefix("\ufeff"):
-            with naming(place := f"{name}, line {number}"):
-                spelt = lines.from_line(line)
-            yield Entry.of(spelt, place)
+def _recorded(file: IO[bytes], name: str) -> list[Entry]:
+    return [Entry.of(spelt, place) for place, spelt in records.read(file, name, may_be_torn=True)]
+
+
+def _too_long_to_be_typed(name: str) -> ArgumentError:
+    return ArgumentError(f"{name} is over a typed manifest's limit of 1 MiB; split it")
 
 
 def _parse_toml(text: str, name: str) -> dict[str, Any]:
     if len(text) > MAX_TYPED_BYTES:
-        raise ArgumentError(f"{name} is over a typed manifest's limit of 1 MiB; split it")
+        raise _too_long_to_be_typed(name)
     try:
         if not _DEEP_KEY.search(text):
             return tomllib.loads(text)
@@ -105,7 +118,7 @@ def _parse_toml(text: str, name: str) -> dict[str, Any]:
 def _typed(document: Mapping[Any, Any], name: str, folder: Path) -> Iterator[Entry]:
     for heading, tables in document.items():
         if str(heading).strip().lower() == "version":
-            with naming(name):
+            with Naming(name):
                 lines.require_version(tables)
             continue
         for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):

@@ -9,10 +9,11 @@ from typing import IO
 
 from ckjit import settings
 from ckjit.deferred import pathlib
-from ckjit.errors import ArgumentError, CacheError
-from ckjit.manifest.lines import Spelt, as_line, from_line
+from ckjit.errors import ArgumentError, CacheError, Error, reason
+from ckjit.manifest.lines import Spelt, as_line, starts_a_record
+from ckjit.notices import warn_once
 
-_REMEMBERED_CALLS = 2**16
+_REMEMBERED_CALLS, _HEAD_BYTES = 2**16, 2**20
 
 
 class Record:
@@ -21,21 +22,28 @@ class Record:
         self._calls: set[Hashable] = set()
         self._lines: set[bytes] = set()
         self._bytes_read = 0
-        self._append(None)
 
     def add(self, call: Hashable, spell: Callable[[], Spelt]) -> None:
         if call not in self._calls:
-            self._append(as_line(spell()).encode())
+            try:
+                self.append(as_line(spell()).encode())
+            except Error as error:  # A program is not to fail because its record does.
+                warn_once(f"{error}. Calls are missing from the record")
             if len(self._calls) == _REMEMBERED_CALLS:
                 self._calls.clear()
             self._calls.add(call)
 
-    def _append(self, line: bytes | None) -> None:
+    def append(self, line: bytes | None) -> None:
         """Without a lock a call may be written twice, which does no harm."""
         import fcntl
 
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            if self.path.exists() and not self.path.is_file():
+                if self.path.samefile(os.devnull):
+                    return
+                kind = "a folder" if self.path.is_dir() else "a pipe, a terminal or a device"
+                raise CacheError(f"cannot record to {self.path}: it is {kind}; name a file")
             with self.path.open("a+b") as file:
                 with suppress(OSError):
                     fcntl.flock(file, fcntl.LOCK_EX)
@@ -48,24 +56,20 @@ class Record:
                     with suppress(OSError):  # Closing is not enough if a thread forked meanwhile.
                         fcntl.flock(file, fcntl.LOCK_UN)
         except OSError as error:
-            raise CacheError(f"cannot record to {self.path}: {error.strerror}") from error
+            raise CacheError(f"cannot record to {self.path}: {reason(error)}") from error
 
     def _catch_up(self, file: IO[bytes]) -> bool:
         """Learns what others have written. Returns whether the file ends with a whole line."""
+        if not starts_a_record(os.pread(file.fileno(), _HEAD_BYTES, 0)):
+            raise ArgumentError(
+                f"will not record to {self.path}, which holds something else; name another file"
+            )
         if file.seek(0, os.SEEK_END) < self._bytes_read:
             self._lines, self._bytes_read = set(), 0
         file.seek(self._bytes_read)
         line = b"\n"
         for line in file:
-            if not self._lines and (text := line.decode("utf-8-sig", "replace").strip()):
-                try:
-                    from_line(text)
-                except ArgumentError as error:
-                    raise ArgumentError(
-                        f"will not record to {self.path}, which holds something else: {error}"
-                    ) from None
-            if line.strip():
-                self._lines.add(line.strip())
+            self._lines.add(line.strip())
         is_whole = line.endswith(b"\n")
         self._bytes_read = file.tell() - len(line) * (not is_whole)
         return is_whole
@@ -90,7 +94,9 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
 
     The file gets types, shapes, strides, expressions and pinned instances, and none of the data.
     """
-    active.append(opened := Record(settings.absolute_path(path)))
+    opened = Record(settings.absolute_path(path))
+    opened.append(None)
+    active.append(opened)
     try:
         yield
     finally:

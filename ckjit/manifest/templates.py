@@ -9,7 +9,7 @@ from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.jit.includes import read_source
 from ckjit.jit.source import TemplateText
 from ckjit.jit.template import Kernel, template_of
-from ckjit.manifest.entries import Entry, naming
+from ckjit.manifest.entries import Entry, Naming
 from ckjit.manifest.lines import Spelt
 
 
@@ -18,7 +18,7 @@ def with_its_file(entry: Entry, folder: Path) -> Entry:
     spelt = dict(entry.spelt)
     if "file" not in spelt:
         return entry
-    with naming(entry.place):
+    with Naming(entry.place):
         if clash := [key for key in ("source", "filename", "headers") if key in spelt]:
             raise ArgumentError(f"it has {clash[0]} beside file; give one of them")
         path = folder / _of_type(spelt, "file", str)

@@ -30,6 +30,10 @@ def real_number(value: Any, argument: str) -> float:
         return value
     if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
         raise ArgumentError(f"{argument} requires a gradient, which ckjit would drop; detach it")
+    if hasattr(value, "requires_grad") and "torch" in sys.modules:
+        from ckjit.arrays.libraries.pytorch import refuse_tangent
+
+        refuse_tangent(value, argument)
     try:
         if isinstance(value, str | bytes | np.complexfloating):
             raise TypeError

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckjit.errors import ArgumentError, ArgumentTypeError, unknown_choice
-from ckjit.jit.source import words_in
+from ckjit.jit.source import with_plain_spaces, words_in
 from ckjit.ops import checks
 
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hardswish")
@@ -92,7 +92,7 @@ def _expressions(
         if given is None:
             found.append(Expression(argument, variable, variable, ()))
             continue
-        text = given.removeprefix("\ufeff").replace("\r\n", "\n").strip()
+        text = with_plain_spaces(given).replace("\r\n", "\n").strip()
         if not text:
             raise ArgumentError(f"{argument} is blank; give an expression in {variable}, or None")
         if variable in names:

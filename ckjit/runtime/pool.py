@@ -142,7 +142,7 @@ class Pool:
             idle.add(block)
 
     def _reuse(self, number: int, queue: object, graph: Graph | None) -> Block | None:
-        """A graph may be replayed on any stream, so it cannot take what this one has yet to pass."""
+        """A graph may be replayed on any stream, so it takes nothing that is still in use."""
         own = (self._kept[graph] if graph else self._by_stream).get(queue)
         block = None if own is None else own.take(number)
         if block and graph:

@@ -30,7 +30,7 @@ def check_tensors(**given: Any) -> None:
 def check_numbers(**given: Any) -> None:
     """PyTorch would take a tensor's value, and drop its gradient."""
     for name, number in given.items():
-        if not isinstance(number, int | float):
+        if not isinstance(number, (int, float)):  # Before 2.10, PyTorch cannot trace a union.
             real_number(number, name)
 
 

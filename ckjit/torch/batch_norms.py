@@ -46,8 +46,9 @@ def batchnorm(
     if return_stats and not others:
         raise ArgumentError("return_stats is for training; inference measures no statistics")
     # An op with a gradient may write to none of its arguments, so this one returns the new values.
-    for old, new in zip(running.values(), others[2:], strict=False):
-        old.copy_(new)
+    if others[2:]:
+        running_mean.copy_(others[2])
+        running_var.copy_(others[3])
     return (y, *others[:2]) if return_stats else y
 
 

@@ -5,12 +5,17 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch._library.autograd import Info, make_autograd_impl
+from torch.autograd import forward_ad
 
+from ckjit.arrays.libraries.pytorch import refuse_tangent
 from ckjit.errors import ArgumentError
+from ckjit.torch.compile_cache import tag_compile_cache
 
 Gradients = dict[str, Any]
 Rule = Callable[[SimpleNamespace, Any], Gradients]
 """Takes what `keep` gave, and the first result's gradient. Gives gradients by argument."""
+_LIBRARY = torch.library.Library("ckjit", "FRAGMENT")
 
 
 class NoGradient(ArgumentError, NotImplementedError):
@@ -59,9 +64,24 @@ def define(
             for key, each in wanted.items()
         )
 
+    differentiated = make_autograd_impl(op, Info(backward, set_up))
+
+    def at_autograd(keys: Any, *arguments: Any) -> Any:
+        """Every call comes by here: an exported one too, and once for each level of torch.func."""
+        if forward_ad._current_level >= 0:
+            for key, given in zip(defaults, arguments, strict=False):
+                for each in given if isinstance(given, list) else [given]:
+                    refuse_tangent(each, key)
+        return differentiated(keys, *arguments)
+
+    def traced(*arguments: Any) -> Any:
+        tag_compile_cache()
+        return fake(named(arguments))
+
     torch.library.impl(qualified, "default", lambda *arguments: run(named(arguments)))
-    torch.library.register_fake(qualified, lambda *arguments: fake(named(arguments)))
-    torch.library.register_autograd(qualified, backward, setup_context=set_up)
+    torch.library.register_fake(qualified, traced)
+    # What register_autograd would register gives a forward-mode gradient of zero.
+    _LIBRARY.impl(name, at_autograd, "Autograd", with_keyset=True)
     return op
 
 

@@ -133,7 +133,8 @@ def test_f15_a_variance_that_overflows_is_infinite(device, dtype, length):
 def test_f15_activations_and_their_slopes_far_from_0(device):
     x = np.array([3e38, 1e20, 1e13, 100, -100, -1e13, -1e20, -3e38], FP32)
     calls = "".join(
-        f"y[{16 * at}] = ckjit::activation::{name}(x[i]); y[{16 * at + 8}] = ckjit::slope::{name}(x[i]);"
+        f"y[{16 * at}] = ckjit::activation::{name}(x[i]);"
+        f"y[{16 * at + 8}] = ckjit::slope::{name}(x[i]);"
         for at, name in enumerate(ACTIVATIONS)
     )
     kernel = ckjit.Template(f"""

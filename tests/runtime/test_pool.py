@@ -68,7 +68,7 @@ def card(device):
 
 
 class Program:
-    """Allocates, uses, frees, captures and replays at random, and checks each block that it gets."""
+    """Allocates, uses, frees, captures and replays at random, and checks each block."""
 
     def __init__(self, card, seed):
         self.card, self.device, self.random = card, card.device, random.Random(seed)

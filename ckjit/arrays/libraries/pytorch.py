@@ -137,7 +137,9 @@ def torch_dtype(dtype: DType) -> Any:
 
 
 def refuse_tangent(array: Any, name: str) -> None:
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None:
+    if forward_ad._current_level < 0 or not isinstance(array, torch.Tensor):
+        return
+    if forward_ad.unpack_dual(array).tangent is not None:
         raise ArgumentError(
             f"{name} carries a forward-mode gradient, which ckjit would drop; pass {name}.detach()"
         )

@@ -42,7 +42,7 @@ def batchnorm(
     """
     arrays = x, weight, bias, running_mean, running_var, out
     settings = training, momentum, eps, channel_axis, unbiased_running_var, return_stats, dtype
-    return _ENTRANCE.enter(arrays, (*settings, instance, type(channel_axis)), stream)
+    return _ENTRANCE.enter(arrays, (*settings, instance), stream)
 
 
 def batchnorm_backward(
@@ -65,7 +65,7 @@ def batchnorm_backward(
     dx has dy's type. dweight and dbias are fp32, or fp64 for fp64 data.
     """
     arrays = dy, x, weight, mean, inv_std, out
-    settings = eps, channel_axis, dtype, instance, type(channel_axis)
+    settings = eps, channel_axis, dtype, instance
     return _BACKWARD_ENTRANCE.enter(arrays, settings, stream)
 
 

@@ -98,7 +98,8 @@ def _statistics(stage: Stage, problem: BatchnormProblem, target: Target) -> Laun
     kernel = stage.kernel(
         target,
         "batchnorm/statistics.hip",
-        f"batchnorm_statistics_{types_in_id(problem.layouts, _RUNNING)}_in-{problem.real.name}_{{}}",
+        f"batchnorm_statistics_{types_in_id(problem.layouts, _RUNNING)}"
+        f"_in-{problem.real.name}_{{}}",
         **_types(problem, *_RUNNING),
     )
     return stage.launch(target, kernel, (_X, *_recording(problem)))

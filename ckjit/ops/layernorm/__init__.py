@@ -44,18 +44,7 @@ def layernorm(
     `residual` themselves.
     """
     arrays = x, weight, bias, residual, residual_out, out
-    settings = (
-        eps,
-        axis,
-        prologue,
-        epilogue,
-        activation,
-        inputs,
-        return_stats,
-        dtype,
-        instance,
-        type(axis),
-    )
+    settings = (eps, axis, prologue, epilogue, activation, inputs, return_stats, dtype, instance)
     return _LAYERNORM_ENTRANCE.enter(arrays, settings, stream)
 
 
@@ -83,18 +72,7 @@ def rmsnorm(
     The other arguments are layernorm's. With `return_stats`, the result is (y, inv_rms).
     """
     arrays = x, weight, bias, residual, residual_out, out
-    settings = (
-        eps,
-        axis,
-        prologue,
-        epilogue,
-        activation,
-        inputs,
-        return_stats,
-        dtype,
-        instance,
-        type(axis),
-    )
+    settings = (eps, axis, prologue, epilogue, activation, inputs, return_stats, dtype, instance)
     return _RMSNORM_ENTRANCE.enter(arrays, settings, stream)
 
 

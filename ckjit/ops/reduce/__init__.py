@@ -53,7 +53,7 @@ def reduce(
     every run.
     """
     settings = (
-        op, axis, keepdims, alpha, beta, indices, propagate_nan, ddof, dtype, instance, type(axis)
+        op, axis, keepdims, alpha, beta, indices, propagate_nan, ddof, dtype, instance
     )  # fmt: skip
     # Entrance.enter, written out: the smallest calls are reductions, and it would add a twentieth.
     try:

@@ -43,7 +43,9 @@ ACTIVE: dict[int, Capture] = {}
 def submit(stream: int, work: Callable[[], object]) -> None:
     refuse_legacy_stream(stream)
     if capture := ACTIVE.get(stream):
-        require(not capture.is_ruined, "the capture is ruined", Code.hipErrorStreamCaptureInvalidated)
+        require(
+            not capture.is_ruined, "the capture is ruined", Code.hipErrorStreamCaptureInvalidated
+        )
         state.look_up(capture.graph, Graph).work.append(work)
     else:
         state.stream_device(stream).timeline.submit(stream)

@@ -49,7 +49,7 @@ DESCRIPTIONS = {
     Code.hipErrorStreamCaptureIsolation: "dependency created on uncaptured work in another stream",
     Code.hipErrorNotReady: "device not ready",
     Code.hipErrorNotSupported: "operation not supported",
-    Code.hipErrorStreamCaptureInvalidated: "operation failed due to a previous error during capture",
+    Code.hipErrorStreamCaptureInvalidated: "an earlier error ended the capture",
     Code.hipErrorStreamCaptureUnjoined: "capturing stream has unjoined work",
     Code.hipErrorStreamCaptureImplicit: "the legacy stream would depend on a capturing stream",
     Code.hipErrorUnknown: "unknown error",
