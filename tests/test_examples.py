@@ -14,6 +14,7 @@ EXAMPLES = [
     for path in sorted((ROOT / "examples").glob("*.py"))
     if path.stem != "gpt2"
 ]
+GPT2 = [ROOT / "examples/gpt2.py", *sorted(ROOT.glob("tests/released/*/examples/gpt2.py"))]
 USER_PAGES = [
     ROOT / "docs" / f"{name}.md"
     for name in (
@@ -41,7 +42,8 @@ def test_example(device, example, capsys, monkeypatch):
 
 
 @pytest.mark.hardware
-def test_gpt2(device, torch, tmp_path, capsys, monkeypatch):
+@pytest.mark.parametrize("path", GPT2, ids=lambda path: str(path.relative_to(ROOT)))
+def test_gpt2(path, device, torch, tmp_path, capsys, monkeypatch):
     """A small one, from a folder, so that nothing is downloaded."""
     try:
         import transformers
@@ -60,7 +62,7 @@ def test_gpt2(device, torch, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(
         sys, "argv", ["", f"--model={tmp_path}", "--tokens=9", "--batch=2", "--time"]
     )
-    runpy.run_path(str(ROOT / "examples" / "gpt2.py"), run_name="__main__")
+    runpy.run_path(str(path), run_name="__main__")
     assert capsys.readouterr().out.startswith("PASS")
 
 

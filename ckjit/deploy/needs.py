@@ -49,7 +49,7 @@ class Needs:
         self.tuning: dict[Path, winners.Stored] = {}
         """The results that apply to the calls, on any card."""
         self._applied_pins: set[tuple[int, str]] = set()
-        self._refused_pins: dict[tuple[int, str], tuple[Visit, Error]] = {}
+        self._refused_pins: dict[tuple[int, str], tuple[Visit, str]] = {}
         self._with_every_winner: set[tuple[str, str]] = set()
         stores = all_stores()
         self._tuned = {path.name for store in stores for path in store.folders(names.TUNING)[1]}
@@ -102,7 +102,7 @@ class Needs:
         try:
             instance = select(call.operation, problem, call.target, pin)
         except ArgumentError as error:
-            self._refused_pins.setdefault((visit.number, pin), (visit, error))
+            self._refused_pins.setdefault((visit.number, pin), (visit, str(error)))
             return []
         self._applied_pins.add((visit.number, pin))
         return [instance]

@@ -148,14 +148,18 @@ class _Warming:
         return None
 
     def _note(self, job: Job, done: Future[bytes | None]) -> None:
-        try:
-            if data := done.result():
+        # Raised here, an error would make a cycle with `done` and every caller's frame.
+        if isinstance(error := done.exception(), CacheError):
+            raise CacheError(*error.args)
+        if isinstance(error, CompileError):
+            self._set(job, "failed", str(error))
+        elif isinstance(error, Exception):  # An executor has its own, such as a lost worker.
+            self._set(job, "failed", f"{job.id}: {error!r}")
+        elif data := done.result():
+            try:
                 self._keep(job, entry_format.decode(data))
-        except CacheError:
-            raise
-        except Exception as error:  # An executor has failures of its own, such as a lost worker.
-            is_ours = isinstance(error, CompileError)
-            self._set(job, "failed", str(error) if is_ours else f"{job.id}: {error!r}")
+            except entry_format.Damaged as damage:
+                self._set(job, "failed", f"{job.id}: the worker's answer is unsound: {damage}")
 
     def _keep(self, job: Job, entry: entry_format.Entry) -> None:
         self._store.put(entry)

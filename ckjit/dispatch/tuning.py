@@ -1,5 +1,6 @@
 """Finds the fastest instance for a call on this card, and keeps it."""
 
+import copy
 from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any
@@ -112,12 +113,13 @@ class Tuner:
             item[0].obtain(call.target, lambda: spell_call(call, item[1][0].id))
 
         def note(item: tuple[Kernel, list[Instance[Any]]], done: Future[None]) -> None:
-            try:
-                done.result()
-            except CompileError as error:
+            # Raised here, it would make a cycle with `done` and every caller's frame.
+            if isinstance(error := done.exception(), CompileError):
                 for instance in set(item[1]) - failed:
                     self._discard(instance, error)
                 failed.update(item[1])
+            else:
+                done.result()
 
         with parallel.process_pool(jobs) as pool:
             parallel.run_all(pool, compile_for, list(kernels.values()), note, self._progress)
@@ -152,5 +154,5 @@ class Tuner:
 
     def _discard(self, instance: Instance[Any], error: Exception) -> None:
         if instance == self._default:
-            raise error
+            raise copy.copy(error)  # Itself, it would make a cycle with this frame.
         log().warning("ckjit: tuning discards %s: %s", instance.id, str(error).partition("\n")[0])

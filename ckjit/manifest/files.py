@@ -13,6 +13,7 @@ from typing import IO, Any
 from ckjit import settings
 from ckjit.cache import bundle
 from ckjit.dispatch.registry import Registry
+from ckjit.display import printable
 from ckjit.errors import ArgumentError, ArgumentTypeError, reason
 from ckjit.manifest import lines, records, registries, templates
 from ckjit.manifest.entries import TEMPLATE, Entry, Naming
@@ -127,6 +128,8 @@ def _typed(document: Mapping[Any, Any], name: str, folder: Path) -> Iterator[Ent
                     f"{name}: {heading!r} is not an entry; start each with a line such as [[gemm]]"
                 )
             entry = Entry.of(
-                {**table, "operation": heading}, f"{name}, [[{heading}]] {number}", is_typed=True
+                {**table, "operation": heading},
+                f"{name}, [[{printable(str(heading))}]] {number}",
+                is_typed=True,
             )
             yield templates.with_its_file(entry, folder) if entry.op == TEMPLATE else entry

@@ -95,7 +95,7 @@ template <class Total> struct Variance : MeanAndVariance<Total> {
                                   IndexOf index_of) {
     const Total before = state.squares;
     MeanAndVariance<Total>::absorb(state, items, index_of);
-    if (state.squares < infinity()) return;
+    if (magnitude(state.squares) < infinity()) return;  // A fused subtraction may give -inf.
     // Anything but a finite value makes this NaN.
     const auto zero = [&](int i) { return 0 * convert<Total>(items[i]); };
     state.squares =

@@ -1,10 +1,14 @@
 """ckjit.torch against PyTorch's own operations in float64."""
 
+import shutil
+import textwrap
+
 import numpy as np
 import pytest
 
 import ckjit
 from ckjit.ops.fusion import ACTIVATIONS
+from tests.support import ROOT, run_script
 
 pytestmark = pytest.mark.hardware
 
@@ -194,3 +198,73 @@ def test_bad_input(torch, random):
     with pytest.raises(ckjit.Error, match="return_stats is for training"):
         running = {"running_mean": x[0], "running_var": x[1]}
         ckjit.torch.batchnorm(x, **running, training=False, return_stats=True)
+
+
+EVERY_OP = {
+    "gemm": lambda x: ckjit.torch.gemm(x, x, alpha=0.5, epilogue="acc * d", inputs={"d": x}),
+    "reduce": lambda x: ckjit.torch.reduce(x, "max", (1,), indices=True),
+    "layernorm": lambda x: ckjit.torch.layernorm(x, x[0], residual=x, dtype="fp64"),
+    "rmsnorm": lambda x: ckjit.torch.rmsnorm(x, activation="silu", return_stats=True),
+    "batchnorm": lambda x: ckjit.torch.batchnorm(
+        x, running_mean=x[0].clone(), running_var=x[1].abs(), training=True
+    ),
+    "batchnorm_backward": lambda x: ckjit.torch.batchnorm_backward(x, x),
+}
+
+
+@pytest.mark.parametrize("name", EVERY_OP)
+def test_f18_every_op_compiles_whole(torch, random, name):
+    x, function = random(8, 8), EVERY_OP[name]
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(x), function(x))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_f19_a_tangent_is_never_taken_for_zero(torch, random):
+    x, ops, jvp = random(8, 8), torch.ops.ckjit, torch.func.jvp
+
+    class Model(torch.nn.Module):
+        def forward(self, a):
+            return ckjit.torch.gemm(a, x)
+
+    def nested(a):
+        return jvp(lambda scale: ckjit.torch.gemm(a, x) * scale, (x,), (x,))[1]
+
+    for function in (
+        lambda a: ops.gemm(a, x),
+        lambda a: ops.gemm(x, x, epilogue="acc * d", input_names=["d"], input_arrays=[a]),
+        lambda a: ops.reduce(a)[0],
+        lambda a: ops.rmsnorm(x, a[0])[0],
+        lambda a: ops.batchnorm(a)[0],
+        lambda a: ckjit.torch.gemm(x, x, alpha=a[0, 0]),
+        lambda a: ckjit.torch.rmsnorm(x, epilogue="y * s", inputs={"s": a[0, 0]}),
+        torch.export.export(Model(), (x,)).module(),
+        nested,
+    ):
+        with pytest.raises(ValueError, match="forward-mode"):
+            jvp(function, (x,), (x,))
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="forward-mode"):
+        ckjit.gemm(x, x, alpha=torch.autograd.forward_ad.make_dual(x[0, 0], x[0, 0]))
+    torch.testing.assert_close(jvp(lambda a: a * ops.gemm(x, x), (x,), (x,))[1], x * (x @ x))
+
+
+def test_f20_a_later_release_never_runs_an_earlier_ones_backward(torch, tmp_path):
+    script = """
+    import torch, ckjit.torch
+    torch.compiler.config.cache_key_tag = "the program's own"
+    x = torch.ones(2, 3, requires_grad=True)
+    product = torch.compile(lambda a, b: torch.ops.ckjit.gemm(a, b), fullgraph=True)
+    product(x, torch.ones(3, 1)).sum().backward()
+    print(x.grad[0, 0].item())
+    """
+    later = shutil.copytree(ROOT / "ckjit", tmp_path / "later/ckjit")
+    (later / "kernel_src").symlink_to(ROOT / "kernel_src")
+    rules = later / "torch/products.py"
+    rules.write_text(rules.read_text().replace("kept.b, kept.alpha", "kept.b, 7 * kept.alpha"))
+    script = "import sys; sys.path.insert(0, {!r})" + textwrap.dedent(script)
+    # The second spares Inductor from probing the processor with a compiler.
+    variables = {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache", "TORCHINDUCTOR_VEC_ISA_OK": 1}
+    found = [
+        run_script(script.format(str(root)), **variables).stdout for root in (ROOT, later.parent)
+    ]
+    assert found == ["1.0\n", "7.0\n"]

@@ -157,3 +157,37 @@ def test_new_shapes_and_scalars_leave_memory_flat(monkeypatch):
         assert -held_after(range(100, 164)) + held_after(range(200, 456)) < 50_000
     finally:
         tracemalloc.stop()
+
+
+def outcome(function, *arguments, **keywords):
+    try:
+        return [each.tobytes() for each in fetched(function(*arguments, **keywords))]
+    except ckjit.Error as error:
+        return str(error)
+
+
+@pytest.mark.hardware
+@pytest.mark.parametrize(
+    ("function", "name", "usual", "equal"),
+    [
+        (ckjit.reduce, "alpha", 0.0, [-0.0, 0, np.float32(-0.0)]),
+        (ckjit.reduce, "alpha", -0.0, [0.0, 0]),
+        (ckjit.reduce, "alpha", 1, [1 + 0j]),
+        (ckjit.reduce, "axis", (1,), [(True,), (1.0,)]),
+        (ckjit.reduce, "axis", 1, [True, 1.0]),
+        (ckjit.reduce, "keepdims", True, [1.0]),
+        (lambda x, alpha: ckjit.gemm(x, x.T, alpha=alpha), "alpha", 0, [-0.0]),
+        (ckjit.layernorm, "axis", (1,), [(True,)]),
+        (ckjit.layernorm, "return_stats", False, [0.0]),
+        (ckjit.batchnorm, "channel_axis", 1, [True]),
+        (ckjit.batchnorm, "training", True, [1.0]),
+    ],
+)
+def test_f13_settings_that_are_equal_and_not_the_same(put, function, name, usual, equal):
+    x = put(np.ones((6, 8), FP32))
+    execute.forget_choices()
+    general = [outcome(function, x, **{name: each}) for each in equal]
+    execute.forget_choices()
+    for _ in range(4):
+        function(x, **{name: usual})
+    assert [outcome(function, x, **{name: each}) for each in equal] == general

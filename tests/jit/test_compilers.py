@@ -1,10 +1,21 @@
+import os
 import shutil
+import signal
+import uuid
 
+import clang_for_amd
 import pytest
 
 import ckjit
 from ckjit.jit import compilers
-from tests.support import require_compiler, run_python, run_script, unseen_source
+from tests.support import (
+    require_compiler,
+    run_python,
+    run_script,
+    start_as_from_a_terminal,
+    unseen_source,
+    wait_for,
+)
 
 ARCHS = ["cpu", "gfx942", "sm_90"]
 
@@ -100,3 +111,38 @@ def test_compiles_in_a_daemon_worker_of_a_script_with_no_main_guard(arch):
     print(ckjit.cache.stats().disk_hits, has_compiler)
     """
     assert run_script(script).stdout == "1 False\n"
+
+
+@pytest.mark.parametrize(
+    ("arch", "cxx"), [*((arch, None) for arch in ARCHS), ("cpu", clang_for_amd.CLANG)]
+)
+def test_f6_where_the_status_of_children_is_lost(arch, cxx):
+    require_compiler("gfx950" if cxx else arch)
+    script = f"""
+    import signal, ckjit
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    assert ckjit.Template({unseen_source()!r}).specialize().compile({arch!r}).code
+    try:
+        ckjit.Template({unseen_source("no_such_name;")!r}).specialize().compile({arch!r})
+    except ckjit.CompileError as error:
+        print(error.log)
+    """
+    assert "no_such_name" in run_script(script, CXX=cxx and f"{cxx} -lstdc++ -lm").stdout
+
+
+def test_f9_the_folder_of_a_killed_compile_is_swept_and_no_other(tmp_path, use_cxx):
+    (temporary := tmp_path / "tmp").mkdir()
+    (temporary / "ckjit-examples").mkdir()
+    use_cxx(f"touch {tmp_path}/started; exec sleep 60")
+    script = f"import ckjit; ckjit.Template({unseen_source()!r}).specialize().compile('cpu')"
+    victim = start_as_from_a_terminal("-c", script, TMPDIR=temporary)
+    wait_for((tmp_path / "started").exists)
+
+    def folders_after_a_compile():
+        run_script(script.replace("// ", f"// {uuid.uuid4()}"), TMPDIR=temporary, CXX=None)
+        return len(list(temporary.iterdir()))
+
+    assert folders_after_a_compile() == 2
+    os.killpg(victim.pid, signal.SIGKILL)
+    victim.communicate()
+    assert folders_after_a_compile() == 1

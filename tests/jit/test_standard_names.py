@@ -38,7 +38,7 @@ SOURCE = "__global__ void names(double* out, float y, double d, int i) {{{}}}".f
 # What had to be written while a compiler lacked them.
 OWN_DECLARATIONS = """
     typedef unsigned long uint16_t;
-    using int8_t = char;
+    using int8_t = signed char;
     constexpr float FLT_MAX = 1e38f;
     #define INT_MAX 7
     __global__ void own(float* out) {

@@ -51,6 +51,14 @@ def test_a_gpu_hidden_on_purpose_is_no_error(machine, monkeypatch):
     assert discovery.default_device().name == "cpu"
 
 
+def test_a6_hips_own_variable_overrides_nvidias(machine, monkeypatch):
+    machine("0x1002", "0x120000")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert not discovery.system_shows_gpu("hip")
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "0")
+    assert discovery.system_shows_gpu("hip")
+
+
 def test_the_move_to_the_cpu_is_told_in_one_line():
     script = "import ckjit; print(ckjit.empty(1, 'fp32').device, ckjit.empty(1, 'fp32').device)"
     ended = run_script(script, CKJIT_DEVICE=None, CUDA_VISIBLE_DEVICES="")

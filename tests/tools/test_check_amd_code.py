@@ -33,6 +33,15 @@ def test_gfx942_defaults_load_vectors_do_not_spill_and_fill_the_card(workload):
     assert report.blocks >= 304 or workload.group == "norm-more"
 
 
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
+def test_a3_rows_at_odd_addresses_need_no_scratch_under_llvm_22(arch):
+    require_compiler("gfx950")
+    target = find_target(arch)
+    with clang_for_amd.compiler_for(arch, always=True):
+        report = examine(case_of_workload(Gemm("", 4095, 4097, 4093), target), target)
+    assert (report.scratch_bytes, report.failures) == (0, [])
+
+
 @pytest.mark.parametrize("arch", SIMULATED)
 def test_the_main_loop_of_a_large_product(arch):
     require_compiler(arch)

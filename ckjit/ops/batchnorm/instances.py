@@ -1,6 +1,7 @@
 """Instances of the templates in kernel_src/batchnorm, and their launches."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ckjit.dispatch.plan import OUT, PARTIALS, Launch, Plan, Slot
 from ckjit.jit.template import built_in_kernel
@@ -82,7 +83,7 @@ def _with_steps(problem: BatchnormProblem, *names: str) -> list[Slot | int]:
     return [each for name in names for each in (Slot(name), problem.step(name))]
 
 
-def _types(problem: BatchnormProblem, *names: str) -> dict[str, object]:
+def _types(problem: BatchnormProblem, *names: str) -> dict[str, Any]:
     given = {f"{name.upper()}_TYPE": element_type(problem.layouts, name) for name in names}
     return {"IN_TYPE": problem.layouts["x"].dtype, "REAL_TYPE": problem.real, **given}
 
