@@ -61,6 +61,7 @@ def repeated_calls() -> None:
             {
                 "peer": (loop_of(peer), theirs),
                 "Tensors and out=": (loop_of(ours.format(out)), own),
+                "Tensors": (loop_of(ours.format("")), own),
                 "PyTorch's tensors": (loop_of(ours.format("")), theirs),
                 "ckjit.torch": (loop_of(ours.replace(".", ".torch.").format("")), theirs),
             }

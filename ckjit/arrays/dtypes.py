@@ -73,7 +73,8 @@ _BY_NAME = {
 def is_dtype(value: object) -> bool:
     """Whether it is ckjit's, NumPy's or PyTorch's dtype object."""
     is_scalar_type = isinstance(value, type) and issubclass(value, np.generic)
-    return is_scalar_type or isinstance(value, DType | np.dtype) or type(value).__name__ == "dtype"
+    is_known = isinstance(value, (DType, np.dtype))  # Before 2.10, PyTorch cannot trace a union.
+    return is_scalar_type or is_known or type(value).__name__ == "dtype"
 
 
 def to_dtype(given: Any, argument: str) -> DType:

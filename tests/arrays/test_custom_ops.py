@@ -205,6 +205,9 @@ EVERY_OP = {
     "reduce": lambda x: ckjit.torch.reduce(x, "max", (1,), indices=True),
     "layernorm": lambda x: ckjit.torch.layernorm(x, x[0], residual=x, dtype="fp64"),
     "rmsnorm": lambda x: ckjit.torch.rmsnorm(x, activation="silu", return_stats=True),
+    "with NumPy's type": lambda x: ckjit.torch.reduce(
+        x, axis=0, dtype=np.float64, instance="threadwise"
+    ),
     "batchnorm": lambda x: ckjit.torch.batchnorm(
         x, running_mean=x[0].clone(), running_var=x[1].abs(), training=True
     ),

@@ -51,11 +51,12 @@ def test_a1_a_graph_keeps_its_memory_for_as_long_as_it_lives(device, numbers, to
 
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     work(stream).numpy()
+    ckjit.reduce(numbers, "sum", 2, stream=stream)
     dropped = copy_of(numbers, 1, 2**14, ckjit.Stream())
     free_bytes()
     with torch.cuda.graph(graph, stream=stream, capture_error_mode=mode):
         del dropped
-        scratch = ckjit.empty(64 * MIB, "uint8", stream=stream)
+        scratch = ckjit.reduce(numbers, "sum", 2, stream=stream)
         total = work(stream)
         del scratch
     with_graph = free_bytes()
