@@ -89,15 +89,15 @@ def clear(*, keep_tuning: bool = False) -> Removed:
 
 
 def _unsound(store: Store) -> list[tuple[Path, str, bool]]:
-    """Each with its problem, and whether that lies in its bytes."""
+    """Each with its problem, and whether it is of no use to any release."""
     found = []
     for path in (each for kind in _STORED for each in store.paths(kind)):
         try:
             store.read_checked(path)
-        except (FileNotFoundError, LaterVersion):
+        except FileNotFoundError:
             continue
         except (OSError, Damaged, CacheError) as error:
-            found.append((path, reason(error), isinstance(error, Damaged)))
+            found.append((path, reason(error), isinstance(error, Damaged) and not isinstance(error, LaterVersion)))
     return found
 
 

@@ -69,7 +69,8 @@ class Entrance:
         named = settings[: len(self._settings)]
         numbers = {at: each for at, each in enumerate(named) if isinstance(each, _NUMERIC)}
         spelt = [(type(each), repr(each)) for each in numbers.values()]
-        variant = (key, prepared.call, *spelt, *[(type(it), library.expected(it)) for it in given])
+        kinds = [(type(each), library.expected(each)) for each in given]
+        variant = (key, prepared.call, prepared.device, *spelt, *kinds)
         if variant not in self._seen_once:
             if len(self._seen_once) >= execute.REMEMBERED_CALLS:
                 self._forget()

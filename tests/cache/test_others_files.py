@@ -78,7 +78,7 @@ def test_f8_files_of_later_versions_are_left_alone(cache, tmp_path):
     tuning.write_text(json.dumps(json.loads(tuning.read_text()) | {"version": 2}))
     kernel.write_bytes(msgpack.packb({"format": "ckjit-kernel", "version": 2}))
     before = files_in(cache)
-    assert ckjit.cache.verify() == []
+    assert ["upgrade ckjit" in each.problem for each in ckjit.cache.verify()] == [True, True]
     ckjit.cache.prune(damaged=True)
     assert files_in(cache) == before
     assert ckjit.cache.export_bundle(tmp_path / "bundle")[:2] == (1, 0)

@@ -183,7 +183,7 @@ def test_files_that_cannot_be_manifests(saved, tmp_path):
         file.truncate(2**40)
     for make, message in [
         (lambda: saved(CLEAN.encode("utf-16")), "save it as UTF-8"),
-        (lambda: saved(f"{line}\n\n{line[:50]}"), "line 3: it is not valid JSON"),
+        (lambda: saved(f"\n\n{line[:50]}"), "line 3: it is not valid JSON"),
         (lambda: saved(line.replace('"version": 1', '"version": 2')), "line 1: its version is 2"),
         (lambda: saved(line + "\n" * 2**20), "limit of 1,000,000 lines"),
         (lambda: saved('{\n"kernels": []}'), '"metadata" is missing'),

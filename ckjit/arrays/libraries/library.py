@@ -97,7 +97,7 @@ class QuickLibrary(Library):
 class Own(QuickLibrary):
     text = ShortcutText(
         address="{array}.pointer",
-        differs="{array}.layout != {expected}[0] or {array}.memory.device is not device",
+        differs="{array}.layout != {expected} or {array}.memory.device is not device",
         handle="0 if stream is None else stream_handle(stream, device)",
         cannot_read="handle not in {array}.memory.streams",
         cannot_write=(
@@ -106,7 +106,7 @@ class Own(QuickLibrary):
     )
 
     def expected(self, array: Any) -> Hashable:
-        return array.layout, array.memory.device
+        return array.layout
 
     def maker(self, layout: Layout, device: Device) -> Maker:
         return partial(_from_pool, layout, device)
