@@ -20,7 +20,7 @@ from ckjit.manifest.entries import single_call
 
 MODULES = ("ckjit", "ckjit.cache", "ckjit.torch")
 ARCHS = ("gfx942", "gfx1100", "sm_90", "cpu")
-CALLS = [
+CALLS: list[dict[str, Any]] = [
     {"operation": "gemm", "dtype": "fp16", "m": 4096, "n": 4096, "k": 4096},
     {"operation": "gemm", "dtype": "bf16", "m": 8, "n": 4096, "k": 14336},
     {"operation": "gemm", "dtype": "int8", "m": 255, "n": 257, "k": 4093, "layout": "rrr"},

@@ -97,7 +97,13 @@ def _unsound(store: Store) -> list[tuple[Path, str, bool]]:
         except FileNotFoundError:
             continue
         except (OSError, Damaged, CacheError) as error:
-            found.append((path, reason(error), isinstance(error, Damaged) and not isinstance(error, LaterVersion)))
+            found.append(
+                (
+                    path,
+                    reason(error),
+                    isinstance(error, Damaged) and not isinstance(error, LaterVersion),
+                )
+            )
     return found
 
 

@@ -13,7 +13,7 @@ import pytest
 import ckjit
 from tests.support import ROOT, files_in, run_python
 
-SAMPLES = ROOT / "tests/deploy/samples"
+SAMPLES = ROOT / "tests/released/eef6565/stored"
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 import json
 import math
 import random
+import re
 import tomllib
 
 import pytest
@@ -12,6 +13,7 @@ from ckjit.deploy import survey
 from ckjit.manifest import entries, files
 from ckjit.manifest.calls import keys_of
 from ckjit.targets import find_target
+from tests.support import ROOT
 
 CLEAN = """\
 [[gemm]]
@@ -223,3 +225,9 @@ def test_any_value_for_any_key_is_planned_or_refused_by_name(op, data):
         found = [str(error)]
         assert f"[[{op}]] 1: " in found[0]
     assert all(found)
+
+
+def test_the_manifest_in_the_docs():
+    (block,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "manifests.md").read_text(), re.S)
+    shortened = re.sub(r"1\.\.[0-9]+", "1..2", block)
+    assert ckjit.warm(tomllib.loads(shortened), "sm_90", dry_run=True).kernels

@@ -6,8 +6,9 @@ import pytest
 import ckjit
 from ckjit import ANY, Algorithm, KernelSet, Registry, Signature
 from ckjit.dispatch import kernel_set, registry_format
+from tests.support import ROOT
 
-SAMPLE = (Path(__file__).parent / "samples" / "registry-1.json").read_text()
+SAMPLE = (ROOT / "tests/released/eef6565/stored/registry-1.json").read_text()
 
 
 @pytest.fixture(autouse=True)

@@ -20,8 +20,8 @@ def test_f17_a_pinned_row_has_the_same_bits_in_any_batch(device, op):
     elif op == "reduce":
         others = ("sum", 1)
     listed = [each.id for each in ckjit.instances(function, x, *others, **keywords)]
-    algorithm = {"gemm": "gemm", "layernorm": "resident", "reduce": "blockwise"}[op]
-    pin = next(id for id in listed if algorithm in id) + "_split2" * (op == "gemm")
+    part_of_id = {"gemm": "gemm", "layernorm": "resident", "reduce": "blockwise_rows_vector1"}[op]
+    pin = next(id for id in listed if part_of_id in id) + "_split2" * (op == "gemm")
     whole = function(x, *others, **keywords, instance=pin).numpy()
     for part in (slice(0, 2), slice(7, 30)):
         found = function(x[part], *others, **keywords, instance=pin).numpy()

@@ -1,7 +1,7 @@
 """A program written against a release keeps working. Each release's folder is never edited.
 
-tests/deploy/test_formats.py and tests/dispatch/test_registry.py open what releases stored, and
-tests/test_examples.py runs their GPT-2.
+Only the public interface is used, so no redesign edits this file. tests/test_examples.py runs
+the releases' GPT-2.
 """
 
 import json
@@ -12,8 +12,7 @@ from pathlib import Path
 import interface
 import pytest
 
-from ckjit.dispatch.operation import select
-from ckjit.manifest.entries import single_call
+import ckjit
 from tests.support import python_command
 
 HERE = Path(__file__).parent
@@ -68,11 +67,12 @@ def test_what_it_exported_through_pytorch_still_loads(path, torch):
 
 
 @in_each_release("interface.json")
-def test_its_instance_ids_still_pin(path):
+def test_its_instance_ids_still_pin(path, caplog):
+    caplog.set_level("INFO", "ckjit")
     for each in released(path, "instance_ids"):
-        call = single_call(each["call"], each["arch"])
-        for id in each["ids"]:
-            assert call.plan(select(call.operation, call.problem, call.target, id)).launches, id
+        entry = each["call"] | {"instance": each["ids"]}
+        assert ckjit.warm({entry.pop("operation"): entry}, each["arch"], dry_run=True).kernels
+    assert "warming the default" not in caplog.text  # As it does where a pin cannot serve.
 
 
 @in_each_release("examples/*.py")

@@ -106,7 +106,8 @@ class Own(QuickLibrary):
     )
 
     def expected(self, array: Any) -> Hashable:
-        return array.layout
+        layout: Layout = array.layout
+        return layout
 
     def maker(self, layout: Layout, device: Device) -> Maker:
         return partial(_from_pool, layout, device)
