@@ -68,7 +68,7 @@ def disassembly(entry: Entry) -> str:
             command = [program, *options, "kernel"]
             ended = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
             # The status is lost where SIGCHLD is ignored.
-            if ended.returncode == 0 and entry.symbol in ended.stdout and not _failed(ended.stderr):
+            if ended.returncode == 0 and ".text" in ended.stdout and not _failed(ended.stderr):
                 return ended.stdout
             failure = f"{program} failed: {ended.stderr.strip()[:500]}"
     raise CacheError(f"cannot disassemble {entry.id}: {failure}; {advice}")
