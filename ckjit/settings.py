@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from ckjit.deferred import pathlib
 from ckjit.errors import ArgumentTypeError, unknown_choice
+from ckjit.support.deferred import pathlib
 
 DEFAULT_CACHE_SIZE = "2GiB"
 _SWITCH = {"1": True, "true": True, "0": False, "false": False}
@@ -31,7 +31,7 @@ def read_only_cache_folders() -> list[pathlib.Path]:
 
 def cache_size_limit() -> int:
     """In bytes. 0 stands for none, as in ccache."""
-    from ckjit.quantities import to_bytes
+    from ckjit.support.quantities import to_bytes
 
     given = os.environ.get("CKJIT_CACHE_MAX_SIZE", "").strip() or DEFAULT_CACHE_SIZE
     return to_bytes(given, "CKJIT_CACHE_MAX_SIZE") or 2**63

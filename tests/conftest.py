@@ -1,7 +1,10 @@
 """Runs each test that takes `device` on the cpu, this machine's GPU and simulated AMD cards."""
 
 import os
+import re
+import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -11,13 +14,18 @@ import clang_for_amd
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from ckjit import cli, notices
-from ckjit.cache import lookup
-from ckjit.dispatch.execute import forget_choices
+import ckjit
+from ckjit import cli
+from ckjit.jit.compilers import flags_for
+from ckjit.launch import general
 from ckjit.runtime.discovery import GPU_PLATFORMS, find_device, system_shows_gpu
+from ckjit.storage import lookup
+from ckjit.support import memos, notices
+from ckjit.support.memos import forget_choices
+from ckjit.targets import find_target
 from tests import dealing
 from tests.availability import unavailable
-from tests.support import ONE_OF_EACH_WAVE_SIZE, SIMULATED, Device, require_compiler
+from tests.support import ONE_OF_EACH_WAVE_SIZE, ROOT, SIMULATED, Device, require_compiler
 
 settings.register_profile(
     "ckjit",
@@ -30,7 +38,7 @@ settings.register_profile(
 settings.load_profile("ckjit")
 
 # In a reused or rounded-up block, a kernel's overrun or unwritten result would go unseen.
-CHECKS_MEMORY = ("tests/ops/", "tests/jit/")
+CHECKS_MEMORY = ("tests/ops/", "tests/jit/", "tests/conformance/test_results.py")
 REAL_GPUS = [f"{platform}:0" for platform in GPU_PLATFORMS if system_shows_gpu(platform)]
 
 
@@ -55,12 +63,25 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(folder))
     for name in [name for name in os.environ if name.startswith("CKJIT_")]:
         del os.environ[name]
-    os.environ.update(CKJIT_CACHE_DIR=str(folder / "cache"), CKJIT_DEVICE="cpu")
+    # Compiled kernels are kept from run to run, until --cache-clear.
+    kept = config.cache.mkdir("ckjit") if hasattr(config, "cache") else folder / "cache"
+    os.environ.update(CKJIT_CACHE_DIR=str(kept), CKJIT_DEVICE="cpu")
+    if "CXX" not in os.environ and hasattr(config, "cache") and shutil.which("g++"):
+        os.environ["CXX"] = with_precompiled_headers(config.cache.mkdir("headers"))
     if "hip:0" not in REAL_GPUS and amdsim.find_objdump():
         try:
             os.environ.update(amdsim.environment(folder / "rocm", SIMULATED))
         except FileNotFoundError:
             return  # The tests that need ROCm say so.
+
+
+def with_precompiled_headers(folder):
+    """g++, given the system's headers, which otherwise take a third of a cpu kernel's compile."""
+    sources = "".join(path.read_text() for path in sorted(ROOT.glob("kernel_src/arch/cpu*.h")))
+    (header := folder / "system.h").write_text("\n".join(re.findall(r"#include <.*>", sources)))
+    flags = [it for it in flags_for(find_target("cpu")) if it not in ("-shared", "-s")]
+    subprocess.run(["g++", *flags, "-x", "c++-header", header], check=True)
+    return shlex.join(["g++", "-include", str(header)])
 
 
 def pytest_generate_tests(metafunc):
@@ -184,3 +205,30 @@ def large_place(place, torch):
         pytest.skip("needs a GPU with 60 GB")
     yield place
     torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def general_calls(monkeypatch):
+    """The requests that have gone the general path."""
+    requests, execute = [], general.execute
+
+    def counted(request, *others):
+        requests.append(request)
+        return execute(request, *others)
+
+    memos.forget_choices()
+    monkeypatch.setattr(general, "execute", counted)
+    return requests
+
+
+@pytest.fixture(params=["ckjit", "torch", "cupy"])
+def put(request, device):
+    """Copies a NumPy array to the device, as an array of each library that has fast paths."""
+    if request.param == "ckjit":
+        return ckjit.tensor
+    if device.is_simulated or (request.param == "cupy" and device.name == "cpu"):
+        pytest.skip(f"{request.param} does not run there")
+    if request.param == "cupy":
+        return pytest.importorskip("cupy").asarray
+    torch, place = map(request.getfixturevalue, ("torch", "place"))
+    return lambda array: torch.tensor(array, device=place)

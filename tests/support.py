@@ -18,9 +18,9 @@ import numpy as np
 import ckjit
 from ckjit.arrays.dtypes import to_dtype
 from ckjit.arrays.layout import Layout
-from ckjit.dispatch.operation import select
+from ckjit.core.spec import Spec
 from ckjit.jit.compilers import find_compiler
-from ckjit.ops.gemm import gemm_request
+from ckjit.ops.catalogue import bind_call, find_operation
 from ckjit.runtime.discovery import find_device
 from ckjit.targets import find_target
 from tests.availability import unavailable
@@ -32,6 +32,7 @@ FP16, BF16, FP32 = np.dtype("float16"), np.dtype(ml_dtypes.bfloat16), np.dtype("
 FP64 = np.dtype("float64")
 FLOATS = [FP16, BF16, FP32]
 GUARD = 77
+GEMM = find_operation("gemm")
 
 
 @dataclass(frozen=True)
@@ -172,13 +173,16 @@ def gemm_problem(m, n, k, dtype=FP16, layout="rcr"):
     a, b, c = (
         matrix_layout(*each, order, dtype) for each, order in zip(shapes, layout, strict=True)
     )
-    return problem_of(gemm_request(a, b, out=c))
+    return problem_of(request_of("gemm", a, b, out=c))
+
+
+def request_of(op, /, *arguments, **keywords):
+    return bind_call(op, arguments, keywords)[0]
 
 
 def problem_of(request):
     """`request` may hold Tensors or Layouts."""
-    layouts = {name: getattr(array, "layout", array) for name, array in request.arrays.items()}
-    return request.operation.problem(layouts, request.options)
+    return Spec.of(request, find_target("cpu")).problem
 
 
 def instances_of(request, target):
@@ -191,4 +195,6 @@ def dense(shape, dtype=FP16):
 
 def default_launches(operation, problem, arch):
     target = find_target(arch)
-    return select(operation, problem, target).plan(problem, target, target.compute_units).launches
+    return (
+        operation.instances(problem, target)[0].plan(problem, target, target.compute_units).launches
+    )

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.cache import bundle
 from ckjit.manifest import entries
+from ckjit.storage import bundle
 
 MIB = 2**20
 KERNEL = f"kernels/cpu/00/{'0' * 32}-0.ckjit"

@@ -2,9 +2,11 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
+import api_reference
 import pytest
 
 import ckjit
+from tests.support import run_script
 
 
 def undocumented(name, thing):
@@ -29,3 +31,12 @@ def test_every_public_name_has_a_docstring(module, torch):
 
 def test_the_package_declares_its_types():
     assert Path(ckjit.__file__).with_name("py.typed").exists()
+
+
+def test_the_api_page_and_the_stub_are_current(torch):
+    for path, text in api_reference.files().items():
+        assert path.read_text() == text, "run tools/api_reference.py"
+
+
+def test_the_import_leaves_a_programs_frozen_objects_frozen():
+    run_script("import gc; gc.freeze(); import ckjit; assert gc.get_freeze_count() > 2000")

@@ -16,8 +16,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import ckjit
-from ckjit.cache import entry, names
-from ckjit.cache.store import Store
+from ckjit.storage import entry, names
+from ckjit.storage.store import Store
 
 MANIFEST = """
 [[gemm]]

@@ -21,11 +21,13 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from functools import partial
+
 import host_time
 from peers import Contender, eager, make_inputs, vendor_fused
 from workloads import SWEEP, WORKLOADS, Workload
 
-from ckjit.dispatch.execute import execute
+import ckjit
 
 ROTATED_BYTES = 400e6
 MIN_CALLS_PER_GRAPH = 4
@@ -49,7 +51,8 @@ class Row:
 
 
 def ours(workload: Workload) -> Contender:
-    return lambda **arrays: execute(workload.request(**arrays), None, None)
+    op, arguments = workload.call()
+    return partial(getattr(ckjit, op), **arguments)
 
 
 def check(workload: Workload) -> None:
@@ -143,7 +146,8 @@ def main() -> None:
         )
     if arguments.only.search("host"):
         host_time.repeated_calls()
-        host_time.general_calls()
+        host_time.other_calls()
+        host_time.training_steps()
         host_time.import_time()
     if arguments.only.search("memory"):
         host_time.memory_over_many_shapes()

@@ -29,12 +29,13 @@ struct HipIndex { unsigned x, y, z; };
 #define gridDim (*(const HipIndex*)__builtin_amdgcn_implicitarg_ptr())
 #define sqrtf __builtin_sqrtf
 #define sqrt __builtin_sqrt
+#define logf __builtin_logf
 #define fabsf __builtin_fabsf
 #define fabs __builtin_fabs
 #define fmaxf __builtin_fmaxf
 #define fmax __builtin_fmax
 // These are in ROCm's device library, so a kernel that calls one does not link.
-__device__ double exp(double), erfc(double), tanh(double);
+__device__ double exp(double), log(double), erfc(double), tanh(double);
 __device__ __forceinline__ void __syncthreads() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();

@@ -16,7 +16,7 @@ import torch
 import ckjit
 
 # So few that the card's queue never fills, which would make the host wait for it.
-CALLS_PER_ROUND = 256
+CALLS_PER_ROUND, STEPS_PER_ROUND = 256, 32
 ROUNDS = 101
 ROTATED_SETS = 64
 SHAPES, PASSES, CALLS_PER_SHAPE = 10_000, 4, 25
@@ -57,36 +57,78 @@ def repeated_calls() -> None:
         theirs = [new_set() for _ in range(count)]
         own = [[ckjit.tensor(each) for each in arrays] for arrays in theirs]
         theirs, own = (sets * (CALLS_PER_ROUND // count) for sets in (theirs, own))
-        times = microseconds(
+        _compare(
             {
-                "peer": (loop_of(peer), theirs),
+                f"{op} on {count} sets of arrays: {peer}": (loop_of(peer), theirs),
                 "Tensors and out=": (loop_of(ours.format(out)), own),
                 "Tensors": (loop_of(ours.format("")), own),
                 "PyTorch's tensors": (loop_of(ours.format("")), theirs),
                 "ckjit.torch": (loop_of(ours.replace(".", ".torch.").format("")), theirs),
             }
         )
-        of_peer = times.pop("peer")
-        found = "; ".join(f"{name} {it:.1f}, {it / of_peer:.2f} x" for name, it in times.items())
-        print(f"host         {op} on {count} sets of arrays: {peer} {of_peer:.1f}; {found}")
 
 
-def general_calls() -> None:
-    """Those that have no shortcut."""
+def other_calls() -> None:
     a, b, product = torch.randn(3, 64, 64, device="cuda", dtype=torch.float16)
     source = "__global__ void nothing(const ckjit::f16*, ckjit::f16*, int) {}"
-    kernel, calls = ckjit.Template(source).specialize(), CALLS_PER_ROUND
-    fused = "ckjit.gemm(a, b, epilogue='acc * s', inputs={'s': 2.0})"
-    times = microseconds(
+    kernel, turned = ckjit.Template(source).specialize(), b.T
+    numbers = [[a, turned, product, float(each)] for each in range(CALLS_PER_ROUND)]
+    weights = [[a, b, product, turned]] * CALLS_PER_ROUND
+    with_input = "ckjit.gemm(a, b, epilogue='acc * s', inputs={{'s': {}}})".format
+    _compare(
         {
-            "gemm with inputs=": (loop_of(fused), [[a, b.T, None, None]] * calls),
+            "torch.mm": (loop_of("torch.mm(a, b)"), numbers),
+            "gemm with a new alpha": (loop_of("ckjit.gemm(a, b, alpha=sums)"), numbers),
+            "a new number in inputs=": (loop_of(with_input("sums")), numbers),
+            "an array in inputs=": (loop_of(with_input("product")), numbers),
             "Kernel.launch": (
                 loop_of("a.launch(1, 64, b, product, 64)"),
-                [[kernel, b, product, None]] * calls,
+                [[kernel, b, product, None]] * CALLS_PER_ROUND,
             ),
         }
     )
-    print("host        ", "; ".join(f"{name} {it:.1f}" for name, it in times.items()))
+    _compare(
+        {
+            "F.linear": (loop_of("torch.nn.functional.linear(a, b)"), weights),
+            "ckjit.torch.gemm": (loop_of("ckjit.torch.gemm(a, sums)"), weights),
+            "with the transposing": (loop_of("ckjit.torch.gemm(a, b.T)"), weights),
+            "ckjit.torch.linear": (loop_of("ckjit.torch.linear(a, b)"), weights),
+        }
+    )
+
+
+def training_steps() -> None:
+    """Forward and backward, which adds to the gradients of the input, the weight and the bias."""
+    x, matrix, seed = (torch.randn(64, 64, device="cuda", requires_grad=True) for _ in range(3))
+    weight, bias = (torch.randn(64, device="cuda", requires_grad=True) for _ in range(2))
+    running = {"running_mean": weight.detach().clone(), "running_var": weight.detach().abs()}
+
+    def steps(forward: str, *parameters: Any) -> tuple[Loop, list[Any]]:
+        calls = [[(x, *parameters), running, seed.detach(), None]] * STEPS_PER_ROUND
+        return loop_of(f"{forward}.backward(product)"), calls
+
+    _compare(
+        {
+            "a step of F.linear": steps("torch.nn.functional.linear(*a)", matrix, bias),
+            "ckjit.torch.linear": steps("ckjit.torch.linear(*a)", matrix, bias),
+        }
+    )
+    theirs = "torch.nn.functional.batch_norm(a[0], *b.values(), *a[1:], True)"
+    _compare(
+        {
+            "a step of F.batch_norm": steps(theirs, weight, bias),
+            "ckjit.torch.batchnorm": steps(
+                "ckjit.torch.batchnorm(*a, **b, training=True)", weight, bias
+            ),
+        }
+    )
+
+
+def _compare(loops: dict[str, tuple[Loop, list[Any]]]) -> None:
+    """The first is the peer."""
+    (peer, of_peer), *ours = microseconds(loops).items()
+    found = "; ".join(f"{name} {it:.1f}, {it / of_peer:.2f} x" for name, it in ours)
+    print(f"host         {peer} {of_peer:.1f}; {found}", flush=True)
 
 
 def import_time() -> None:

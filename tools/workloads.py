@@ -7,11 +7,6 @@ from typing import Any
 
 from ckjit.arrays.dtypes import FP32, DType
 from ckjit.arrays.layout import Layout
-from ckjit.dispatch.operation import Request
-from ckjit.ops.batchnorm import backward_request, batchnorm_request
-from ckjit.ops.gemm import gemm_request
-from ckjit.ops.layernorm import LAYERNORM, RMSNORM, norm_request
-from ckjit.ops.reduce import reduce_request
 
 Shape = tuple[int, ...]
 
@@ -25,8 +20,8 @@ class Workload(ABC):
         """Of the arrays that the call is given."""
 
     @abstractmethod
-    def request(self, **arrays: Any) -> Request:
-        """ckjit's call."""
+    def call(self) -> tuple[str, dict[str, Any]]:
+        """ckjit's operation, and its other arguments."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +47,8 @@ class Gemm(Workload):
             for (name, shape), order in zip(shapes.items(), self.layout, strict=False)
         }
 
-    def request(self, **arrays: Any) -> Request:
-        return gemm_request(**arrays, activation="gelu_tanh" if self.fused else None)
+    def call(self) -> tuple[str, dict[str, Any]]:
+        return "gemm", {"activation": "gelu_tanh" if self.fused else None}
 
 
 @dataclass(frozen=True)
@@ -82,8 +77,8 @@ class Reduce(OnOneShape):
     def layouts(self) -> dict[str, Layout]:
         return {"x": self.data}
 
-    def request(self, **arrays: Any) -> Request:
-        return reduce_request(arrays["x"], self.op, self.axes)
+    def call(self) -> tuple[str, dict[str, Any]]:
+        return "reduce", {"op": self.op, "axis": self.axes}
 
 
 class AddNorm(OnOneShape):
@@ -97,8 +92,8 @@ class AddNorm(OnOneShape):
         last = {"bias": row} if self.op == "add+layernorm" else {"residual_out": self.data}
         return {"x": self.data, "residual": self.data, "weight": row, **last}
 
-    def request(self, **arrays: Any) -> Request:
-        return norm_request(LAYERNORM if self.op == "add+layernorm" else RMSNORM, **arrays)
+    def call(self) -> tuple[str, dict[str, Any]]:
+        return self.op.removeprefix("add+"), {}
 
 
 class Batchnorm(OnOneShape):
@@ -115,11 +110,11 @@ class Batchnorm(OnOneShape):
         parameters = dict.fromkeys(("weight", "bias", "running_mean", "running_var"), channels)
         return {"x": self.data, **parameters}
 
-    def request(self, **arrays: Any) -> Request:
+    def call(self) -> tuple[str, dict[str, Any]]:
         if self.op == "batchnorm backward":
-            return backward_request(**arrays, channel_axis=self.axes[0])
+            return "batchnorm_backward", {"channel_axis": self.axes[0]}
         training = self.op == "batchnorm training"
-        return batchnorm_request(**arrays, channel_axis=self.axes[0], training=training)
+        return "batchnorm", {"channel_axis": self.axes[0], "training": training}
 
 
 def _listed(values: Shape) -> str:

@@ -1,6 +1,6 @@
 """The arrays of one call, brought to one device and one stream."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
 from ckjit.arrays.libraries import library_of
-from ckjit.arrays.libraries.library import OWN, Library
+from ckjit.arrays.libraries.library import OWN, CallState, Library
 from ckjit.arrays.overlap import overlap_on_host
 from ckjit.arrays.tensor import Tensor
 from ckjit.errors import ArgumentError
@@ -18,37 +18,33 @@ from ckjit.runtime.discovery import default_device, find_device
 from ckjit.runtime.stream import Stream, stream_handle
 
 
-class Call:
+class Call(CallState):
     """Keeps every array, copy and workspace alive until the work on them is queued."""
 
     def __init__(self, arrays: dict[str, Any], stream: Any) -> None:
         self.arrays = arrays
         self._libraries = {name: library_of(array, name) for name, array in arrays.items()}
         self.device = self._common_device() or _device_for(stream)
-        self.at_finish: list[Callable[[], object]] = []
+        self.at_finish = []
         self.has_realigned = False
         self._held: list[Tensor] = []
 
-        self._current = {
+        self.current_streams = {
             library: current
             for library in dict.fromkeys(self._libraries.values())
             if (current := library.current_stream(self.device)) is not None
         }
-        self._allocator: Library = next(iter(self._current), OWN)
+        self._allocator: Library = next(iter(self.current_streams), OWN)
         if stream is None:
-            self.stream = self._current.get(self._allocator, DEFAULT_STREAM)
+            self.stream = self.current_streams.get(self._allocator, DEFAULT_STREAM)
             self.stream_owner = self._allocator.current_stream_owner(self.device)
         else:
             self.stream, self.stream_owner = stream_handle(stream, self.device), stream
-        for current in self._current.values():
+        for current in self.current_streams.values():
             if current != self.stream:
                 self.device.order(current, self.stream)
                 if stream is None:  # The caller does not know that a second library must wait.
                     self.at_finish.append(partial(self.device.order, self.stream, current))
-
-    def is_off_stream_of(self, library: Library) -> bool:
-        """If so, the library must be kept from reusing memory that the call still needs."""
-        return self._current[library] != self.stream and self.device.name != "cpu"
 
     def view(self, name: str, *, writes: bool = False, row_major: bool = False) -> Tensor:
         """With `row_major`, a NumPy array is shown in C order on every device."""

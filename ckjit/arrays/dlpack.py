@@ -130,7 +130,5 @@ def _capsule_functions() -> tuple[Any, Any]:
     # Prototypes of our own, since those on ctypes.pythonapi are shared with every other library.
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return (
-        get_name(("PyCapsule_GetName", ctypes.pythonapi)),
-        get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi)),
-    )
+    name, pointer = (("PyCapsule_Get" + each, ctypes.pythonapi) for each in ("Name", "Pointer"))
+    return get_name(name), get_pointer(pointer)

@@ -41,9 +41,8 @@ class Layout(NamedTuple):
         """The lowest byte and the one past the highest, counted from the first element."""
         if 0 in self.shape:
             return 0, 0
-        reaches = [
-            (size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)
-        ]
+        axes = zip(self.shape, self.strides, strict=True)
+        reaches = [(size - 1) * stride for size, stride in axes]
         low = sum(reach for reach in reaches if reach < 0)
         high = sum(reach for reach in reaches if reach > 0) + 1
         return low * self.dtype.itemsize, high * self.dtype.itemsize
@@ -80,3 +79,7 @@ class Layout(NamedTuple):
                 return 0 not in self.shape
             reach += (size - 1) * stride
         return False
+
+
+Layouts = dict[str, Layout]
+"""A call's layouts, by the names of its arrays."""

@@ -1,14 +1,20 @@
 """A light view of device memory."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ckjit.arrays import dlpack, transfer, views
+from ckjit.arrays import transfer, views
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
 from ckjit.arrays.memory import Memory
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.runtime.device import DEFAULT_STREAM
+from ckjit.support.deferred import Deferred
+
+if TYPE_CHECKING:
+    from ckjit.arrays import dlpack
+else:
+    dlpack = Deferred("ckjit.arrays.dlpack")
 
 
 class Tensor:

@@ -2,23 +2,22 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ckjit.arrays.creation import empty, tensor
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.tensor import Tensor
+from ckjit.bench.inputs import filled, made_up, require_room
 from ckjit.bench.on_device import OnDevice
-from ckjit.bench.workload import Array, Expected, Widen, Workload, filled, require_room
-from ckjit.dispatch.benchmarking import Timing, benchmark_request
-from ckjit.dispatch.execute import execute
-from ckjit.dispatch.timing import StreamConfig
+from ckjit.core.operation import Request
+from ckjit.core.reference import Array, Expected, HostCall, reference_of
+from ckjit.launch.general import execute
+from ckjit.tuning.benchmarking import Timing, benchmark_request
+from ckjit.tuning.timing import StreamConfig
 
-REFERENCES: dict[int, Widen] = {
-    1: partial(np.asarray, dtype=np.float64),
-    2: OnDevice,
-}
+REFERENCES: dict[int, Any] = {1: partial(np.asarray, dtype=np.float64), 2: OnDevice}
 """By the value of --verify: what makes the fp64 arrays that the reference is computed with."""
 
 
@@ -38,32 +37,29 @@ class Measurement:
 
 
 def measure(
-    workload: Workload, init: str, check: Check, config: StreamConfig, instance: str | None
+    request: Request, init: str, check: Check, config: StreamConfig, instance: str | None
 ) -> Measurement:
-    """With `init` none, the inputs are whatever the device's memory held."""
-    layouts = workload.layouts()
-    described = workload.request(layouts)
-    results = described.operation.results(layouts, described.options)
-    layouts.pop("out", None)
+    """`request` has Layouts. With `init` none, the inputs are whatever the device's memory held."""
+    results = request.operation.result_layouts(request.arrays, request.options)
+    layouts = {name: each for name, each in request.arrays.items() if name != "out"}
     on_host = {}
     if init == "none":
         arrays = {name: _uninitialised(layout) for name, layout in layouts.items()}
         arrays["out"] = _uninitialised(results["out"])
     else:
         require_room([*layouts.values(), *results.values()])
-        random = np.random.default_rng(0)
-        on_host = {name: filled(layout, init, random) for name, layout in layouts.items()}
-        workload.adjust(on_host)
+        on_host = made_up(request._replace(arrays=layouts), init)
         arrays = {name: tensor(values) for name, values in on_host.items()}
         arrays["out"] = _poisoned(results["out"])
 
-    request, wrong = workload.request(arrays), None
+    on_device, wrong = request._replace(arrays=arrays), None
     if check.verify:
-        returned = execute(request, instance, None)
+        returned, _ = execute(on_device, instance, None)
         found = returned if isinstance(returned, tuple) else (returned,)
-        pairs = zip(found, workload.reference(on_host, REFERENCES[check.verify]), strict=True)
+        call = HostCall(on_host, request.scalars, request.options, REFERENCES[check.verify])
+        pairs = zip(found, reference_of(request.operation).expected(call), strict=True)
         wrong = sum(count_wrong(result.numpy(), expected, check) for result, expected in pairs)
-    return Measurement(benchmark_request(request, instance, None, config), wrong)
+    return Measurement(benchmark_request(on_device, instance, None, config), wrong)
 
 
 def count_wrong(result: Array, expected: Expected, check: Check) -> int:
@@ -76,9 +72,8 @@ def count_wrong(result: Array, expected: Expected, check: Check) -> int:
         else:
             # One step of the result's type, which is twice what rounding can cost.
             relative = 0 if is_integer else np.abs(np.spacing(rounded)).astype(np.float64)
-        absolute = (
-            np.asarray(expected.error) * (not is_integer) if check.atol is None else check.atol
-        )
+        bound = np.asarray(expected.error) * (not is_integer)
+        absolute = bound if check.atol is None else check.atol
         is_right = np.abs(result.astype(np.float64) - exact) <= relative + absolute
     # No result can do better than the reference, rounded.
     return int(np.count_nonzero(~(is_right | (result == rounded))))

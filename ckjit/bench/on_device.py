@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from ckjit.arrays.creation import empty, tensor
 from ckjit.arrays.tensor import Tensor
-from ckjit.dispatch.plan import ceil_div
 from ckjit.jit.template import built_in_kernel
+from ckjit.support.arithmetic import ceil_div
 
 # In the order of kernel_src/bench/reference.hip.
-_TERMS = ("first", "add", "subtract", "multiply", "divide", "absolute", "sqrt", "place_if_equal")
+_ARITHMETIC = ("add", "subtract", "multiply", "divide", "absolute", "sqrt", "exp", "log")
+_TERMS = ("first", *_ARITHMETIC, "place_if_equal")
 _FOLDS = ("sum", "prod", "min", "max")
 _THREADS, _MOST_BLOCKS = 256, 2**16
 # A fold with fewer results than this is shared out, in runs of at least so many terms.
@@ -76,18 +77,15 @@ class OnDevice(NDArrayOperatorsMixin):
 
     @staticmethod
     def _without(result: Tensor, axes: list[int]) -> "OnDevice":
-        return OnDevice(
-            result[tuple(0 if at in axes else slice(None) for at in range(result.ndim))]
-        )
+        index = tuple(0 if at in axes else slice(None) for at in range(result.ndim))
+        return OnDevice(result[index])
 
 
 def _fold(fold: str, term: str, x: Tensor, y: Tensor, axis: int) -> Tensor:
     """Of term(x, y), broadcast together, along one axis, which is kept with one element."""
     shape = np.broadcast_shapes(x.shape, y.shape)
-    steps = [
-        each[(None,) * (len(shape) - each.ndim)].layout.broadcast_to(shape).strides
-        for each in (x, y)
-    ]
+    padded = (each[(None,) * (len(shape) - each.ndim)] for each in (x, y))
+    steps = [each.layout.broadcast_to(shape).strides for each in padded]
     kept = list(zip(shape, *steps, strict=True))
     along = kept.pop(axis := axis % len(shape))
     results = math.prod(size for size, _, _ in kept)

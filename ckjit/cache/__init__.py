@@ -3,32 +3,18 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ckjit.cache.entry import Entry
-from ckjit.cache.lookup import Stats, counters
-from ckjit.lazy import lazy_names
+from ckjit.storage.entry import Entry
+from ckjit.storage.lookup import Stats, counters
+from ckjit.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ckjit.cache.details import Details, show
     from ckjit.cache.listing import Listed, entries, tuning_results, usage
+    from ckjit.cache.shipping import export_bundle, import_bundle
     from ckjit.cache.upkeep import clear, prune, verify
-    from ckjit.deploy.shipping import export_bundle, import_bundle
 
-__all__ = [
-    "Details",
-    "Entry",
-    "Listed",
-    "Stats",
-    "clear",
-    "entries",
-    "export_bundle",
-    "import_bundle",
-    "prune",
-    "show",
-    "stats",
-    "tuning_results",
-    "usage",
-    "verify",
-]
+__all__ = ["Details", "Entry", "Listed", "Stats", "entries", "show", "stats", "usage"]
+__all__ += ["clear", "export_bundle", "import_bundle", "prune", "tuning_results", "verify"]
 
 
 def stats() -> Stats:
@@ -37,12 +23,6 @@ def stats() -> Stats:
 
 
 if not TYPE_CHECKING:
-    __getattr__, __dir__ = lazy_names(
-        globals(),
-        {
-            "ckjit.cache.details": ("Details", "show"),
-            "ckjit.cache.listing": ("Listed", "entries", "tuning_results", "usage"),
-            "ckjit.cache.upkeep": ("clear", "prune", "verify"),
-            "ckjit.deploy.shipping": ("export_bundle", "import_bundle"),
-        },
-    )
+    _LAZY = {"details": "Details show", "listing": "Listed entries tuning_results usage"}
+    _LAZY |= {"upkeep": "clear prune verify", "shipping": "export_bundle import_bundle"}
+    __getattr__, __dir__ = lazy_names(globals(), _LAZY)

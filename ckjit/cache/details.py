@@ -4,12 +4,13 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from ckjit.cache.entry import Entry
 from ckjit.cache.listing import Listed, entries
-from ckjit.cache.store import Store
 from ckjit.errors import ArgumentError, CacheError, unknown_choice
 from ckjit.jit import code_objects
-from ckjit.ops.naming import id_in_common
+from ckjit.ops import FOLDERS
+from ckjit.ops.catalogue import find_operation
+from ckjit.storage.entry import Entry
+from ckjit.storage.store import Store
 
 _MOST_NAMED = 10
 
@@ -61,31 +62,29 @@ def show(id: Any, *, arch: Any = None) -> Details:
 
 def _find(id: str, arch: Any) -> Listed:
     if not (listed := entries(arch=arch)):
-        raise ArgumentError(
-            f"there is no {id!r}: the cache has no kernel{' for that arch' * bool(arch)}"
-        )
+        which = " for that arch" * bool(arch)
+        raise ArgumentError(f"there is no {id!r}: the cache has no kernel{which}")
     lower = id.lower()
     found = (
         [each for each in listed if each.id in (id, lower)]
-        or [each for each in listed if id_in_common(each.id) == id_in_common(lower)]
+        or [each for each in listed if each.op in FOLDERS and _is_kernel_of(lower, each)]
         or [each for each in listed if lower and _key(each).startswith(lower)]
     )
     if not found:
         raise unknown_choice("the id", id, dict.fromkeys(each.id for each in listed))
     # Layers may hold copies of one entry.
-    distinct = {
-        _key(each): each for each in reversed([it for it in found if not it.stale] or found)
-    }
+    current = [each for each in found if not each.stale]
+    distinct = {_key(each): each for each in reversed(current or found)}
     if len(distinct) > 1:
-        rows = [
-            f"  {key}  {it.arch}  {it.id}" for key, it in sorted(distinct.items())[:_MOST_NAMED]
-        ]
-        raise ArgumentError(
-            "\n".join(
-                [f"{id!r} fits {len(distinct)} kernels; give the arch, or one of these:", *rows]
-            )
-        )
+        rows = [f"\n  {key}  {it.arch}  {it.id}" for key, it in sorted(distinct.items())]
+        advice = "give the arch, or one of these:" + "".join(rows[:_MOST_NAMED])
+        raise ArgumentError(f"{id!r} fits {len(distinct)} kernels; {advice}")
     return distinct.popitem()[1]
+
+
+def _is_kernel_of(instance_id: str, kernel: Listed) -> bool:
+    in_common = find_operation(kernel.op).id_in_common
+    return in_common(kernel.id) == in_common(instance_id)
 
 
 def _key(listed: Listed) -> str:

@@ -7,26 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from ckjit import settings
-from ckjit.cache import names
-from ckjit.cache.entry import Damaged, read_summary
-from ckjit.cache.store import PassingOver, Store, all_stores
-from ckjit.cache.tuned import TuningResult
-from ckjit.dispatch import winners
-from ckjit.dispatch.catalogue import all_offered
 from ckjit.errors import ArgumentTypeError, unknown_choice
 from ckjit.jit.template import built_in_hashes
+from ckjit.launch import winners
+from ckjit.ops import FOLDERS
+from ckjit.storage import names
+from ckjit.storage.entry import Damaged, read_summary
+from ckjit.storage.store import PassingOver, Store, all_stores
+from ckjit.storage.tuned import TuningResult
 from ckjit.targets import targets_of
 
-ORDERS = {
-    "id": "id",
-    "op": "op",
-    "arch": "arch",
-    "compiler": "compiler",
-    "bytes": "bytes",
-    "size": "bytes",
-    "used": "last_used",
-    "compile-time": "compile_seconds",
-}
+ORDERS = {name: name for name in ("id", "op", "arch", "compiler", "bytes")}
+ORDERS |= {"size": "bytes", "used": "last_used", "compile-time": "compile_seconds"}
 """The field that each name sorts by."""
 _OTHER_OPS = ("template", "bench")
 
@@ -87,13 +79,9 @@ def entries(
     if not isinstance(id, str | None):
         raise ArgumentTypeError(f"id is {id!r}; give text")
     part = (id or "").strip().lower()
-    found = [
-        each
-        for store in all_stores()
-        for each in listed_in(store)
-        if (not ops or each.op in ops) and (not archs or each.arch in archs)
-        if part in each.id.lower() and stale in (None, each.stale)
-    ]
+    every = [each for store in all_stores() for each in listed_in(store)]
+    found = [it for it in every if (not ops or it.op in ops) and (not archs or it.arch in archs)]
+    found = [each for each in found if part in each.id.lower() and stale in (None, each.stale)]
     return sorted(
         found, key=lambda it: (getattr(it, ORDERS[order]), it.arch, it.op, it.id), reverse=reverse
     )
@@ -109,9 +97,7 @@ def listed_in(store: Store) -> list[Listed]:
             summary, status = read_summary(path)
             if names.entry_name(summary) != store.name_of(path):
                 raise Damaged("it holds another kernel")
-            shown: dict[str, Any] = dict(
-                vars(summary), bytes=status.st_size, last_used=status.st_mtime
-            )
+            shown: Any = dict(vars(summary), bytes=status.st_size, last_used=status.st_mtime)
             stale = shown.pop("template_hash") not in current and summary.op != "template"
             found.append(Listed(**shown, stale=stale, path=path, cache=store.root))
     return found
@@ -144,13 +130,11 @@ def usage() -> list[Usage]:
 
 def ops_of(op: Any) -> set[str]:
     """From a name or a function, or a list of them."""
-    given = (
-        [] if op is None else op if isinstance(op, Iterable) and not isinstance(op, str) else [op]
-    )
+    is_several = isinstance(op, Iterable) and not isinstance(op, str)
     found = set()
-    for each in given:
+    for each in op if is_several else [] if op is None else [op]:
         name = str(getattr(each, "__name__", each)).strip().lower().replace("-", "_")
-        if name not in (valid := (*all_offered(), *_OTHER_OPS)):
+        if name not in (valid := (*FOLDERS, *_OTHER_OPS)):
             raise unknown_choice("op", each, valid)
         found.add(name)
     return found

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ckjit import settings
-from ckjit.cache import eviction, lookup, names
-from ckjit.cache.entry import Damaged, LaterVersion
 from ckjit.cache.listing import listed_in
-from ckjit.cache.store import Store, all_stores, store_to_change, writable_store
-from ckjit.dispatch.execute import forget_choices
 from ckjit.errors import CacheError, reason
-from ckjit.quantities import spell_bytes, to_bytes, to_seconds
+from ckjit.storage import eviction, lookup, names
+from ckjit.storage.entry import Damaged, LaterVersion
+from ckjit.storage.store import Store, all_stores, store_to_change, writable_store
+from ckjit.support.memos import forget_choices
+from ckjit.support.quantities import format_bytes, to_bytes, to_seconds
 
 _STORED = (names.KERNELS, names.TUNING, names.MANIFESTS)
 
@@ -32,7 +32,7 @@ class Removed(NamedTuple):
     bytes: int
 
     def __str__(self) -> str:
-        return f"{self.files} files, {spell_bytes(self.bytes)}"
+        return f"{self.files} files, {format_bytes(self.bytes)}"
 
 
 def verify() -> list[Fault]:
@@ -97,13 +97,8 @@ def _unsound(store: Store) -> list[tuple[Path, str, bool]]:
         except FileNotFoundError:
             continue
         except (OSError, Damaged, CacheError) as error:
-            found.append(
-                (
-                    path,
-                    reason(error),
-                    isinstance(error, Damaged) and not isinstance(error, LaterVersion),
-                )
-            )
+            is_damaged = isinstance(error, Damaged) and not isinstance(error, LaterVersion)
+            found.append((path, reason(error), is_damaged))
     return found
 
 

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from ckjit.cli import bench, cache, instances, tune, warm
+from ckjit.cli.diagnosis import diagnose
 from ckjit.cli.output import JsonOption, print_json, print_table
-from ckjit.diagnosis import diagnose
-from ckjit.display import printable_lines
 from ckjit.errors import Error
+from ckjit.errors.display import printable_lines
 from ckjit.version import __version__
 
 app = typer.Typer(

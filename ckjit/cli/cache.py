@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from ckjit import cache
-from ckjit.cache.entry import MAX_BYTES
-from ckjit.cache.store import writable_store
 from ckjit.cli.output import JsonOption, print_json, print_table
-from ckjit.display import printable, printable_lines
 from ckjit.errors import CacheError, reason
+from ckjit.errors.display import printable, printable_lines
 from ckjit.jit.signature import has_signature
-from ckjit.manifest.lines import as_toml
-from ckjit.quantities import spell_bytes, spell_seconds, to_bytes, to_seconds
+from ckjit.storage.entry import MAX_BYTES
+from ckjit.storage.lines import Table, as_toml
+from ckjit.storage.store import writable_store
+from ckjit.support.quantities import format_bytes, format_seconds, to_bytes, to_seconds
 
 app = typer.Typer(no_args_is_help=True, help="Inspect, ship and clean the cache of kernels.")
 
@@ -62,15 +62,7 @@ def tuned(as_json: JsonOption = False) -> None:
     if as_json:
         print_json([vars(each) for each in results])
         return
-    rows = [
-        (
-            it.card,
-            it.instance,
-            f"{it.seconds * 1e3:.4g}",
-            as_toml(it.call).strip().replace("\n", "; "),
-        )
-        for it in results
-    ]
+    rows = [(it.card, it.instance, f"{it.seconds * 1e3:.4g}", _one_line(it.call)) for it in results]
     print_table(("card", "instance", "ms", "call"), rows)
 
 
@@ -105,10 +97,10 @@ def stats(as_json: JsonOption = False) -> None:
         print_json(vars(layers[0]) | {"read_only": [vars(each) for each in layers[1:]]})
         return
     for each in layers:
-        limit = f" of {spell_bytes(each.limit)}" if each.limit and each.limit < 2**63 else ""
+        limit = f" of {format_bytes(each.limit)}" if each.limit and each.limit < 2**63 else ""
         rows = [
             ("kernels", f"{each.kernels}, of which {each.stale} are stale"),
-            ("size", spell_bytes(each.bytes) + limit),
+            ("size", format_bytes(each.bytes) + limit),
             ("by arch", ", ".join(f"{name} {count}" for name, count in each.by_arch.items())),
             ("by op", ", ".join(f"{name} {count}" for name, count in each.by_op.items())),
             ("tuning results", each.tuning_results),
@@ -147,11 +139,11 @@ def prune(
     )
     understood = []
     if older_than is not None:
-        understood.append(f"unused for {spell_seconds(to_seconds(older_than, 'older_than'))}")
+        understood.append(f"unused for {format_seconds(to_seconds(older_than, 'older_than'))}")
     if max_size is not None:
         size = to_bytes(max_size, "max_size")
         understood.append(
-            f"over a total of {size:,} bytes" + f" ({spell_bytes(size)})" * (size > 1023)
+            f"over a total of {size:,} bytes" + f" ({format_bytes(size)})" * (size > 1023)
         )
     asked = f": kernels {', or '.join(understood)}" if understood else ""
     print(f"{'would remove' if dry_run else 'removed'} {removed}{asked}")
@@ -225,9 +217,13 @@ def _print_details(details: cache.Details) -> None:
         *(("parameter", f"{name} = {value}") for name, value in details.parameters.items()),
     ]
     if details.call and not is_own:
-        rows.append(("compiled for", as_toml(details.call).strip().replace("\n", "; ")))
+        rows.append(("compiled for", _one_line(details.call)))
     print_table(("id", printable(details.id)), rows)
 
 
 def _date(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+
+
+def _one_line(call: Table) -> str:
+    return as_toml(call).strip().replace("\n", "; ")

@@ -6,7 +6,8 @@ import typer
 
 from ckjit.cli.output import JsonOption, print_json, print_table
 from ckjit.cli.problems import WorkloadFor, for_each_operation
-from ckjit.dispatch import winners
+from ckjit.core.spec import Spec
+from ckjit.launch import winners
 from ckjit.runtime.discovery import default_device
 from ckjit.targets import find_target
 
@@ -17,20 +18,13 @@ Arch = Annotated[
 
 def _list(workload_for: WorkloadFor, arch: Arch = None, as_json: JsonOption = False) -> None:
     target = default_device().target if arch is None else find_target(arch)
-    call = workload_for(target).described(target, None if arch else default_device().card)
+    call = Spec.of(workload_for(target)[1], target, None if arch else default_device().card)
     rows: list[dict[str, object]] = []
     for instance in winners.ranked(call):
         plan = call.plan(instance)
-        rows.append(
-            {
-                "id": instance.id,
-                "op": instance.op,
-                "arch": target.name,
-                "default": not rows,
-                "launches": len(plan.launches),
-                "workspace_bytes": plan.workspace_offsets()[1],
-            }
-        )
+        names = {"id": instance.id, "op": instance.op, "arch": target.name, "default": not rows}
+        costs = {"launches": len(plan.launches), "workspace_bytes": plan.workspace_offsets()[1]}
+        rows.append(names | costs)
     if as_json:
         print_json(rows)
     else:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ckjit.display import printable
+from ckjit.errors.display import printable
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JobsOption = Annotated[

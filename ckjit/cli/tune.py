@@ -9,16 +9,13 @@ from ckjit.arrays.call import Call
 from ckjit.cli.bench import figures
 from ckjit.cli.output import JobsOption, JsonOption, print_json, print_table
 from ckjit.cli.problems import WorkloadFor, for_each_operation
-from ckjit.dispatch.registry import Registry
-from ckjit.dispatch.tuning import Tuner
+from ckjit.core.spec import Spec
+from ckjit.kernel_sets.registry import Registry
 from ckjit.manifest.files import read_file
+from ckjit.tuning.tuner import Tuner
 
-Candidates = Annotated[
-    Path | None,
-    typer.Option(
-        help="A registry's JSON, to race against the default; else every listed instance."
-    ),
-]
+_CANDIDATES = "A registry's JSON, to race against the default; else every listed instance."
+Candidates = Annotated[Path | None, typer.Option(help=_CANDIDATES)]
 
 
 def _tune(
@@ -29,26 +26,20 @@ def _tune(
 ) -> None:
     registry = candidates and Registry.from_json(read_file(candidates))
     call = Call({}, None)
-    workload = workload_for(call.device.target)
-    described = workload.described(call.device.target, call.device.card)
-    tuner = Tuner(described, workload.request(workload.layouts()).scalars, call, progress=True)
-    ranked, default = tuner.run(registry, None, jobs), described.instances()[0]
+    title, request = workload_for(call.device.target)
+    spec = Spec.of(request, call.device.target, call.device.card)
+    tuner = Tuner(spec, request.scalars, call, progress=True)
+    ranked, default = tuner.run(registry, None, jobs), spec.instances()[0]
     if as_json:
-        print_json(
-            [{"id": it.id, **figures(it), "default": it.instance == default} for it in ranked]
-        )
+        named = ({"id": it.id, **figures(it), "default": it.instance == default} for it in ranked)
+        print_json(list(named))
         return
-    rows = [
-        (
-            *(each.id, f"{each.median * 1e3:.4g}", f"{each.tflops:.4g}", f"{each.gbps:.4g}"),
-            "the default" * (each.instance == default),
-        )
-        for each in ranked
-    ]
+    rows = []
+    for it in ranked:
+        speeds = (f"{figure:.4g}" for figure in (it.median * 1e3, it.tflops, it.gbps))
+        rows.append((it.id, *speeds, "the default" * (it.instance == default)))
     print_table(("id, the winner first", "ms", "TFLOPS", "GB/s", ""), rows)
-    print(f"{workload} on {call.device.card} now runs {ranked[0].id}")
+    print(f"{title} on {call.device.card} now runs {ranked[0].id}")
 
 
-app = for_each_operation(
-    _tune, "Find the fastest instance for a problem on this card, and keep it."
-)
+app = for_each_operation(_tune, "Find and keep the fastest instance for a problem on this card.")

@@ -8,15 +8,13 @@ import typer
 
 from ckjit.cli.output import JobsOption, JsonOption, print_json, print_table
 from ckjit.deploy.warming import warm_and_report
-from ckjit.display import printable_lines
+from ckjit.errors.display import printable_lines
 
 Manifests = Annotated[
     list[Path], typer.Argument(help="Records, typed TOML manifests, registry exports or bundles.")
 ]
-Archs = Annotated[
-    list[str] | None,
-    typer.Option(help="Such as gfx942; repeat it. Else a registry's own, or the default device's."),
-]
+_ARCHS = "Such as gfx942; repeat it. Else a registry's own, or the default device's."
+Archs = Annotated[list[str] | None, typer.Option(help=_ARCHS)]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="List the kernels, and compile none.")]
 
 
@@ -36,9 +34,8 @@ def command(
         print_json([each._asdict() for each in report.kernels])
     else:
         if dry_run:
-            print_table(
-                ("id", "arch", "status"), [(it.id, it.arch, it.status) for it in report.kernels]
-            )
+            rows = [(each.id, each.arch, each.status) for each in report.kernels]
+            print_table(("id", "arch", "status"), rows)
         print(report)
     if report.failed:
         raise typer.Exit(1)

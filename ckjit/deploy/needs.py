@@ -5,17 +5,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ckjit.cache import names
-from ckjit.cache.store import all_stores
-from ckjit.dispatch import winners
-from ckjit.dispatch.operation import Described, Instance, select
+from ckjit.core.instance import Instance
+from ckjit.core.spec import Spec
 from ckjit.errors import ArgumentError, ArgumentTypeError, Error
 from ckjit.jit.template import Kernel
+from ckjit.launch import winners
 from ckjit.manifest import templates
-from ckjit.manifest.calls import read_call
 from ckjit.manifest.entries import TEMPLATE, Entry, Naming, Point
-from ckjit.manifest.lines import Spelt
-from ckjit.notices import log
+from ckjit.ops.catalogue import find_operation
+from ckjit.storage import names
+from ckjit.storage.lines import Table
+from ckjit.storage.store import all_stores
+from ckjit.support.notices import log
 from ckjit.targets import LISTED_TARGETS, Target
 
 
@@ -24,7 +25,7 @@ class Need(NamedTuple):
     target: Target
     place: str
     """Of the first entry that needs it."""
-    call: Spelt
+    call: Table
     """The first of that entry's that does."""
 
 
@@ -61,7 +62,7 @@ class Needs:
             for kernel in self._kernels(visit):
                 key = (visit.target.name, kernel.identity)
                 self.kernels.setdefault(
-                    key, Need(kernel, visit.target, visit.entry.place, visit.point.spelt)
+                    key, Need(kernel, visit.target, visit.entry.place, visit.point.table)
                 )
         return self._extent() > before
 
@@ -71,9 +72,8 @@ class Needs:
             if key not in self._applied_pins:
                 if entry.is_typed and not _serves_somewhere(point, key[1]):
                     raise ArgumentError(f"{entry.place}: {why}")
-                log().info(
-                    "ckjit: %s: warming the default for %s: %s", entry.place, target.name, why
-                )
+                where = entry.place, target.name
+                log().info("ckjit: %s: warming the default for %s: %s", *where, why)
 
     def _extent(self) -> int:
         pins = len(self._applied_pins) + len(self._refused_pins)
@@ -82,9 +82,9 @@ class Needs:
     def _kernels(self, visit: Visit) -> Iterator[Kernel]:
         _, entry, target, point = visit
         if entry.op == TEMPLATE:
-            yield templates.kernel_of(point.spelt)
+            yield templates.kernel_of(point.table)
             return
-        call = read_call(point.spelt, target)
+        call = point.spec(target)
         instances = self._pinned(call, visit)
         if point.is_landmark:
             instances += call.instances()
@@ -93,21 +93,21 @@ class Needs:
             instances = [call.instances()[0], *self._winners(call)]
         yield from _launched(call, instances)
 
-    def _pinned(self, call: Described, visit: Visit) -> list[Instance[Any]]:
-        problem, pin = call.problem, visit.point.spelt.get("instance")
-        if pin is None:
+    def _pinned(self, call: Spec, visit: Visit) -> list[Instance[Any]]:
+        call.problem  # noqa: B018  # What is wrong with the call must not pass for a refused pin.
+        if (pin := visit.point.table.get("instance")) is None:
             return []
         if not isinstance(pin, str):
             raise ArgumentTypeError(f"instance is {pin!r}; give an id")
         try:
-            instance = select(call.operation, problem, call.target, pin)
+            instance = call.select(pin)
         except ArgumentError as error:
             self._refused_pins.setdefault((visit.number, pin), (visit, str(error)))
             return []
         self._applied_pins.add((visit.number, pin))
         return [instance]
 
-    def _winners(self, call: Described) -> list[Instance[Any]]:
+    def _winners(self, call: Spec) -> list[Instance[Any]]:
         stored = winners.latest_by_card(call).values() if call.target.name in self._tuned else ()
         self.tuning |= {each.path: each for each in stored}
         return [it for each in stored if (it := winners.instance_of(each.result, call))]
@@ -117,17 +117,18 @@ class Needs:
         if (key := (op, target.name)) not in self._with_every_winner:
             self._with_every_winner.add(key)
             for result, _, _ in winners.all_stored():
-                if (result.op, result.arch) == key and (call := winners.described(result)):
+                if (result.op, result.arch) == key and (
+                    call := winners.spec_of(result, find_operation(op))
+                ):
                     yield from _launched(call, self._winners(call))
 
 
-def _launched(call: Described, instances: list[Instance[Any]]) -> Iterator[Kernel]:
+def _launched(call: Spec, instances: list[Instance[Any]]) -> Iterator[Kernel]:
     return (launch.kernel for each in instances for launch in call.plan(each).launches)
 
 
 def _serves_somewhere(point: Point, pin: str) -> bool:
     for target in LISTED_TARGETS:
         with suppress(Error):
-            call = read_call(point.spelt, target)
-            return select(call.operation, call.problem, target, pin) is not None
+            return point.spec(target).select(pin) is not None
     return False

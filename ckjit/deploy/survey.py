@@ -11,12 +11,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ckjit import parallel
 from ckjit.deploy.needs import Needs, visits
 from ckjit.errors import ArgumentError, ArgumentTypeError, Error
 from ckjit.manifest.entries import MAX_CALLS, Entry, Naming
-from ckjit.manifest.lines import as_line, from_line
 from ckjit.runtime.discovery import default_device
+from ckjit.storage.lines import as_line, from_line
+from ckjit.support import parallel
 from ckjit.targets import Target, find_target
 
 # Planning so many takes longer than starting a process.
@@ -109,7 +109,7 @@ def _targets_for(entry: Entry, targets: Sequence[Target]) -> Sequence[Target]:
 def _line(entry: Entry) -> str:
     with Naming(entry.place):
         try:
-            return as_line(entry.spelt)
+            return as_line(entry.table)
         except (TypeError, ValueError, RecursionError) as error:
             raise ArgumentTypeError(
                 f"it may hold text, numbers, lists and tables: {error}"

@@ -4,19 +4,21 @@ from concurrent.futures import Executor, Future
 from pathlib import Path
 from typing import Any
 
-from ckjit import parallel, settings
-from ckjit.cache import entry as entry_format
-from ckjit.cache import eviction, lookup, names
-from ckjit.cache.store import Store, store_to_change, writable_store
+from ckjit import settings
 from ckjit.deploy.needs import Need, Needs
 from ckjit.deploy.report import Warmed, WarmReport
 from ckjit.deploy.survey import Survey, survey
-from ckjit.dispatch.execute import forget_choices
 from ckjit.errors import ArgumentError, ArgumentTypeError, CacheError, CompileError
-from ckjit.jit.build import Job, announce, build, compiler_build
+from ckjit.jit.build import Job, announce, build
+from ckjit.jit.compilers import compiler_build
 from ckjit.manifest.files import read_manifests
-from ckjit.manifest.lines import as_line
-from ckjit.quantities import spell_bytes
+from ckjit.storage import entry as entry_format
+from ckjit.storage import eviction, lookup, names
+from ckjit.storage.lines import as_line
+from ckjit.storage.store import Store, store_to_change, writable_store
+from ckjit.support import parallel
+from ckjit.support.memos import forget_choices
+from ckjit.support.quantities import format_bytes
 from ckjit.targets import targets_of
 
 
@@ -126,8 +128,8 @@ class _Warming:
         files = eviction.least_recently_used_first(self._store)
         if (needed := sum(status.st_size for path, status in files if path in self._paths)) > limit:
             raise CacheError(
-                f"the manifest's kernels take {spell_bytes(needed)}, and the next compile would "
-                f"evict some; raise CKJIT_CACHE_MAX_SIZE from {spell_bytes(limit)}"
+                f"the manifest's kernels take {format_bytes(needed)}, and the next compile would "
+                f"evict some; raise CKJIT_CACHE_MAX_SIZE from {format_bytes(limit)}"
             )
         eviction.trim(self._store, limit, self._paths)
 

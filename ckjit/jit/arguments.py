@@ -10,18 +10,15 @@ import numpy as np
 
 from ckjit.arrays.call import Call
 from ckjit.arrays.dtypes import dtype_of_kind, to_dtype
-from ckjit.cache.entry import Entry
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.jit.signature import Parameter
+from ckjit.storage.entry import Entry
 from ckjit.targets import MAX_BLOCK_THREADS, MAX_GRID_YZ, Dim3, Target, max_grid_x
 
 
 def find_arrays(arguments: Sequence[Any]) -> dict[str, Any]:
-    return {
-        _name(position): argument
-        for position, argument in enumerate(arguments)
-        if hasattr(argument, "__dlpack__") and not isinstance(argument, np.generic)
-    }
+    arrays = {_name(at): it for at, it in enumerate(arguments) if hasattr(it, "__dlpack__")}
+    return {name: each for name, each in arrays.items() if not isinstance(each, np.generic)}
 
 
 def check_geometry(grid: Any, block: Any, shared: Any, target: Target) -> tuple[Dim3, Dim3, int]:
@@ -33,9 +30,8 @@ def check_geometry(grid: Any, block: Any, shared: Any, target: Target) -> tuple[
     if any(map(operator.gt, grid, limits)):
         raise ArgumentError(f"grid is {grid}; with this block the limit is {limits}")
     if not isinstance(shared, int | np.integer) or not 0 <= shared <= target.shared_bytes:
-        raise ArgumentError(
-            f"shared_bytes is {shared!r}; {target.name} allows 0 to {target.shared_bytes}"
-        )
+        limit = f"{target.name} allows 0 to {target.shared_bytes}"
+        raise ArgumentError(f"shared_bytes is {shared!r}; {limit}")
     return grid, block, int(shared)
 
 
@@ -49,7 +45,7 @@ def bind_arguments(entry: Entry, arguments: Sequence[Any], call: Call) -> list[A
     for position, parameter in enumerate(map(Parameter._make, entry.arguments)):
         name, argument = _name(position), arguments[position]
         if parameter.passing == "v":
-            values.append(_value(name, argument, parameter))
+            values.append(checked_value(name, argument, parameter))
         else:
             values.append(0 if argument is None else _address(name, parameter, call))
     return values
@@ -84,7 +80,7 @@ def _address(name: str, parameter: Parameter, call: Call) -> int:
     return tensor.pointer
 
 
-def _value(name: str, argument: Any, parameter: Parameter) -> Any:
+def checked_value(name: str, argument: Any, parameter: Parameter) -> Any:
     if parameter.kind == "V":
         if isinstance(argument, bytes) and len(argument) == parameter.size:
             return argument

@@ -4,14 +4,14 @@ import re
 import time
 from typing import NamedTuple
 
-from ckjit.cache import names
-from ckjit.cache.entry import Entry, pack_sources
-from ckjit.cache.store import all_stores, summaries_for
 from ckjit.errors import CompileError
 from ckjit.jit import compilers
 from ckjit.jit.includes import OWN_FOLDER
 from ckjit.jit.signature import read_parameters
-from ckjit.notices import log
+from ckjit.storage import names
+from ckjit.storage.entry import Entry, pack_sources
+from ckjit.storage.store import all_stores, summaries_for
+from ckjit.support.notices import log
 from ckjit.targets import find_target
 
 # With it, two compiles of one source would differ.
@@ -47,10 +47,6 @@ def hash_of_found(sources: dict[str, str], flags: list[str], arch: str) -> str:
     own = [text for name, text in headers if name.startswith(OWN_FOLDER)]
     given = flags[len(compilers.flags_for(target)) :]
     return dependencies.hash_of_found([source, *own], sources, given, target.platform)
-
-
-def compiler_build(arch: str) -> str:
-    return compilers.find_compiler(find_target(arch).platform).build
 
 
 def build(job: Job) -> Entry:

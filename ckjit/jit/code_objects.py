@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from ckjit.cache.entry import Entry
 from ckjit.errors import CacheError
 from ckjit.jit.scratch import ScratchFolder
+from ckjit.storage.entry import Entry
 from ckjit.targets import find_target
 
 # The head of the ELF note that holds AMD's metadata, with that note's size.
@@ -51,12 +51,9 @@ def resources(entry: Entry) -> Resources:
 
 
 def disassembly(entry: Entry) -> str:
+    llvm = ["llvm-objdump", *(f"llvm-objdump-{each}" for each in _LLVM_VERSIONS)]
     tools, options, advice = {
-        "hip": (
-            ["llvm-objdump", *(f"llvm-objdump-{each}" for each in _LLVM_VERSIONS)],
-            ["-d", f"--mcpu={entry.arch}"],
-            "install LLVM, or set ROCM_PATH to a ROCm that has it",
-        ),
+        "hip": (llvm, ["-d", f"--mcpu={entry.arch}"], "install LLVM, or set ROCM_PATH"),
         "cuda": (["nvdisasm"], ["-c"], "pip install nvidia-cuda-nvdisasm"),
         "cpu": (["objdump", "llvm-objdump"], ["-d"], "install binutils"),
     }[find_target(entry.arch).platform]

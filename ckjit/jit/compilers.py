@@ -11,27 +11,18 @@ import sys
 from abc import ABC, abstractmethod
 from functools import cache, partial
 
-from ckjit.deferred import hashlib, json, pathlib
 from ckjit.errors import CompileError, reason
-from ckjit.libraries import (
-    LibraryNotFound,
-    cuda_bindings_major,
-    find_hiprtc,
-    find_nvrtc,
-    library_in,
-)
-from ckjit.targets import Target
+from ckjit.runtime import libraries
+from ckjit.runtime.libraries import LibraryNotFound, find_hiprtc, find_nvrtc, library_in
+from ckjit.support.deferred import hashlib, json, pathlib
+from ckjit.targets import Target, find_target
 
 TIMEOUT_SECONDS = 600.0
 CODE_FILE = "kernel.code"
 _FINGERPRINT_BYTES = 2**16
 # A compiler adds these to its flags, so with one it is another compiler.
-_OPTION_VARIABLES = (
-    "HIPRTC_COMPILE_OPTIONS_APPEND",
-    "HIPRTC_LINK_OPTIONS_APPEND",
-    "AMD_COMGR_DRIVER_OPTIONS_APPEND",
-    "CCC_OVERRIDE_OPTIONS",
-)
+_OPTION_VARIABLES = ["HIPRTC_COMPILE_OPTIONS_APPEND", "HIPRTC_LINK_OPTIONS_APPEND"]
+_OPTION_VARIABLES += ["AMD_COMGR_DRIVER_OPTIONS_APPEND", "CCC_OVERRIDE_OPTIONS"]
 
 
 def flags_for(target: Target) -> list[str]:
@@ -63,9 +54,8 @@ class Compiler(ABC):
             try:
                 command, given = self._prepare(source, headers, flags, folder)
             except OSError as error:
-                raise CompileError(
-                    f"cannot write to {folder}: {reason(error)}; set TMPDIR"
-                ) from None
+                message = f"cannot write to {folder}: {reason(error)}; set TMPDIR"
+                raise CompileError(message) from None
             return self._run(command, given, folder)
 
     @abstractmethod
@@ -96,17 +86,15 @@ class Compiler(ABC):
             )
         except subprocess.TimeoutExpired as error:
             log = (error.stderr or b"").decode(errors="replace")
-            raise CompileError(
-                f"{self.name} was stopped after {TIMEOUT_SECONDS:g} s", log
-            ) from None
+            message = f"{self.name} was stopped after {TIMEOUT_SECONDS:g} s"
+            raise CompileError(message, log) from None
         except OSError as error:
             raise CompileError(f"cannot start {command[0]}: {reason(error)}") from None
         log = (ended.stdout + ended.stderr).decode(errors="replace")
         if ended.returncode < 0:
             cause = signal.strsignal(-ended.returncode)
-            raise CompileError(
-                f"{self.name} crashed ({cause}); it may not know this architecture", log
-            )
+            message = f"{self.name} crashed ({cause}); it may not know this architecture"
+            raise CompileError(message, log)
         if ended.returncode > 0 or not (folder / CODE_FILE).exists():
             outcome = "reported errors" if log else "ended without a word, and may have crashed"
             raise CompileError(f"{self.name} {outcome}", log)
@@ -175,6 +163,10 @@ def find_compiler(platform_name: str) -> Compiler:
     return {"hip": _find_hiprtc, "cuda": _find_nvrtc, "cpu": _find_system_compiler}[platform_name]()
 
 
+def compiler_build(arch: str) -> str:
+    return find_compiler(find_target(arch).platform).build
+
+
 def _find_hiprtc() -> Compiler:
     try:
         hiprtc = find_hiprtc()
@@ -188,7 +180,7 @@ def _find_hiprtc() -> Compiler:
 
 def _find_nvrtc() -> Compiler:
     try:
-        major = cuda_bindings_major()
+        major = libraries.cuda_bindings_major()
         return RuntimeCompiler("nvrtc", find_nvrtc(major), f"libnvrtc-builtins.so.{major}")
     except LibraryNotFound as error:
         raise CompileError(f"NVRTC was not found: {error}. Install ckjit[cuda]") from None

@@ -38,12 +38,8 @@ def hash_of_found(
 ) -> str:
     """Of what these texts and flags lead to, wherever it lies. `handed` names the given headers."""
     search = _Search(handed)
-    search.folders += [
-        folder
-        for variable in _FOLDER_VARIABLES
-        for folder in os.environ.get(variable, "").split(os.pathsep)
-        if folder
-    ]
+    for variable in _FOLDER_VARIABLES:
+        search.folders += filter(None, os.environ.get(variable, "").split(os.pathsep))
     search.add_flags(_words(option_variables()))
     if platform == "cpu":
         search.add_flags(named_system_compiler()[1:])

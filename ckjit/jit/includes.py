@@ -7,8 +7,8 @@ import re
 from collections import deque
 from functools import cache
 
-from ckjit.deferred import pathlib
 from ckjit.errors import ArgumentError, CompileError, reason
+from ckjit.support.deferred import pathlib
 
 MAX_SOURCE_BYTES = 16 * 2**20
 MAX_HEADERS, MAX_HEADER_BYTES = 1000, 32 * 2**20

@@ -11,9 +11,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ckjit.cache.eviction import ABANDONED_AFTER_SECONDS
-from ckjit.cache.store import matching
 from ckjit.errors import CompileError
+from ckjit.storage.eviction import ABANDONED_AFTER_SECONDS
+from ckjit.storage.store import matching
 
 
 class ScratchFolder:

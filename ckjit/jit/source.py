@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 from itertools import islice
 
-from ckjit.deferred import hashlib, json, pathlib
 from ckjit.errors import ArgumentError
 from ckjit.jit.includes import COMMENT, LITERAL, Headers, kernel_sources, plain_name
+from ckjit.support.deferred import hashlib, json, pathlib
 
 _PRELUDE = '#include "common/prelude.h"\n#include "common/signature.h"\n'
 _STANDARD_NAMES = '#include "common/standard_names.h"\n'
@@ -29,13 +29,8 @@ _DYNAMIC_SHARED = (
     r"\bextern\s+__shared__\s+(?:(?:__align__|alignas)\s*\(\w+\)\s*)?"
     r"([\w:<>, ]{1,200}?)\s+(\w+)\s*\[\s*\]"
 )
-_ATTRIBUTES = {
-    "__launch_bounds__",
-    "__cluster_dims__",
-    "__attribute__",
-    "CKJIT_BLOCK_OF",
-    "CKJIT_BLOCK_OF_LOADS",
-}
+_ATTRIBUTES = {"__launch_bounds__", "__cluster_dims__", "__attribute__"}
+_ATTRIBUTES |= {"CKJIT_BLOCK_OF", "CKJIT_BLOCK_OF_LOADS"}
 _OTHER_SPACE, _INVISIBLE = r"[^\S\0-\x7f]", "[\u00ad\u200b-\u200f\u2060\ufeff]"
 _LOOK_BACK = 4096
 MAX_KERNELS = 10_000
@@ -99,9 +94,8 @@ class TemplateText:
         text = _substitute(self._before, outside) + _substitute(self._from_kernel, parameters)
         ending = f"CKJIT_SIGNATURE({self.symbol})\n"
         if platform == "cpu":
-            text = re.sub(
-                _DYNAMIC_SHARED, r"auto* \2 = (\1*)ckjit::cpu::block->dynamic_shared", text
-            )
+            pointer = r"auto* \2 = (\1*)ckjit::cpu::block->dynamic_shared"
+            text = re.sub(_DYNAMIC_SHARED, pointer, text)
             ending += f"CKJIT_CPU_ENTRY({self.symbol})\n"
         return f'{self._prelude}#line 1 "{self.filename}"\n{text}\n{ending}'
 

@@ -5,31 +5,35 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ckjit import settings
 from ckjit.arrays.call import Call
 from ckjit.arrays.dtypes import is_dtype, to_dtype
-from ckjit.arrays.libraries import is_traced, untraced
-from ckjit.cache import lookup
-from ckjit.cache.entry import Entry
-from ckjit.deferred import pathlib
+from ckjit.arrays.libraries import fast_library_of, is_traced, untraced
 from ckjit.errors import ArgumentError, ArgumentTypeError, CacheMiss, CompileError
 from ckjit.jit import compilers
-from ckjit.jit.arguments import bind_arguments, check_geometry, find_arrays
-from ckjit.jit.build import Job, announce, build, compiler_build, hash_of_found
+from ckjit.jit.compilers import compiler_build
+from ckjit.jit.fast_paths import FastPaths, facts_of
 from ckjit.jit.includes import MAX_SOURCE_BYTES, Uncacheable, kernel_sources, read_source
 from ckjit.jit.signature import argument_layout
 from ckjit.jit.source import TemplateText, digest, with_plain_spaces
-from ckjit.manifest import lines, recording
-from ckjit.notices import warn_once
 from ckjit.runtime.device import Device, Start
 from ckjit.runtime.discovery import default_device
 from ckjit.runtime.launching import Launcher
+from ckjit.storage import lines, lookup, recording
+from ckjit.storage.entry import Entry
+from ckjit.support.deferred import Deferred, pathlib
+from ckjit.support.notices import warn_once
 from ckjit.targets import Target, find_target
+
+if TYPE_CHECKING:
+    from ckjit.jit import build
+else:
+    build = Deferred("ckjit.jit.build")  # A warm process never compiles.
 
 _MAX_ID_LENGTH = 120
 _MAY_INCLUDE = re.compile(r"inc(?:lude|bin)|import|embed|\\")
@@ -113,15 +117,10 @@ class Kernel:
         if is_traced():
             untraced(self.launch)(grid, block, *arguments, shared_bytes=shared_bytes, stream=stream)
             return
-        call = Call(find_arrays(arguments), stream)
-        geometry = check_geometry(grid, block, shared_bytes, call.device.target)
-        entry = self.compile(call.device.target.name)
-        values = bind_arguments(entry, arguments, call)
-        if 0 not in geometry[0]:
-            load(entry, call.device)(*geometry, call.stream, values)
-            call.finish()
+        path = _FAST_LAUNCHES.by_key.get((self, *map(type, arguments)), _launch)
+        path(self, grid, block, shared_bytes, stream, *arguments)
 
-    def obtain(self, target: Target, origin: Callable[[], lines.Spelt]) -> Entry:
+    def obtain(self, target: Target, origin: Callable[[], lines.Table]) -> Entry:
         """`origin` gives the manifest entry that needs this kernel, and is asked only on a miss."""
         if entry := self._uncached.get(target.name):
             return entry
@@ -134,11 +133,11 @@ class Kernel:
         except (CompileError, CacheMiss):
             self._hashes.pop(target.name, None)  # A header may be mended before the next try.
             raise
-        entry = build(self._job(target, os.urandom(16).hex(), "", ""))
+        entry = build.build(self._job(target, os.urandom(16).hex(), "", ""))
         lookup.counters.compiles += 1
         return self._uncached.setdefault(target.name, entry)
 
-    def _obtain_through_cache(self, target: Target, origin: Callable[[], lines.Spelt]) -> Entry:
+    def _obtain_through_cache(self, target: Target, origin: Callable[[], lines.Table]) -> Entry:
         arch, hash = target.name, self.hash(target)
         if entry := lookup.recall(arch, hash):
             return entry
@@ -147,12 +146,11 @@ class Kernel:
         compiler = compiler_build(arch)
 
         def compiled() -> Entry:
-            announce(job := self.job(target, lines.as_line(origin())), compiler)
-            return build(job)
+            build.announce(job := self.job(target, lines.as_line(origin())), compiler)
+            return build.build(job)
 
-        return lookup.read(arch, hash, compiler) or lookup.build_once(
-            arch, hash, compiler, compiled
-        )
+        key = arch, hash, compiler
+        return lookup.read(*key) or lookup.build_once(*key, compiled)
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -164,7 +162,7 @@ class Kernel:
         """Of its source, headers, parameters and flags: with the compiler, its key in the cache."""
         return self._both_hashes(target)[0]
 
-    def job(self, target: Target, origin: str = "") -> Job:
+    def job(self, target: Target, origin: str = "") -> build.Job:
         """All that a compiler needs, which may be sent to another machine."""
         return self._job(target, *self._both_hashes(target), origin)
 
@@ -176,27 +174,16 @@ class Kernel:
         found = ""
         if not text.is_built_in or _MAY_INCLUDE.search(" ".join(self.parameters.values())):
             try:
-                found = hash_of_found(self._sources(source), flags, target.name)
+                found = build.hash_of_found(self._sources(source), flags, target.name)
             except Uncacheable as error:
                 raise Uncacheable(f"{self.id} cannot be cached: {error}") from None
         whole = digest(source, text.hash, self.parameters, flags, found)
         return self._hashes.setdefault(target.name, (whole, found))
 
-    def _job(self, target: Target, hash: str, found_hash: str, origin: str) -> Job:
+    def _job(self, target: Target, hash: str, found_hash: str, origin: str) -> build.Job:
         text, (source, flags) = self._text, self._source_and_flags(target)
-        return Job(
-            arch=target.name,
-            hash=hash,
-            id=self.id,
-            op=self.op,
-            template_hash=text.hash,
-            parameters=self.parameters,
-            flags=flags,
-            symbol=text.symbol,
-            sources=self._sources(source),
-            origin=origin,
-            found_hash=found_hash,
-        )
+        names, sources = (target.name, hash, self.id, self.op, text.hash), self._sources(source)
+        return build.Job(*names, self.parameters, flags, text.symbol, sources, origin, found_hash)
 
     def _sources(self, source: str) -> dict[str, str]:
         return {self._text.filename: source, **dict(sorted(self._text.headers.items()))}
@@ -205,7 +192,7 @@ class Kernel:
         source = self._text.specialize(self.parameters, target.platform)
         return source, compilers.flags_for(target) + self._flags
 
-    def _as_entry(self) -> lines.Spelt:
+    def _as_entry(self) -> lines.Table:
         """Whole, so that it can be warmed where the template's files are not."""
         text = self._text
         return {
@@ -218,7 +205,7 @@ class Kernel:
             "headers": text.own_headers,
         }
 
-    def _read_frozen(self, target: Target, origin: Callable[[], lines.Spelt]) -> Entry:
+    def _read_frozen(self, target: Target, origin: Callable[[], lines.Table]) -> Entry:
         """This machine's compiler is preferred, since its runtime surely loads that code."""
         try:
             builds = [compiler_build(target.name), None]
@@ -231,6 +218,29 @@ class Kernel:
             f"{self.id} for {target.name} is not in the cache, and CKJIT_FROZEN forbids compiling",
             lines.as_toml(origin()),
         )
+
+
+def _launch(kernel: Kernel, grid: Any, block: Any, shared: Any, stream: Any, *given: Any) -> None:
+    """The general path of Kernel.launch."""
+    from ckjit.jit.arguments import bind_arguments, check_geometry, find_arrays
+
+    call = Call(find_arrays(given), stream)
+    geometry = check_geometry(grid, block, shared, call.device.target)
+    entry = kernel.compile(call.device.target.name)
+    values = bind_arguments(entry, given, call)
+    if 0 in geometry[0]:
+        return
+    load(entry, call.device)(*geometry, call.stream, values)
+    call.finish()
+    if (arrays := list(call.arrays.values())) and (library := fast_library_of(arrays)):
+        from ckjit.jit.fast_launch import make_fast_launch
+
+        kinds = tuple(facts_of(each, library.text.address, library.text.kind) for each in arrays)
+        make = partial(make_fast_launch, entry, call, given)
+        _FAST_LAUNCHES.learn((kernel, *map(type, given)), kinds, make)
+
+
+_FAST_LAUNCHES = FastPaths(_launch)
 
 
 def template_of(
@@ -246,7 +256,7 @@ def load(entry: Entry, device: Device, start: Start = Start.IN_TURN) -> Launcher
     key = (entry.hash, start)
     if key not in device.launchers:
         layout = argument_layout(entry.arguments)
-        device.launchers[key] = device.load_to_start(entry.code, entry.symbol, layout, start)
+        device.launchers[key] = device.load(entry.code, entry.symbol, layout, start)
     return device.launchers[key]
 
 

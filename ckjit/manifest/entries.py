@@ -9,14 +9,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ckjit.dispatch.catalogue import all_offered
-from ckjit.dispatch.operation import Described
+from ckjit.core.array_tables import MAX_ELEMENTS, with_known_keys
+from ckjit.core.form import Form, form_of
+from ckjit.core.spec import Spec
+from ckjit.core.tables import read_spec, stored_spec, with_checked_keys
 from ckjit.errors import ArgumentError, ArgumentTypeError, unknown_choice
-from ckjit.manifest.arrays import MAX_ELEMENTS, with_known_keys
-from ckjit.manifest.calls import SIZE_KEYS, keys_of, read_call
-from ckjit.manifest.lines import Spelt
-from ckjit.ops.forms import FORMS
-from ckjit.targets import find_target
+from ckjit.ops import FOLDERS
+from ckjit.ops.catalogue import find_operation
+from ckjit.storage.lines import Table
+from ckjit.targets import Target, find_target
 
 TEMPLATE = "template"
 TEMPLATE_KEYS = ("file", "source", "filename", "headers", "kernel", "flags", "parameters")
@@ -25,20 +26,22 @@ MAX_CALLS = 1_000_000
 MOST_SIZES_WALKED = 2**14
 _LANDMARKS_COUNTED = 8
 _RANGE = re.compile(r"\s*([0-9][0-9_]{0,24})\s*(?:\.\.\s*([0-9][0-9_]{0,24})\s*)?")
-_HOLD_A_LIST = ("shape", "axis", "flags")
 
 
 class Point(NamedTuple):
     """An entry with one value for each key."""
 
-    spelt: Spelt
+    table: Table
     is_landmark: bool
     """It stands for the sizes around it, so every instance that it lists is needed."""
+
+    def spec(self, target: Target) -> Spec:
+        return read_spec(find_operation(self.table["operation"]), self.table, target)
 
 
 @dataclass(frozen=True)
 class Entry:
-    spelt: Spelt
+    table: Table
     place: str
     """For messages: its file, and where in it."""
     is_typed: bool = False
@@ -50,29 +53,36 @@ class Entry:
         with Naming(place):
             given = table.get("operation")
             op = str(given).strip().lower().replace("-", "_")
-            if op != TEMPLATE and op not in all_offered():
-                raise unknown_choice("the operation", given, [*all_offered(), TEMPLATE])
-            keys = TEMPLATE_KEYS if op == TEMPLATE else keys_of(op)
+            if op != TEMPLATE and op not in FOLDERS:
+                raise unknown_choice("the operation", given, [*FOLDERS, TEMPLATE])
+            if op != TEMPLATE:
+                return cls(with_checked_keys(find_operation(op), table), place, is_typed)
             others = {key: value for key, value in table.items() if key != "operation"}
-            return cls({"operation": op} | with_known_keys(others, keys), place, is_typed)
+            return cls({"operation": op} | with_known_keys(others, TEMPLATE_KEYS), place, is_typed)
 
     @property
     def op(self) -> str:
-        return str(self.spelt["operation"])
+        return str(self.table["operation"])
+
+    @property
+    def _form(self) -> Form | None:
+        return None if self.op == TEMPLATE else form_of(find_operation(self.op))
 
     def nominal_count(self) -> int:
         """Of its points, with a fixed number for a range that is not walked: it plans nothing."""
         with Naming(self.place):
-            choices = self._choices()
+            choices, form = self._choices(), self._form
             if (total := math.prod(map(len, choices.values()))) > MAX_CALLS:
                 return total
             ways = Counter({(1, 1): 1})
             for (key, *_), values in choices.items():
                 before, ways = ways, Counter()
-                for (whole, marks), times in Counter(_lengths(key, it) for it in values).items():
+                is_size = bool(form and key in form.size_keys)
+                lengths = Counter(_lengths(key, each, is_size) for each in values)
+                for (whole, marks), times in lengths.items():
                     for (all_whole, all_marks), all_times in before.items():
                         ways[all_whole * whole, all_marks * marks] += all_times * times
-        has_landmarks = self.op in FORMS and FORMS[self.op].landmarks({}, {}) is not None
+        has_landmarks = form and form.landmarks({}, {}) is not None
         return sum(
             times * (marks if has_landmarks and whole > MOST_SIZES_WALKED else whole)
             for (whole, marks), times in ways.items()
@@ -93,43 +103,42 @@ class Entry:
     def _choices(self) -> dict[tuple[str, ...], Sequence[Any]]:
         """By key, or by a template's parameter."""
         found: dict[tuple[str, ...], Sequence[Any]] = {}
-        for key, value in self.spelt.items():
+        lists = self._form.list_keys if self._form else ["flags"]
+        for key, value in self.table.items():
             if key == "parameters" and isinstance(value, Mapping):
                 found |= {(key, name): _listed(name, each, False) for name, each in value.items()}
             else:
-                found[key,] = _listed(key, value, key in _HOLD_A_LIST)
+                found[key,] = _listed(key, value, key in lists)
         return found
 
-    def _combinations(self) -> Iterator[Spelt]:
+    def _combinations(self) -> Iterator[Table]:
         choices = self._choices()
         for values in itertools.product(*choices.values()):
-            chosen: Spelt = {}
+            chosen: Table = {}
             for (key, *inner), value in zip(choices, values, strict=True):
                 chosen[key] = chosen.get(key, {}) | {inner[0]: value} if inner else value
             yield chosen
 
-    def _sizes(self, chosen: Spelt) -> tuple[Mapping[Any, Sequence[int]], bool]:
+    def _sizes(self, chosen: Table) -> tuple[Mapping[Any, Sequence[int]], bool]:
         """For each size that is text, by key or by axis of the shape; and if they are landmarks."""
-        texts: dict[str | int, Any] = {key: chosen[key] for key in SIZE_KEYS if key in chosen}
+        if not (form := self._form):
+            return {}, False
+        texts: dict[str | int, Any] = {key: chosen[key] for key in form.size_keys if key in chosen}
         if isinstance(chosen.get("shape"), list):
             texts |= dict(enumerate(chosen["shape"]))
         ranges = {at: _range(text, at) for at, text in texts.items() if isinstance(text, str)}
         if math.prod(map(len, ranges.values())) <= MOST_SIZES_WALKED:
             return ranges, False
         last = _placed(chosen, {at: each[-1] for at, each in ranges.items()})
-        layouts = read_call(last, find_target("cpu")).all_layouts
-        fixed = {key: range(last[key], last[key] + 1) for key in SIZE_KEYS if key in last}
-        marks = FORMS[self.op].landmarks(
-            {key: ranges.get(key, it) for key, it in fixed.items()}, layouts
-        )
+        layouts = read_spec(form.operation, last, find_target("cpu")).all_layouts
+        fixed = {key: range(last[key], last[key] + 1) for key in form.size_keys if key in last}
+        marks = form.landmarks({key: ranges.get(key, it) for key, it in fixed.items()}, layouts)
         return (marks, True) if marks else (ranges, False)
 
 
-def single_call(spelt: Spelt, arch: str) -> Described:
-    """Of an entry that ckjit itself spelt. Its arguments are checked."""
-    call = read_call(Entry.of(spelt, "the stored call").spelt, find_target(arch))
-    call.problem  # noqa: B018
-    return call
+def single_call(table: Table, arch: str) -> Spec:
+    """Returns the spec of an entry that ckjit itself wrote, with its arguments checked."""
+    return stored_spec(find_operation(table["operation"]), table, find_target(arch))
 
 
 class Naming(AbstractContextManager[None]):
@@ -143,9 +152,9 @@ class Naming(AbstractContextManager[None]):
             raise ArgumentError(f"{self._place}: {error}") from None
 
 
-def _lengths(key: str, value: Any) -> tuple[int, int]:
+def _lengths(key: str, value: Any, is_size: bool) -> tuple[int, int]:
     """How many sizes one value of a key stands for, if walked and if not."""
-    sizes = value if key == "shape" and isinstance(value, list) else [value] * (key in SIZE_KEYS)
+    sizes = value if key == "shape" and isinstance(value, list) else [value] * is_size
     at = 0 if key == "shape" else key
     lengths = [len(_range(each, at)) for each in sizes if isinstance(each, str)]
     return math.prod(lengths), math.prod(min(each, _LANDMARKS_COUNTED) for each in lengths)
@@ -172,7 +181,7 @@ def _range(text: str, at: str | int) -> range:
     return range(first, last + 1)
 
 
-def _placed(chosen: Spelt, sizes: Mapping[str | int, int]) -> Spelt:
+def _placed(chosen: Table, sizes: Mapping[str | int, int]) -> Table:
     point = chosen | {key: size for key, size in sizes.items() if isinstance(key, str)}
     if isinstance(chosen.get("shape"), list):
         point["shape"] = [sizes.get(axis, size) for axis, size in enumerate(chosen["shape"])]

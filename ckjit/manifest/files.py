@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from ckjit import settings
-from ckjit.cache import bundle
-from ckjit.dispatch.registry import Registry
-from ckjit.display import printable
 from ckjit.errors import ArgumentError, ArgumentTypeError, reason
-from ckjit.manifest import lines, records, registries, templates
+from ckjit.errors.display import printable
+from ckjit.kernel_sets.registry import Registry
+from ckjit.manifest import records, registries, templates
 from ckjit.manifest.entries import TEMPLATE, Entry, Naming
+from ckjit.storage import bundle, lines
 
 MAX_TYPED_BYTES, _MOST_BYTES_A_CHARACTER = 2**20, 4
 _MAX_DOTS = 32
@@ -90,7 +90,7 @@ def _starts_a_record(head: bytes) -> bool:
 
 
 def _recorded(file: IO[bytes], name: str) -> list[Entry]:
-    return [Entry.of(spelt, place) for place, spelt in records.read(file, name, may_be_torn=True)]
+    return [Entry.of(table, place) for place, table in records.read(file, name, may_be_torn=True)]
 
 
 def _too_long_to_be_typed(name: str) -> ArgumentError:
@@ -127,9 +127,6 @@ def _typed(document: Mapping[Any, Any], name: str, folder: Path) -> Iterator[Ent
                 raise ArgumentError(
                     f"{name}: {heading!r} is not an entry; start each with a line such as [[gemm]]"
                 )
-            entry = Entry.of(
-                {**table, "operation": heading},
-                f"{name}, [[{printable(str(heading))}]] {number}",
-                is_typed=True,
-            )
+            place = f"{name}, [[{printable(str(heading))}]] {number}"
+            entry = Entry.of({**table, "operation": heading}, place, is_typed=True)
             yield templates.with_its_file(entry, folder) if entry.op == TEMPLATE else entry

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import IO
 
 from ckjit.errors import ArgumentError
-from ckjit.manifest import lines
 from ckjit.manifest.entries import MAX_CALLS, Naming
-from ckjit.notices import log
+from ckjit.storage import lines
+from ckjit.support.notices import log
 
 MAX_BYTES, MAX_LINE_BYTES, MAX_TORN_LINES = 2**28, 2**26, 10_000
 _READ_AT_ONCE = 2**20
@@ -21,7 +21,7 @@ def pieces(file: IO[bytes], name: str) -> Iterator[bytes]:
         yield piece
 
 
-def read(file: IO[bytes], name: str, *, may_be_torn: bool) -> Iterator[tuple[str, lines.Spelt]]:
+def read(file: IO[bytes], name: str, *, may_be_torn: bool) -> Iterator[tuple[str, lines.Table]]:
     """Each call, after its place. A line that is not JSON is passed over if it `may_be_torn`."""
     _require_within_limits(file, name)
     torn: list[int] = []
@@ -32,22 +32,21 @@ def read(file: IO[bytes], name: str, *, may_be_torn: bool) -> Iterator[tuple[str
             continue
         with Naming(place := f"{name}, line {number}"):
             try:
-                spelt: lines.Spelt | None = lines.from_line(line)
+                table: lines.Table | None = lines.from_line(line)
             except lines.NotJson:
                 if not may_be_torn or len(torn) == MAX_TORN_LINES:
                     raise
                 torn.append(number)
-                spelt = _call_at_end_of(line)
-        if spelt is not None:
+                table = _call_at_end_of(line)
+        if table is not None:
             has_calls = True
-            yield place, spelt
+            yield place, table
     if torn and not has_calls:
         raise ArgumentError(f"{name}, line {torn[0]}: it is not valid JSON, and no other line is")
     if torn:
         more = f" and {len(torn) - 1} more" * (len(torn) > 1)
-        log().warning(
-            "ckjit: %s: passing over line %d%s, cut short or not valid JSON", name, torn[0], more
-        )
+        message = "ckjit: %s: passing over line %d%s, cut short or not valid JSON"
+        log().warning(message, name, torn[0], more)
 
 
 def _require_within_limits(file: IO[bytes], name: str) -> None:
@@ -63,7 +62,7 @@ def _require_within_limits(file: IO[bytes], name: str) -> None:
     file.seek(0)
 
 
-def _call_at_end_of(line: bytes) -> lines.Spelt | None:
+def _call_at_end_of(line: bytes) -> lines.Table | None:
     """Where locks do nothing, a whole line may follow the part of one."""
     try:
         return lines.from_line(line[max(0, line.rfind(lines.OPENING)) :])

@@ -1,1 +1,10 @@
-"""The operations: their arguments, problems, instances and launch plans."""
+"""The operations, each in a folder of its own."""
+
+OPERATIONS = {
+    "gemm": "gemm",
+    "reduce": "reduce",
+    "layernorm": "layernorm rmsnorm",
+    "batchnorm": "batchnorm batchnorm_backward",
+}
+"""By folder. This is the one list of them."""
+FOLDERS = {name: folder for folder, names in OPERATIONS.items() for name in names.split()}

@@ -1,109 +1,67 @@
-"""Makes each operation known to kernel sets, registries and dispatchers."""
+"""Finds an operation by its name or its function, and takes a call of it apart."""
 
-from functools import partial
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
-from ckjit.arrays.dtypes import DType
-from ckjit.dispatch.catalogue import Offered
-from ckjit.dispatch.operation import Flaw, Operation
-from ckjit.dispatch.space import Values
-from ckjit.ops import batchnorm, checks, gemm, layernorm, reduce
-from ckjit.ops.families import DeclarableFamilies
-from ckjit.ops.gemm.declarable import DeclarableGemm
-from ckjit.ops.reduce.reducers import OPS, Reducer, canonical_op, natural_dtype
-from ckjit.ops.reduce.strategies import ATOMIC, BLOCKWISE, THREADWISE, TWO_CALL, Strategy
-from ckjit.targets import MAX_BLOCK_THREADS, Target
-
-_MAPPINGS = ("rows", "columns", "staged")
+from ckjit.arrays.call import Call
+from ckjit.core.instance import Instance
+from ckjit.core.operation import Operation, Request
+from ckjit.core.spec import Spec
+from ckjit.errors import ArgumentTypeError, unknown_choice
+from ckjit.launch import winners
+from ckjit.ops import FOLDERS
+from ckjit.targets import find_target
 
 
-def _mapping_of(strategy: object) -> str | None:
-    return type(strategy.mapping).__name__.lower() if isinstance(strategy, Strategy) else None
+def find_operation(op: object) -> Operation[Any]:
+    """Returns the operation of a function such as ckjit.gemm, or of its name."""
+    if isinstance(op, str):
+        if (name := op.strip().lower()) not in FOLDERS:
+            raise unknown_choice("op", op, FOLDERS)
+        op = getattr(import_module(f"ckjit.ops.{FOLDERS[name]}"), name)
+    operation = getattr(op, "operation", None)
+    if not isinstance(operation, Operation) or operation.function is not op:
+        raise ArgumentTypeError(f"the operation is {op!r}; give one such as ckjit.gemm, or a name")
+    return operation
 
 
-def _reduction_flaw(values: Values, target: Target) -> Flaw | None:
-    algorithm, mapping = values.get("algorithm"), values.get("mapping")
-    if algorithm == "fused" and target.platform != "cuda":
-        return Flaw("algorithm", "algorithm", "only NVIDIA has the fused algorithm")
-    if algorithm == "fused" and mapping:
-        return Flaw("algorithm", "algorithm", "the fused algorithm has no mapping")
-    if algorithm in (TWO_CALL, ATOMIC) and mapping == "staged":
-        return Flaw("mapping", "algorithm", "the staged mapping cannot be split between blocks")
-    if algorithm == ATOMIC and (op := values.get("reduction")):
-        dtype = DType[values["dtype"]]
-        outs = (natural_dtype(op, dtype), DType.fp32, DType.fp64)
-        if not any(Reducer(op, dtype, out).can_be_atomic for out in outs):
-            return Flaw("algorithm", "algorithm", f"{op} cannot be added up atomically")
-    return None
+def bind_call(op: object, arguments: Sequence[Any], keywords: Any) -> tuple[Request, Any, Any]:
+    """Returns the request of `op(*arguments, **keywords)`, its instance and its stream."""
+    operation = find_operation(op)
+    try:
+        named = operation.signature.bind(*arguments, **keywords).arguments
+    except TypeError as error:
+        raise ArgumentTypeError(f"{operation.name}: {error}") from None
+    return operation.bind(named), named.get("instance"), named.get("stream")
 
 
-def _reductions() -> DeclarableFamilies:
-    return DeclarableFamilies(
-        reduce.REDUCE,
-        (DType.fp16, *(each for each in DType if each is not DType.fp16)),
-        {"algorithm": (BLOCKWISE, TWO_CALL, THREADWISE, ATOMIC), "mapping": _MAPPINGS},
-        lambda problem, instance: {
-            "dtype": problem.reducer.dtype.name,
-            "reduction": problem.reducer.op,
-            "algorithm": instance.algorithm,
-            "mapping": _mapping_of(instance.strategy),
-        },
-        _reduction_flaw,
-        OPS,
-        canonical_op,
-    )
+def spec_of_request(request: Request, call: Call) -> Spec:
+    tensors = {name: call.view(name) for name in request.arrays}
+    return Spec.of(request._replace(arrays=tensors), call.device.target, call.device.card)
 
 
-def _row_norms(operation: Operation[Any]) -> DeclarableFamilies:
-    threads = [2**bits for bits in range(MAX_BLOCK_THREADS.bit_length())]
-    return DeclarableFamilies(
-        operation,
-        checks.FLOAT_TYPES,
-        {"algorithm": ("resident", "chunked", "split"), "threads": threads},
-        lambda problem, instance: {
-            "dtype": problem.layouts["x"].dtype.name,
-            "algorithm": instance.algorithm,
-            "threads": instance.tiling.parts,
-        },
-    )
+def refuse_instance(instance: object) -> None:
+    if instance is not None:
+        raise ArgumentTypeError("instance is given, but it is what is being asked; leave it out")
 
 
-def _batchnorms(operation: Operation[Any], *own: str) -> DeclarableFamilies:
-    return DeclarableFamilies(
-        operation,
-        checks.FLOAT_TYPES,
-        {"algorithm": (TWO_CALL, BLOCKWISE, THREADWISE, *own), "mapping": _MAPPINGS},
-        lambda problem, instance: {
-            "dtype": problem.layouts["x"].dtype.name,
-            "algorithm": instance.algorithm,
-            "mapping": _mapping_of(instance.strategy),
-        },
-        _reduction_flaw,
-    )
+def spec_of_call(
+    op: object, arguments: tuple[Any, ...], keywords: dict[str, Any], arch: str | None
+) -> Spec:
+    """Checks the arguments as the call would, and runs nothing."""
+    request, instance, stream = bind_call(op, arguments, keywords)
+    refuse_instance(instance)
+    call = spec_of_request(request, Call(request.arrays, stream))
+    return call if arch is None else call._replace(target=find_target(arch), card=None)
 
 
-def offered_operations() -> list[Offered]:
-    training, backward = batchnorm.BATCHNORM, batchnorm.BATCHNORM_BACKWARD
-    return [
-        Offered(gemm.GEMM, gemm.gemm, gemm.gemm_request, DeclarableGemm()),
-        Offered(reduce.REDUCE, reduce.reduce, reduce.reduce_request, _reductions()),
-        *(
-            Offered(each, function, partial(layernorm.norm_request, each), _row_norms(each))
-            for each, function in (
-                (layernorm.LAYERNORM, layernorm.layernorm),
-                (layernorm.RMSNORM, layernorm.rmsnorm),
-            )
-        ),
-        Offered(
-            training,
-            batchnorm.batchnorm,
-            batchnorm.batchnorm_request,
-            _batchnorms(training, "fused"),
-        ),
-        Offered(
-            backward,
-            batchnorm.batchnorm_backward,
-            batchnorm.backward_request,
-            _batchnorms(backward),
-        ),
-    ]
+def instances(
+    op: object, /, *arguments: Any, arch: str | None = None, **keywords: Any
+) -> list[Instance[Any]]:
+    """Returns the instances that can serve `op(*arguments, **keywords)`, the default first.
+
+    If the call has been tuned on this card, the default is the winner. `arch` names an
+    architecture, such as gfx942, in place of the card. It need not be there.
+    """
+    return winners.ranked(spec_of_call(op, arguments, keywords, arch))

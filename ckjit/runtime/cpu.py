@@ -10,17 +10,15 @@ from collections.abc import Collection
 from typing import Any
 
 from ckjit.errors import DeviceError
-from ckjit.runtime.device import DEFAULT_STREAM, Device
+from ckjit.runtime.device import DEFAULT_STREAM, Device, Start
 from ckjit.runtime.launching import ArgumentLayout, Frame, Launcher
 from ckjit.targets import Dim3, find_target
 
 _ALIGNMENT = 256
 _CLOSE_ON_EXEC = 1
 # The statuses of kernel_src/arch/cpu_fibers.h.
-_FAILURES = {
-    1: "there is no memory for its threads' stacks",
-    2: "its threads wait at different barriers",
-}
+_FAILURES = {1: "there is no memory for its threads' stacks"}
+_FAILURES[2] = "its threads wait at different barriers"
 _library_numbers = itertools.count()
 
 
@@ -73,7 +71,7 @@ class CpuDevice(Device):
     def pause(self, stream: int, seconds: float) -> None:
         """Nothing is queued."""
 
-    def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
+    def load(self, code: bytes, symbol: str, layout: ArgumentLayout, start: Start) -> Launcher:
         entry_point = _load_library(code).ckjit_launch
         return Launcher(layout, lambda: _CpuFrame(layout, entry_point, symbol, self.compute_units))
 

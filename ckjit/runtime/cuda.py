@@ -16,12 +16,9 @@ from ckjit.targets import Dim3, find_target
 
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 128
 _REMEMBERED_TENSOR_MAPS = 4096
+_Pair = tuple[int, int]
 _LONGEST_NAME = 256
-_COPIES = {
-    "upload": "cuMemcpyHtoDAsync_v2",
-    "download": "cuMemcpyDtoHAsync_v2",
-    "within": "cuMemcpyDtoDAsync_v2",
-}
+_COPIES = {"upload": "HtoD", "download": "DtoH", "within": "DtoD"}
 _STARTS = {
     Start.EARLY: Constant.LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
     Start.TOGETHER: Constant.LAUNCH_ATTRIBUTE_COOPERATIVE,
@@ -43,12 +40,8 @@ class CudaDevice(GpuDevice):
             return int(fetch("cuDeviceGetAttribute", which, card, kind=c_int))
 
         major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-        call(
-            "cuDeviceGetName",
-            product := ctypes.create_string_buffer(_LONGEST_NAME),
-            _LONGEST_NAME,
-            card,
-        )
+        product = ctypes.create_string_buffer(_LONGEST_NAME)
+        call("cuDeviceGetName", product, _LONGEST_NAME, card)
         target, units = find_target(f"sm_{major}{minor}"), attribute("MULTIPROCESSOR_COUNT")
         super().__init__(f"cuda:{index}", index, product.value.decode(), target, units)
         self.cache_bytes = max(self.cache_bytes, attribute("L2_CACHE_SIZE"))
@@ -79,7 +72,7 @@ class CudaDevice(GpuDevice):
         self.here(call, "cuMemFree_v2", pointer)
 
     def copy(self, to: int, source: int, nbytes: int, stream: int, direction: str) -> None:
-        self.here(call, _COPIES[direction], to, source, nbytes, stream)
+        self.here(call, f"cuMemcpy{_COPIES[direction]}Async_v2", to, source, nbytes, stream)
 
     def create_stream(self) -> int:
         return int(self.here(fetch, "cuStreamCreate", gpu.NON_BLOCKING))
@@ -106,9 +99,8 @@ class CudaDevice(GpuDevice):
         return (number.value, graph.value) if status.value == gpu.CAPTURE_ACTIVE else None
 
     def call_at_end_of(self, graph: int, function: Any, argument: Any) -> None:
-        owned = self.here(
-            fetch, "cuUserObjectCreate", argument, function, 1, gpu.NO_DESTRUCTOR_SYNC
-        )
+        destructor = argument, function, 1, gpu.NO_DESTRUCTOR_SYNC
+        owned = self.here(fetch, "cuUserObjectCreate", *destructor)
         self.here(call, "cuGraphRetainUserObject", graph, owned, 1, gpu.MOVE_TO_GRAPH)
 
     def _create_event(self, flags: int) -> int:
@@ -139,12 +131,7 @@ class CudaDevice(GpuDevice):
     def pause(self, stream: int, seconds: float) -> None:
         self.here(call, "cuLaunchHostFunc", stream, *gpu.sleeper(seconds))
 
-    def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
-        return self.load_to_start(code, symbol, layout, Start.IN_TURN)
-
-    def load_to_start(
-        self, code: bytes, symbol: str, layout: ArgumentLayout, start: Start
-    ) -> Launcher:
+    def load(self, code: bytes, symbol: str, layout: ArgumentLayout, start: Start) -> Launcher:
         """NVIDIA calls these programmatic dependent and cooperative launches."""
         if not self._starts_kernels_early:
             start &= ~Start.EARLY
@@ -156,21 +143,14 @@ class CudaDevice(GpuDevice):
         """Allows it all the shared memory there is."""
         module = self.here(fetch, "cuModuleLoadData", code)
         function = int(self.here(fetch, "cuModuleGetFunction", module, symbol.encode()))
-        static, limit = (
-            Constant.FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
-            Constant.FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-        )
+        static = Constant.FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+        limit = Constant.FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         taken = self.here(fetch, "cuFuncGetAttribute", static, function, kind=c_int)
         self.here(call, "cuFuncSetAttribute", function, limit, self.target.shared_bytes - taken)
         return function
 
     def _encode_tensor_map(
-        self,
-        pointer: int,
-        itemsize: int,
-        sizes: tuple[int, int, int],
-        pitch_bytes: tuple[int, int],
-        box: tuple[int, int],
+        self, pointer: int, itemsize: int, sizes: Dim3, pitch_bytes: _Pair, box: _Pair
     ) -> bytes:
         """A TMA descriptor of a stack of matrices, contiguous axis first, swizzled by 128 bytes."""
         space = ctypes.create_string_buffer(_TENSOR_MAP_BYTES + _TENSOR_MAP_ALIGNMENT)

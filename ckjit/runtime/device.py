@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from enum import Flag, auto
+from typing import Any
 
 from ckjit.errors import DeviceError
 from ckjit.runtime.launching import ArgumentLayout, Launcher
@@ -87,16 +88,40 @@ class Device(ABC):
         """Holds back what the stream gets next, so that the host can queue it all."""
 
     @abstractmethod
-    def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher: ...
-
-    def load_to_start(
-        self, code: bytes, symbol: str, layout: ArgumentLayout, start: Start
-    ) -> Launcher:
+    def load(self, code: bytes, symbol: str, layout: ArgumentLayout, start: Start) -> Launcher:
         """A platform with one kind of launch starts every kernel in turn."""
-        return self.load(code, symbol, layout)
 
     def out_of_memory(self, nbytes: int) -> DeviceError:
         return DeviceError(
             f"{self.name} is out of memory: cannot allocate {nbytes:,} bytes; "
             "free some tensors, or work on smaller pieces"
         )
+
+
+class PooledDevice(Device):
+    """What the allocator needs of a GPU."""
+
+    spare_events: list[int]
+
+    @abstractmethod
+    def malloc(self, nbytes: int) -> int:
+        """Returns 0 if there is no room."""
+
+    @abstractmethod
+    def free_now(self, pointer: int) -> None:
+        """Frees, and so waits for the device."""
+
+    @abstractmethod
+    def fence(self, stream: int) -> int | None:
+        """Returns an event, later for `spare_events`, or None if a capture is in the way."""
+
+    @abstractmethod
+    def has_passed(self, event: int) -> bool: ...
+
+    @abstractmethod
+    def capture_of(self, stream: int) -> tuple[int, int] | None:
+        """Returns the id and the graph of the capture that the stream is in."""
+
+    @abstractmethod
+    def call_at_end_of(self, graph: int, function: Any, argument: Any) -> None:
+        """Has it called once the graph and its executables are destroyed."""

@@ -8,12 +8,13 @@ import sys
 from contextlib import suppress
 from functools import cache
 
-from ckjit import deferred, settings
-from ckjit.deferred import pathlib
+from ckjit import settings
 from ckjit.errors import ArgumentError, DeviceError
-from ckjit.notices import warn_once
 from ckjit.runtime import cuda, hip
 from ckjit.runtime.device import Device
+from ckjit.support import deferred
+from ckjit.support.deferred import pathlib
+from ckjit.support.notices import warn_once
 
 GPU_PLATFORMS = {
     "hip": (hip.device_count, hip.HipDevice),

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from ckjit.errors import DeviceError
-from ckjit.runtime.device import Device
+from ckjit.runtime.device import PooledDevice
 from ckjit.runtime.pool import Pool
 from ckjit.targets import Target
 
@@ -53,21 +53,13 @@ def sleeper(seconds: float) -> tuple[int, int]:
     return address or 0, int(seconds * 1e6)
 
 
-class GpuDevice(Device):
+class GpuDevice(PooledDevice):
     timing_flags = 0
 
     def __init__(self, name: str, index: int, product: str, target: Target, units: int) -> None:
         super().__init__(name, index, product, target, units)
         self.pool = Pool(self)
-        self.spare_events: list[int] = []
-
-    @abstractmethod
-    def capture_of(self, stream: int) -> tuple[int, int] | None:
-        """Returns the id and the graph of the capture that the stream is in."""
-
-    @abstractmethod
-    def call_at_end_of(self, graph: int, function: Any, argument: Any) -> None:
-        """Has it called once the graph and its executables are destroyed."""
+        self.spare_events = []
 
     @abstractmethod
     def _capture_status(self, stream: int) -> int: ...
@@ -108,11 +100,9 @@ class GpuDevice(Device):
         return self.pool.release()
 
     def malloc(self, nbytes: int) -> int:
-        """Returns 0 if there is no room."""
         return int(_unless(_OUT_OF_MEMORY, 0, self._beside_captures, self._malloc, nbytes))
 
     def free_now(self, pointer: int) -> None:
-        """Waits for the device."""
         self._beside_captures(self._free, pointer)
 
     def is_capturing(self, stream: int) -> bool:
@@ -129,10 +119,6 @@ class GpuDevice(Device):
         return event
 
     def fence(self, stream: int) -> int | None:
-        """Returns an event that the host may ask after, or None if a capture is in the way.
-
-        It then goes to `spare_events`.
-        """
         if self._is_in_a_captures_way(stream):
             return None
         event = self._record_untimed(stream)

@@ -9,24 +9,21 @@ from ctypes import byref, c_int, c_uint, c_uint64, c_void_p
 from functools import cache, cached_property
 from typing import Any
 
-from ckjit.deferred import pathlib
 from ckjit.errors import DeviceError
-from ckjit.libraries import LibraryNotFound, find_hip_runtime
 from ckjit.runtime import gpu
+from ckjit.runtime.device import Start
 from ckjit.runtime.gpu import GpuDevice, RuntimeFailure
 from ckjit.runtime.launching import ArgumentLayout, Frame, Launcher
+from ckjit.runtime.libraries import LibraryNotFound, find_hip_runtime
 from ckjit.runtime.pool import PER_THREAD_STREAM
+from ckjit.support.deferred import pathlib
 from ckjit.targets import Dim3, find_target
 
 # The markers of hipModuleLaunchKernel's `extra` table.
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3
 # Without it, each event flushes the caches, and a short kernel seems slower than it is.
 _EVENT_DISABLE_SYSTEM_FENCE = 0x2000_0000
-_DIRECTIONS = {
-    "upload": "hipMemcpyHostToDevice",
-    "download": "hipMemcpyDeviceToHost",
-    "within": "hipMemcpyDeviceToDevice",
-}
+_DIRECTIONS = {"upload": "HostToDevice", "download": "DeviceToHost", "within": "DeviceToDevice"}
 
 
 def checked(function: Any, *arguments: Any) -> Any:
@@ -163,7 +160,7 @@ class HipDevice(GpuDevice):
         self.call(self._hip.hipFree, pointer)
 
     def copy(self, to: int, source: int, nbytes: int, stream: int, direction: str) -> None:
-        kind = self._hip.hipMemcpyKind[_DIRECTIONS[direction]]
+        kind = self._hip.hipMemcpyKind["hipMemcpy" + _DIRECTIONS[direction]]
         self.call(self._hip.hipMemcpyAsync, to, source, nbytes, kind, stream)
 
     def create_stream(self) -> int:
@@ -194,9 +191,8 @@ class HipDevice(GpuDevice):
 
     def call_at_end_of(self, graph: int, function: Any, argument: Any) -> None:
         owned = c_void_p()
-        _call_bare(
-            "hipUserObjectCreate", byref(owned), argument, function, 1, gpu.NO_DESTRUCTOR_SYNC
-        )
+        destructor = argument, function, 1, gpu.NO_DESTRUCTOR_SYNC
+        _call_bare("hipUserObjectCreate", byref(owned), *destructor)
         _call_bare("hipGraphRetainUserObject", c_void_p(graph), owned, 1, gpu.MOVE_TO_GRAPH)
 
     def fence(self, stream: int) -> int | None:
@@ -238,7 +234,7 @@ class HipDevice(GpuDevice):
     def pause(self, stream: int, seconds: float) -> None:
         self.call(self._hip.hipLaunchHostFunc, stream, *gpu.sleeper(seconds))
 
-    def load(self, code: bytes, symbol: str, layout: ArgumentLayout) -> Launcher:
+    def load(self, code: bytes, symbol: str, layout: ArgumentLayout, start: Start) -> Launcher:
         self._images.append(code)  # HIP may read it again when the kernel first runs.
         module = self.call(self._hip.hipModuleLoadData, code)
         function = self.call(self._hip.hipModuleGetFunction, module, symbol.encode())
@@ -266,11 +262,8 @@ class _HipFrame(Frame):
 
     def launch(self, stream: int) -> None:
         self._stream.value, device = stream, self._device
-        if (
-            gpu.forked
-            or self._find_current(self._current_at)
-            or self._current.value != device.index
-        ):
+        has_failed = gpu.forked or self._find_current(self._current_at)
+        if has_failed or self._current.value != device.index:
             arguments = self._function, *self._geometry, stream, None, ctypes.addressof(self._extra)
             device.call(_runtime().hipModuleLaunchKernel, *arguments)
         elif status := self._launch(*self._arguments):

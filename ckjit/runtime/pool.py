@@ -13,15 +13,11 @@ import math
 from _thread import RLock, get_ident
 from collections import defaultdict, deque
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from ckjit import settings
 from ckjit.runtime.blocks import Block, IdleBlocks, size_class
-from ckjit.runtime.device import DEFAULT_STREAM
+from ckjit.runtime.device import DEFAULT_STREAM, PooledDevice
 from ckjit.runtime.graphs import Graph
-
-if TYPE_CHECKING:
-    from ckjit.runtime.gpu import GpuDevice
 
 PER_THREAD_STREAM = 2
 # Idle memory is held to the larger of these.
@@ -30,7 +26,7 @@ _MOST_STREAMS = 128
 
 
 class Pool:
-    def __init__(self, device: GpuDevice) -> None:
+    def __init__(self, device: PooledDevice) -> None:
         self._device = device
         self.is_exact = settings.wants_exact_memory()
         """Whether each block is new and no larger than was asked, for a memory checker."""

@@ -1,12 +1,12 @@
 """ckjit's operations as PyTorch's custom ops, for autograd and torch.compile.
 
-They take the arguments of their namesakes, but return new tensors on the current stream: there is
-no `out`, `beta`, `residual_out` or `stream`.
+They take the arguments of their namesakes, but return new tensors on the current stream: none has
+a stream, an array to write to, or a factor for what that array held.
 """
 
-from ckjit.torch.batch_norms import batchnorm, batchnorm_backward
-from ckjit.torch.products import gemm
-from ckjit.torch.reductions import reduce
-from ckjit.torch.row_norms import layernorm, rmsnorm
+from ckjit.ops import FOLDERS
+from ckjit.torch.functions import FUNCTIONS
+from ckjit.torch.layers import linear as linear
 
-__all__ = ["batchnorm", "batchnorm_backward", "gemm", "layernorm", "reduce", "rmsnorm"]
+globals().update(vars(FUNCTIONS))
+__all__ = sorted([*FOLDERS, "linear"])

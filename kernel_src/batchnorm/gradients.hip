@@ -2,10 +2,10 @@
 // the mean as it goes, so recomputing the statistics costs nothing.
 #include "common/moments.h"
 #include "common/optional.h"
-#include "reduce/stages.h"
+#include "rows/stages.h"
 
 using namespace ckjit;
-using namespace ckjit::reduce;
+using namespace ckjit::rows;
 
 using In = IN_TYPE;
 using Gradient = DY_TYPE;

@@ -1,10 +1,10 @@
 // Each channel's mean and inverse deviation, and the update of its running statistics.
 #include "batchnorm/channel.h"
-#include "reduce/operations.h"
-#include "reduce/stages.h"
+#include "rows/mean_and_variance.h"
+#include "rows/stages.h"
 
 using namespace ckjit;
-using namespace ckjit::reduce;
+using namespace ckjit::rows;
 
 using In = IN_TYPE;
 using RunningMean = RUNNING_MEAN_TYPE;

@@ -1,7 +1,18 @@
 // Plain fp64 arithmetic on strided arrays, with which results are checked. It shares no code with
 // the operations. ckjit/bench/on_device.py lists the terms and the folds in this order.
 
-enum Term { kFirst, kSum, kDifference, kProduct, kQuotient, kMagnitude, kRoot, kPlaceIfEqual };
+enum Term {
+  kFirst,
+  kSum,
+  kDifference,
+  kProduct,
+  kQuotient,
+  kMagnitude,
+  kRoot,
+  kExp,
+  kLog,
+  kPlaceIfEqual
+};
 enum Fold { kAdd, kMultiply, kLeast, kGreatest };
 
 __device__ double term_of(int term, double x, double y, long long place) {
@@ -11,6 +22,8 @@ __device__ double term_of(int term, double x, double y, long long place) {
   if (term == kQuotient) return x / y;
   if (term == kMagnitude) return fabs(x);
   if (term == kRoot) return sqrt(x);
+  if (term == kExp) return exp(x);
+  if (term == kLog) return log(x);
   if (term == kPlaceIfEqual) return x == y ? double(place) : 1e300;
   return x;
 }

@@ -1,4 +1,4 @@
-// Turns a flat index over several axes into offsets in several arrays. ckjit/ops/axes.py packs
+// Turns a flat index over several axes into offsets in several arrays. ckjit/core/axes.py packs
 // these structs.
 #pragma once
 

@@ -1,104 +1,196 @@
-// Writes a block's accumulators: to the result, or as one split's share of it.
+// All that happens to a sum of products on its way to memory:
+//
+//   c = expression(activation(alpha * scale_a * scale_b * sum + beta * c + bias), inputs...)
+//
+// ckjit/ops/gemm/epilogue.py defines a Fusion, with the activation and the expression, and packs
+// the struct. Every member of it takes 8 bytes.
 #pragma once
 
-#include "gemm/finish.h"
-#include "gemm/shared_tile.h"
+#include "common/activations.h"
+#include "common/axes.h"
+#include "common/optional.h"
 
 namespace ckjit::gemm {
 
-// How much of a block's tile is inside the result.
-struct Extent {
-  int rows, columns;
+// The batch axes, the fastest first. There is always at least one.
+template <int kRank> struct Batches {
+  using Index = Array<i64, kRank>;
+  Divisor<u64> sizes[kRank];
+
+  CKJIT_INLINE Index operator[](u64 flat) const {
+    Index index;
+#pragma unroll
+    for (int axis = 0; axis < kRank - 1; ++axis) {
+      index[axis] = sizes[axis].remainder(flat);
+      flat = sizes[axis].quotient(flat);
+    }
+    index[kRank - 1] = flat;
+    return index;
+  }
 };
 
-template <class Product> struct Epilogue {
-  using Mma = typename Product::Mma;
-  using Sum = typename Mma::Sum;
-  static constexpr int kGroup =
-      kMin<kPowerOfTwoFactor<Product::kRepeatsN>, 256 / sizeof(Sum) / Product::kWarpN>;
-  static constexpr int kGroups = Product::kRepeatsN / kGroup,
-                       kPasses = Product::kRepeatsM * kGroups;
-  using Staging = SharedTile<Sum, Product::kWarpM, kGroup * Product::kWarpN>;
-  static constexpr int kSharedBytes = Product::kThreads / kWaveSize * Staging::kBytes;
+template <int kRank> struct Place {
+  Array<i64, kRank> batch;
+  i64 row, column;
 
-  // A lane's accumulators are scattered. Each wave passes them through its own piece of shared
-  // memory, after which neighbouring lanes hold neighbouring vectors of a row.
-  template <class Finisher>
-  static CKJIT_INLINE void store(const Product& product, const Finisher& finisher,
-                                 typename Finisher::At corner, Extent extent, bool in_vectors) {
-    const Staging staging{product.shared + product.wave * Staging::kBytes};
-    sync_shared();  // The operands lay here.
-    // A rolled loop keeps the code and its compile short. It also keeps every accumulator alive to
-    // the end, which the largest tiles cannot afford.
-    constexpr int kUnrolled = Product::kAccumulators > 128 ? kPasses : 1;
-#pragma unroll kUnrolled
-    for (int pass = 0; pass < kPasses; ++pass) {
+  CKJIT_INLINE Place moved(i64 down, i64 across) const {
+    return {batch, row + down, column + across};
+  }
+};
+
+// A stack of matrices. For A and B, the rows are those of the result's m or n, and run along k.
+template <class Element, int kRank> struct Matrices {
+  Element* data;
+  i64 row_stride, column_stride;
+  Array<i64, kRank> batch_strides;
+
+  CKJIT_INLINE Element* matrix(const Array<i64, kRank>& batch) const {
+    i64 offset = 0;
 #pragma unroll
-      for (int known = 0; known < kPasses; ++known) {
-        if (pass == known) stage(product, staging, known / kGroups, known % kGroups * kGroup);
+    for (int axis = 0; axis < kRank; ++axis) offset += batch[axis] * batch_strides[axis];
+    return data + offset;
+  }
+
+  template <bool kAdjacent = false> CKJIT_INLINE Element* at(const Place<kRank>& place) const {
+    return matrix(place.batch) + place.row * row_stride +
+           place.column * (kAdjacent ? 1 : column_stride);
+  }
+};
+
+// How an array changes along a row of the result.
+enum Along { kConstant, kInVectors, kStrided };
+
+// A scale, a bias or an input, broadcast to the result's shape.
+template <class Element, int kRank, bool kByRow, Along kAlong> struct Extra {
+  Matrices<const Element, kRank> array;
+
+  template <class Visit> CKJIT_INLINE void if_shared(const Place<kRank>& place, Visit visit) const {
+    if constexpr (kGiven<Element> && (!kByRow || kAlong == kConstant)) visit(array.at(place));
+  }
+
+  template <class Real, int kCount>
+  CKJIT_INLINE Array<Real, kCount> read(const Place<kRank>& place, Real if_absent = 0) const {
+    if constexpr (kGiven<Element>) {
+      const Element* row = array.matrix(place.batch) + (kByRow ? place.row * array.row_stride : 0);
+      if constexpr (kAlong == kInVectors) {
+        const auto loaded = Vector<Element, kCount>::load(row + place.column).unpack();
+        return array_of<kCount>([&](int i) { return convert<Real>(loaded[i]); });
+      } else {
+        const i64 step = kAlong == kConstant ? 0 : array.column_stride;
+        return array_of<kCount>(
+            [&](int i) { return convert<Real>(load_element(row + (place.column + i) * step)); });
       }
-      sync_wave();
-      const int row = product.wave_row + pass / kGroups * Product::kWarpM;
-      const int column = product.wave_column + pass % kGroups * Staging::kLength;
-      const auto at = corner.moved(row, column);
-      const Extent inside = {extent.rows - row, extent.columns - column};
-      constexpr int kWidth = kVectorWidth<typename Finisher::Out>;
-      if (in_vectors) drain<kWidth>(staging, finisher, at, inside, product.lane);
-      else drain<1>(staging, finisher, at, inside, product.lane);
-      sync_wave();
+    } else {
+      return array_of<kCount>([&](int) { return if_absent; });
     }
   }
+};
 
-  // Rows of partial results are padded to whole runs.
-  static CKJIT_INLINE void store_partial(const Product& product, Sum* corner, i64 pitch,
-                                         Extent out) {
-#pragma unroll
-    for (int m = 0; m < Product::kRepeatsM; ++m) {
-#pragma unroll
-      for (int n = 0; n < Product::kRepeatsN; ++n) {
-#pragma unroll
-        for (int i = 0; i < Mma::kValues; i += Mma::kRun) {
-          const int row = product.wave_row + m * Product::kWarpM + Mma::row(product.lane, i);
-          const int column =
-              product.wave_column + n * Product::kWarpN + Mma::column(product.lane, i);
-          if (row >= out.rows || column >= out.columns) continue;
-          Vector<Sum, Mma::kRun>::pack(run_at(product.totals[m][n], i))
-              .store(corner + row * pitch + column);
-        }
-      }
-    }
+template <class Number> struct alignas(8) Scalar {
+  Number value;
+
+  template <class Place, class Visit> CKJIT_INLINE void if_shared(const Place&, Visit) const {}
+
+  template <class Real, int kCount, class Place>
+  CKJIT_INLINE Array<Real, kCount> read(const Place&) const {
+    return array_of<kCount>([&](int) { return value; });
+  }
+};
+
+// Reads each input in turn, then calls the expression with all of them.
+template <class... Inputs> struct InputList {
+  u64 unused;
+
+  template <class Place, class Visit> CKJIT_INLINE void if_shared(const Place&, Visit) const {}
+
+  template <class Fusion, class Place, class Real, int kCount, class... Read>
+  CKJIT_INLINE auto express(const Place&, const Array<Real, kCount>& acc,
+                            const Read&... read) const {
+    return array_of<kCount>([&](int i) { return Fusion::express(acc[i], read[i]...); });
+  }
+};
+template <class First, class... Rest> struct InputList<First, Rest...> {
+  First first;
+  InputList<Rest...> rest;
+
+  template <class Place, class Visit>
+  CKJIT_INLINE void if_shared(const Place& place, Visit visit) const {
+    first.if_shared(place, visit);
+    rest.if_shared(place, visit);
   }
 
- private:
-  static CKJIT_INLINE Array<Sum, Mma::kRun> run_at(const typename Mma::Accumulator& total,
-                                                   int first) {
-    Array<Sum, Mma::kRun> run;
-#pragma unroll
-    for (int i = 0; i < Mma::kRun; ++i) run[i] = total[first + i];
-    return run;
+  template <class Fusion, class Place, class Real, int kCount, class... Read>
+  CKJIT_INLINE auto express(const Place& place, const Array<Real, kCount>& acc,
+                            const Read&... read) const {
+    return rest.template express<Fusion>(place, acc, read...,
+                                         first.template read<Real, kCount>(place));
+  }
+};
+
+// Its steps take kCount adjacent columns, all inside the result. More than one need C's rows to be
+// whole, aligned vectors.
+template <class Fusion, class Element, int kRank, class ScaleA, class ScaleB, class Bias,
+          class... Inputs>
+struct FusedEpilogue {
+  using Real = typename Fusion::Real;
+  using Out = Element;
+  using At = Place<kRank>;
+  template <class Operand> using Stack = Matrices<const Operand, kRank>;
+
+  Batches<kRank> batches;
+  Matrices<Out, kRank> c;
+  Scalar<Real> alpha, beta;
+  ScaleA scale_a;
+  ScaleB scale_b;
+  Bias bias;
+  InputList<Inputs...> inputs;
+
+  // Calls visit(address) for each array whose element here is shared by a row or a column.
+  template <class Visit> CKJIT_INLINE void for_each_shared(const At& at, Visit visit) const {
+    scale_a.if_shared(at, visit);
+    scale_b.if_shared(at, visit);
+    bias.if_shared(at, visit);
+    inputs.if_shared(at, visit);
   }
 
-  static CKJIT_INLINE void stage(const Product& product, Staging staging, int m, int first_n) {
-#pragma unroll
-    for (int n = 0; n < kGroup; ++n) {
-#pragma unroll
-      for (int i = 0; i < Mma::kValues; i += Mma::kRun) {
-        staging.write(Mma::row(product.lane, i), n * Product::kWarpN + Mma::column(product.lane, i),
-                      run_at(product.totals[m][first_n + n], i));
-      }
-    }
+  template <class Sum, int kCount>
+  CKJIT_INLINE Array<Real, kCount> scaled(const At& at, const Array<Sum, kCount>& sums) const {
+    const auto of_a = scale_a.template read<Real, kCount>(at, 1);
+    const auto of_b = scale_b.template read<Real, kCount>(at, 1);
+    return array_of<kCount>([&](int i) { return alpha.value * of_a[i] * of_b[i] * Real(sums[i]); });
   }
 
-  template <int kWidth, class Finisher>
-  static CKJIT_INLINE void drain(Staging staging, const Finisher& finisher,
-                                 typename Finisher::At corner, Extent inside, int lane) {
-    constexpr u32 kAcross = Staging::kLength / kWidth;
-#pragma unroll 1
-    for (u32 first = 0; first < Staging::kRows * kAcross; first += kWaveSize) {
-      const int row = (first + lane) / kAcross, column = (first + lane) % kAcross * kWidth;
-      if (row >= Staging::kRows || row >= inside.rows || column >= inside.columns) continue;
-      finisher.store(corner.moved(row, column), staging.template read<kWidth>(row, column));
+  // With beta 0 this must not be called: C may hold NaN.
+  template <int kCount>
+  CKJIT_INLINE Array<Real, kCount> with_c(const At& at, const Array<Real, kCount>& values) const {
+    const auto previous = Vector<Out, kCount>::load(c.template at<(kCount > 1)>(at)).unpack();
+    return array_of<kCount>(
+        [&](int i) { return values[i] + beta.value * convert<Real>(previous[i]); });
+  }
+
+  template <int kCount>
+  CKJIT_INLINE Array<Real, kCount> completed(const At& at,
+                                             const Array<Real, kCount>& values) const {
+    // Adding -0 changes nothing, so the compiler drops it.
+    const auto added = bias.template read<Real, kCount>(at, -0.0f);
+    const auto acc =
+        array_of<kCount>([&](int i) { return Fusion::activate(values[i] + added[i]); });
+    return inputs.template express<Fusion>(at, acc);
+  }
+
+  template <class Sum, int kCount>
+  CKJIT_INLINE void store(const At& at, const Array<Sum, kCount>& sums) const {
+    Array<Out, kCount> results;
+    // Integers are finished in double, which is exact, but slow.
+    if (!kIsFloat<Sum> && Fusion::kIsPlain && alpha.value == 1 && beta.value == 0) {
+      results = array_of<kCount>([&](int i) { return convert<Out>(sums[i]); });
+    } else {
+      auto values = scaled(at, sums);
+      if (beta.value != 0) values = with_c(at, values);
+      values = completed(at, values);
+      results = array_of<kCount>([&](int i) { return convert<Out>(values[i]); });
     }
+    Vector<Out, kCount>::pack(results).store(c.template at<(kCount > 1)>(at));
   }
 };
 

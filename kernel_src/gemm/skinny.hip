@@ -1,10 +1,11 @@
-// c = finish(a @ b) where one side is short, so that the time is that of reading the long operand.
+// c = epilogue(a @ b) where one side is short, so that the time is that of reading the long
+// operand.
 //
 // Nothing is used twice, and so nothing passes through shared memory. A block takes 16 rows of the
 // short operand and a few of the long one, and its waves take stretches of k in turn: it reads long
 // runs, and few tiles fill the chip. Blocks along the grid's y split k, as in tiled.hip.
 #include "arch/mma_direct.h"
-#include "gemm/finish.h"
+#include "gemm/epilogue.h"
 #include "gemm/row_stream.h"
 
 using namespace ckjit;
@@ -15,7 +16,7 @@ using Long = LONG_TYPE;
 using Direct = DirectMma<OPERAND_TYPE>;
 using Mma = Direct::Mma;
 using Sum = Mma::Sum;
-FINISH_DEFINITION;
+EPILOGUE_DEFINITION;
 constexpr bool kAIsLong = A_IS_LONG;
 constexpr int kLongRows = LONG_ROWS, kRepeats = kLongRows / 16, kWaves = WAVES, kSteps = STEPS;
 constexpr int kTileM = kAIsLong ? kLongRows : 16, kTileN = kAIsLong ? 16 : kLongRows;
@@ -54,7 +55,7 @@ struct Product {
 };
 
 __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
-    gemm_skinny(Finisher::Stack<Short> few, Finisher::Stack<Long> many, Finisher finisher,
+    gemm_skinny(Epilogue::Stack<Short> few, Epilogue::Stack<Long> many, Epilogue epilogue,
                 Sum* partials, i64 m, i64 n, i64 k, int split_depth, i64 partial_pitch,
                 u32 short_tiles, u32 long_tiles, u32 batches) {
   const u32 batch = blockIdx.x / short_tiles / long_tiles;
@@ -65,7 +66,7 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
   const i64 first_k = i64(blockIdx.y) * split_depth;
   const int depth = lesser<i64>(k - first_k, split_depth);
   const int wave = wave_index(), lane = threadIdx.x % kWaveSize;
-  const auto index = finisher.batches[batch];
+  const auto index = epilogue.batches[batch];
 
   Product product{{few.at({index, short_row, first_k}), few.row_stride, few.column_stride,
                    kAIsLong ? columns : rows, depth},
@@ -101,7 +102,7 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
       const i64 partial_row = (i64(blockIdx.y) * batches + batch) * m + row + down;
       partials[partial_row * partial_pitch + column + across] = total;
     } else {
-      finisher.store({index, row + down, column + across}, Array<Sum, 1>{{total}});
+      epilogue.store({index, row + down, column + across}, Array<Sum, 1>{{total}});
     }
   }
 }

@@ -1,4 +1,4 @@
-// c = finish(a @ b) on Hopper, for 16-bit or 8-bit operands with aligned rows.
+// c = epilogue(a @ b) on Hopper, for 16-bit or 8-bit operands with aligned rows.
 //
 // Blocks are persistent. One thread feeds a ring of shared stages through TMA, running ahead into
 // the next tile, and the other warpgroups multiply with wgmma. Either each has 64 rows of every
@@ -7,7 +7,7 @@
 // common.
 #include "arch/sm90_wgmma.h"
 #include "gemm/sm90_epilogue.h"
-#include "gemm/sm90_jobs.h"
+#include "gemm/sm90_scheduler.h"
 #include "gemm/sm90_loader.h"
 
 using namespace ckjit;
@@ -16,12 +16,12 @@ using namespace ckjit::sm90;
 
 using Element = OPERAND_TYPE;
 using Sum = SumOf<Element>;
-FINISH_DEFINITION;
+EPILOGUE_DEFINITION;
 constexpr int kTileM = TILE_M, kTileN = TILE_N, kTileK = kLineBytes / sizeof(Element),
               kStages = STAGES;
 constexpr int kClusterM = CLUSTER_M, kClusterN = CLUSTER_N, kCluster = kClusterM * kClusterN;
 constexpr bool kAAlongK = A_ALONG_K, kBAlongK = B_ALONG_K, kPingPong = PING_PONG;
-using Rows = WarpRows<Finisher, STORES>;
+using Rows = WarpRows<Epilogue, STORES>;
 
 constexpr int kConsumers = kPingPong ? 2 : kTileM / 64, kConsumerWarps = 4 * kConsumers;
 constexpr int kTakers = kPingPong ? 2 : 1;           // Of tiles, in a block.
@@ -37,7 +37,7 @@ constexpr int kSharedBytes = kBarrierStart + kStages * 16 + kSwizzleAlignment;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 static_assert(kTileM % 64 == 0 && kTileN % 64 == 0);
 
-using Jobs = JobsOf<kTileM, kTileN, kTileK, kClusterM, kClusterN>;
+using Scheduler = TileScheduler<kTileM, kTileN, kTileK, kClusterM, kClusterN>;
 
 // A position in the ring of stages.
 struct Ring {
@@ -61,20 +61,20 @@ struct Ring {
   }
 };
 
-CKJIT_INLINE void produce(Ring& ring, Job job, const TensorMap& a_map, const TensorMap& b_map,
+CKJIT_INLINE void produce(Ring& ring, WorkTile work, const TensorMap& a_map, const TensorMap& b_map,
                           Source a, Source b) {
   constexpr u16 kFirstColumn = (1 << kClusterM) - 1,
                 kFirstRow = ((1 << kCluster) - 1) / kFirstColumn;
-  const u16 with_this_a = kFirstRow << Jobs::rank_down(),
-            with_this_b = kFirstColumn << kClusterM * Jobs::rank_across();
+  const u16 with_this_a = kFirstRow << Scheduler::rank_down(),
+            with_this_b = kFirstColumn << kClusterM * Scheduler::rank_across();
 #pragma unroll 1
-  for (int step = 0, k = job.first_k; step < job.steps; ++step, k += kTileK) {
+  for (int step = 0, k = work.first_k; step < work.steps; ++step, k += kTileK) {
     ring.emptied().wait(ring.phase ^ 1);
     ring.filled().arrive_expecting((a.rows + b.rows) * kLineBytes);
-    load_share<kAAlongK, kTileM, kClusterN>(ring.a(), a_map, a, Jobs::rank_across(), with_this_a,
-                                            job.row, k, job.batch, ring.filled());
-    load_share<kBAlongK, kTileN, kClusterM>(ring.b(), b_map, b, Jobs::rank_down(), with_this_b,
-                                            job.column, k, job.batch, ring.filled());
+    load_share<kAAlongK, kTileM, kClusterN>(ring.a(), a_map, a, Scheduler::rank_across(),
+                                            with_this_a, work.row, k, work.batch, ring.filled());
+    load_share<kBAlongK, kTileN, kClusterM>(ring.b(), b_map, b, Scheduler::rank_down(), with_this_b,
+                                            work.column, k, work.batch, ring.filled());
     ring.advance();
   }
 }
@@ -151,8 +151,8 @@ CKJIT_INLINE void consume_fp8(Ring& ring, int steps, int slab, Sum (&totals)[kTi
 
 __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     gemm_sm90(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-              const __grid_constant__ TensorMap c_map, const __grid_constant__ Finisher finisher,
-              Sum* partials, int m, int n, i64 partial_pitch, Jobs jobs, Source a_source,
+              const __grid_constant__ TensorMap c_map, const __grid_constant__ Epilogue epilogue,
+              Sum* partials, int m, int n, i64 partial_pitch, Scheduler scheduler, Source a_source,
               Source b_source) {
   char* const storage = block_storage<kSharedBytes>();
   const u32 unaligned = shared_address(storage);
@@ -172,17 +172,17 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
   else sync_shared();
 
   // What reads the result may be done only once.
-  if (finisher.beta.value != 0 && jobs.splits == 1)
-    jobs.last_row = jobs.last_column = Range<int>::kHighest;
-  const u32 first_job = blockIdx.x / kCluster, clusters = gridDim.x / kCluster;
+  if (epilogue.beta.value != 0 && scheduler.splits == 1)
+    scheduler.last_row = scheduler.last_column = Range<int>::kHighest;
+  const u32 first_work = blockIdx.x / kCluster, clusters = gridDim.x / kCluster;
   await_earlier_kernels();
   admit_next_kernel();
 
   if (warp >= kConsumerWarps) {
     if constexpr (kConsumers > 1) shrink_registers<24>();
     if (warp == kConsumerWarps && is_elected()) {
-      for (u32 index = first_job; index < jobs.count(); index += clusters)
-        produce(ring, jobs[index], a, b, a_source, b_source);
+      for (u32 index = first_work; index < scheduler.count(); index += clusters)
+        produce(ring, scheduler[index], a, b, a_source, b_source);
       // The other blocks still signal this one's barriers, which must outlive that.
       for (int stage = 0; kCluster > 1 && stage < kStages; ++stage, ring.advance()) {
         ring.emptied().wait(ring.phase ^ 1);
@@ -195,36 +195,36 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     const int taker = kPingPong ? warp / 4 : 0, first_slab = kPingPong ? 0 : warp / 4;
     u32 stores = 0;
     Totals totals;
-    for (u32 index = first_job + taker * clusters; index < jobs.count();
+    for (u32 index = first_work + taker * clusters; index < scheduler.count();
          index += kTakers * clusters) {
-      const Job job = jobs[index];
+      const WorkTile work = scheduler[index];
       const auto rows_of = [&](int slab) {
-        const int row = job.row + (first_slab + slab) * 64 + warp % 4 * 16;
-        return Rows{finisher, {{{job.batch}}, row, job.column}, m - row, n - job.column};
+        const int row = work.row + (first_slab + slab) * 64 + warp % 4 * 16;
+        return Rows{epilogue, {{{work.batch}}, row, work.column}, m - row, n - work.column};
       };
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) rows_of(slab).prefetch(kTileN);
       // A barrier tells only two phases apart, so a taker may not look at the ring out of turn.
-      if (kPingPong && index != first_job) {
-        ring.skip(jobs.steps(index - clusters));
+      if (kPingPong && index != first_work) {
+        ring.skip(scheduler.steps(index - clusters));
         await_turn(taker);
       }
       if constexpr (kIsFloat8<Element>) {
-        consume_fp8(ring, job.steps, first_slab, totals[0]);
+        consume_fp8(ring, work.steps, first_slab, totals[0]);
       } else {
-        consume(ring, job.steps, first_slab, totals, [&] {
-          if (kPingPong && index + clusters < jobs.count()) give_turn(1 - taker);
+        consume(ring, work.steps, first_slab, totals, [&] {
+          if (kPingPong && index + clusters < scheduler.count()) give_turn(1 - taker);
         });
       }
 
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
         const Rows mine = rows_of(slab);
-        if (jobs.splits == 1) {
+        if (scheduler.splits == 1) {
           mine.store(totals[slab], c_map, staging, stores);
         } else {
-          const i64 row = (i64(job.split) * jobs.batches + job.batch) * m + mine.corner.row;
-          mine.store_partial(totals[slab], partials + row * partial_pitch + job.column,
+          const i64 row = (i64(work.split) * scheduler.batches + work.batch) * m + mine.corner.row;
+          mine.store_partial(totals[slab], partials + row * partial_pitch + work.column,
                              partial_pitch);
         }
       }

@@ -3,7 +3,7 @@
 
 #include "arch/sm90_copy.h"
 #include "common/straddling.h"
-#include "gemm/finish.h"
+#include "gemm/epilogue.h"
 #include "gemm/shared_tile.h"
 
 namespace ckjit::gemm {
@@ -15,13 +15,13 @@ inline constexpr int kStagingColumns = 64, kStagingBytes = 16 * kStagingColumns 
 // copy engine or, if they are not aligned, row by row. For the others, the sums pass through it.
 enum Stores { kByCopyEngine, kByRows, kSumsInVectors, kSumsOneByOne };
 
-template <class Finisher, Stores kStores> struct WarpRows {
-  using At = typename Finisher::At;
-  using Out = typename Finisher::Out;
+template <class Epilogue, Stores kStores> struct WarpRows {
+  using At = typename Epilogue::At;
+  using Out = typename Epilogue::Out;
   // The adjacent values that are finished together.
   static constexpr int kRun = kStores == kByCopyEngine ? 2 : 1;
 
-  const Finisher& finisher;
+  const Epilogue& epilogue;
   At corner;
   int rows, columns;  // From the corner to the result's edges. There may be no rows.
 
@@ -46,7 +46,7 @@ template <class Finisher, Stores kStores> struct WarpRows {
     if constexpr (kStores == kSumsInVectors || kStores == kSumsOneByOne) {
       constexpr int kWidth = kStores == kSumsInVectors ? kVectorWidth<Out> : 1;
       for_each_run<kWidth>(sums, staging, [&](int row, int column, const Array<Sum, kWidth>& run) {
-        finisher.store(corner.moved(row, column), run);
+        epilogue.store(corner.moved(row, column), run);
       });
     } else if constexpr (kStores == kByRows) {
       constexpr int kBoxes = 2 * kValues / kStagingColumns;
@@ -82,7 +82,7 @@ template <class Finisher, Stores kStores> struct WarpRows {
   CKJIT_INLINE void prefetch(int tile_columns) const {
     const int column = lesser(lane() * tile_columns / kWaveSize, columns - 1);
     if (rows <= 0) return;
-    finisher.for_each_shared(corner.moved(lesser(lane() % 16, rows - 1), column),
+    epilogue.for_each_shared(corner.moved(lesser(lane() % 16, rows - 1), column),
                              [](const void* address) { sm90::prefetch_to_l1(address); });
   }
 
@@ -122,13 +122,13 @@ template <class Finisher, Stores kStores> struct WarpRows {
       return corner.moved(lesser(row_of(i), rows - 1), lesser(column_of(i), columns - kRun));
     };
     Box box = array_of<kBoxRuns>([&](int run) {
-      return finisher.scaled(place(run),
+      return epilogue.scaled(place(run),
                              array_of<kRun>([&](int j) { return sums[first + run * kRun + j]; }));
     });
-    if (finisher.beta.value != 0) {
-      box = array_of<kBoxRuns>([&](int run) { return finisher.with_c(place(run), box[run]); });
+    if (epilogue.beta.value != 0) {
+      box = array_of<kBoxRuns>([&](int run) { return epilogue.with_c(place(run), box[run]); });
     }
-    return array_of<kBoxRuns>([&](int run) { return finisher.completed(place(run), box[run]); });
+    return array_of<kBoxRuns>([&](int run) { return epilogue.completed(place(run), box[run]); });
   }
 
   static CKJIT_INLINE u32 swizzled(u32 buffer, u32 row, u32 chunk) {
@@ -164,17 +164,17 @@ template <class Finisher, Stores kStores> struct WarpRows {
     const auto staged = [&](u32 row, u32 chunk) {
       return swizzled(buffers + chunk / 8 % kStagingBuffers * kStagingBytes, row, chunk % 8);
     };
-    u16* const top = reinterpret_cast<u16*>(finisher.c.template at<true>(corner)) + first_column;
+    u16* const top = reinterpret_cast<u16*>(epilogue.c.template at<true>(corner)) + first_column;
 #pragma unroll 2
     for (int first = 0; first < 8; first += kWaveSize / lanes_in_row) {
       const int row = first + lane() / lanes_in_row;
-      u16* const to = top + row * finisher.c.row_stride;
+      u16* const to = top + row * epilogue.c.row_stride;
       const u32 head = lesser(-misalignment(to) % 16 / 2, length),
                 tail = length - (length - head) % 8;
       const u32 low = staged(row, chunk), high = staged(row, chunk + 1);
 #pragma unroll
       for (int down = 0; down < 16; down += 8) {
-        u16* const line = to + down * finisher.c.row_stride;
+        u16* const line = to + down * epilogue.c.row_stride;
         const Straddling<u16> both{sm90::load_shared_128(low + down * 128),
                                    sm90::load_shared_128(high + down * 128)};
         const auto vector = both.from_byte(2 * head);

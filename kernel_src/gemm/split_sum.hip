@@ -1,12 +1,12 @@
 // Finishes a product that was split along k: adds the splits' sums, in a fixed order.
 #include "common/block_reduce.h"
-#include "gemm/finish.h"
+#include "gemm/epilogue.h"
 
 using namespace ckjit;
 using namespace ckjit::gemm;
 
 using Sum = SUM_TYPE;
-FINISH_DEFINITION;
+EPILOGUE_DEFINITION;
 constexpr int kWidth = 4, kSplitsInFlight = 8;
 using Sums = Vector<Sum, kWidth>;
 // A split is short enough for an int32, but the whole of k may not be.
@@ -21,7 +21,7 @@ struct Adding {
 // A split's sums are the rows of every batch, `pitch` apart. They number less than 2^31. Each
 // vector of them has `sharers` lanes of one wave, a power of two, which take the splits in turn.
 __global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
-    gemm_split_sum(const Sum* partials, Finisher finisher, u32 rows, u32 m, u32 n, u32 pitch,
+    gemm_split_sum(const Sum* partials, Epilogue epilogue, u32 rows, u32 m, u32 n, u32 pitch,
                    int splits, int sharers, bool c_takes_vectors) {
   const u32 lane = threadIdx.x % kWaveSize, side_by_side = kWaveSize / sharers;
   const u32 wave = blockIdx.x * (THREADS / kWaveSize) + threadIdx.x / kWaveSize;
@@ -29,7 +29,7 @@ __global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
   const u32 first = lesser(wanted, rows * pitch - kWidth), row = first / pitch,
             column = first % pitch;
   const int sharer = lane / side_by_side;
-  const Finisher::At at{finisher.batches[row / m], row % m, column};
+  const Epilogue::At at{epilogue.batches[row / m], row % m, column};
   // The next kernel can then take each multiprocessor as soon as the product leaves it.
   admit_next_kernel(true);
   await_earlier_kernels();
@@ -46,13 +46,13 @@ __global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
   totals = merge_in_wave<Adding>(totals, side_by_side, sharers);
   if (sharer > 0 || wanted != first) return;
 
-  if (c_takes_vectors && kVectorWidth<Finisher::Out> >= kWidth) {
-    finisher.store(at, totals);
+  if (c_takes_vectors && kVectorWidth<Epilogue::Out> >= kWidth) {
+    epilogue.store(at, totals);
   } else {
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
       if (column + i < n)
-        finisher.store(at.moved(0, i), array_of<1>([&](int) { return totals[i]; }));
+        epilogue.store(at.moved(0, i), array_of<1>([&](int) { return totals[i]; }));
     }
   }
 }

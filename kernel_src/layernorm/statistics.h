@@ -1,4 +1,4 @@
-// What layernorm and rmsnorm measure of a row, as operations for common/block_reduce.h.
+// What layernorm and rmsnorm measure of a row, as Measures for rows/tiling.h.
 #pragma once
 
 #include "common/moments.h"

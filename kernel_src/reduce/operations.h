@@ -6,9 +6,11 @@
 //   finish(state, count, ddof)
 #pragma once
 
-#include "common/moments.h"
+#include "rows/mean_and_variance.h"
 
 namespace ckjit::reduce {
+
+using rows::MeanAndVariance;
 
 // NumPy's integers wrap, which C++ allows only to unsigned ones.
 template <class Total> using Wrapping = Choose<kIsFloat<Total>, Total, u64>;
@@ -66,17 +68,6 @@ template <class Total> struct Product : Sum<Total> {
   static CKJIT_INLINE void absorb(Total& state, const Array<Item, kCount>& items, IndexOf) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) state = merge(state, Total(Widened<Item>(items[i])));
-  }
-};
-
-template <class Total> struct MeanAndVariance {
-  using State = Moments<Total>;
-  static CKJIT_INLINE State identity() { return {}; }
-  static CKJIT_INLINE State merge(State a, State b) { return State::merge(a, b); }
-
-  template <class Item, int kCount, class IndexOf>
-  static CKJIT_INLINE void absorb(State& state, const Array<Item, kCount>& items, IndexOf) {
-    state.template add_each<kCount>([&](int i) { return convert<Total>(items[i]); });
   }
 };
 

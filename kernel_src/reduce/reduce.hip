@@ -2,10 +2,11 @@
 #include "reduce/extremes.h"
 #include "reduce/operations.h"
 #include "reduce/results.h"
-#include "reduce/stages.h"
+#include "rows/stages.h"
 
 using namespace ckjit;
 using namespace ckjit::reduce;
+using namespace ckjit::rows;
 
 using In = IN_TYPE;
 using Out = OUT_TYPE;

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "common/optional.h"
-#include "reduce/walk.h"
+#include "rows/walk.h"
 
 namespace ckjit::reduce {
+
+using rows::kIndex, rows::kOut;
 
 template <class Operation, class Out, class Index, class Real> struct Results {
   using State = typename Operation::State;

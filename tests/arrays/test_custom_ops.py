@@ -2,12 +2,13 @@
 
 import shutil
 import textwrap
+import weakref
 
 import numpy as np
 import pytest
 
 import ckjit
-from ckjit.ops.fusion import ACTIVATIONS
+from ckjit.core.fusion import ACTIVATIONS
 from tests.support import ROOT, run_script
 
 pytestmark = pytest.mark.hardware
@@ -128,18 +129,14 @@ def test_no_other_gradient_is_dropped(torch, random):
         ckjit.torch.batchnorm(x, running_mean=random(8, grad=True), running_var=x[0], training=True)
 
 
-def test_fake_results_match_real_ones(torch, random):
+def test_fake_results_of_vectors_integers_and_views(torch, random):
     ops, half = torch.ops.ckjit, torch.float16
     x, row = random(2, 8, 4, dtype=half).mT, random(8, dtype=half)
     calls = [
-        (ops.gemm, (x, x.mT), {}),
         (ops.gemm, (row, x.mT), {"scale_a": row[:1], "dtype": torch.float32}),
-        (ops.reduce, (x, "max", [1]), {"keepdims": True, "indices": True}),
         (ops.reduce, (x.to(torch.int8),), {}),
         (ops.layernorm, (x, row, row, x), {"return_sum": True, "return_stats": True}),
-        (ops.rmsnorm, (x,), {"axis": [1, 2], "return_stats": True}),
-        (ops.batchnorm, (x, row, row, row, row.abs(), True), {"channel_axis": -1}),
-        (ops.batchnorm_backward, (x, x), {"channel_axis": 1}),
+        (ops.rmsnorm, (x[:1].expand(2, 4, 8),), {}),
     ]
     for op, arguments, keywords in calls:
         checks = ("test_schema", "test_faketensor")
@@ -200,26 +197,12 @@ def test_bad_input(torch, random):
         ckjit.torch.batchnorm(x, **running, training=False, return_stats=True)
 
 
-EVERY_OP = {
-    "gemm": lambda x: ckjit.torch.gemm(x, x, alpha=0.5, epilogue="acc * d", inputs={"d": x}),
-    "reduce": lambda x: ckjit.torch.reduce(x, "max", (1,), indices=True),
-    "layernorm": lambda x: ckjit.torch.layernorm(x, x[0], residual=x, dtype="fp64"),
-    "rmsnorm": lambda x: ckjit.torch.rmsnorm(x, activation="silu", return_stats=True),
-    "with NumPy's type": lambda x: ckjit.torch.reduce(
-        x, axis=0, dtype=np.float64, instance="threadwise"
-    ),
-    "batchnorm": lambda x: ckjit.torch.batchnorm(
-        x, running_mean=x[0].clone(), running_var=x[1].abs(), training=True
-    ),
-    "batchnorm_backward": lambda x: ckjit.torch.batchnorm_backward(x, x),
-}
+def test_f18_numpys_type_and_a_pin_compile_whole(torch, random):
+    def function(x):
+        return ckjit.torch.reduce(x, axis=0, dtype=np.float64, instance="threadwise")
 
-
-@pytest.mark.parametrize("name", EVERY_OP)
-def test_f18_every_op_compiles_whole(torch, random, name):
-    x, function = random(8, 8), EVERY_OP[name]
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
-    torch.testing.assert_close(compiled(x), function(x))
+    torch.testing.assert_close(compiled(x := random(8, 8)), function(x))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
@@ -262,8 +245,8 @@ def test_f20_a_later_release_never_runs_an_earlier_ones_backward(torch, tmp_path
     """
     later = shutil.copytree(ROOT / "ckjit", tmp_path / "later/ckjit")
     (later / "kernel_src").symlink_to(ROOT / "kernel_src")
-    rules = later / "torch/products.py"
-    rules.write_text(rules.read_text().replace("kept.b, kept.alpha", "kept.b, 7 * kept.alpha"))
+    rules = later / "ops/gemm/gradient.py"
+    rules.write_text(rules.read_text().replace("(call.alpha,", "(7 * call.alpha,"))
     script = "import sys; sys.path.insert(0, {!r})" + textwrap.dedent(script)
     # The second spares Inductor from probing the processor with a compiler.
     variables = {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache", "TORCHINDUCTOR_VEC_ISA_OK": 1}
@@ -271,3 +254,65 @@ def test_f20_a_later_release_never_runs_an_earlier_ones_backward(torch, tmp_path
         run_script(script.format(str(root)), **variables).stdout for root in (ROOT, later.parent)
     ]
     assert found == ["1.0\n", "7.0\n"]
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_linear_follows_autocast(torch, random, place, is_compiled, caplog, new_process):
+    given = [random(*it, dtype=torch.float32, grad=True) for it in ((2, 8, 16), (8, 16), (8,))]
+    linear = ckjit.torch.linear
+    if is_compiled:
+        linear = torch.compile(linear, fullgraph=True, backend="aot_eager")
+    with torch.autocast(place.partition(":")[0], torch.bfloat16):
+        ours, theirs = linear(*given), torch.nn.functional.linear(*given)
+    assert ours.dtype == theirs.dtype == torch.bfloat16
+    assert_same_gradients(torch, ours, theirs.double(), given, 2e-2)
+    assert "autocast," not in caplog.text
+
+
+def test_linear_keeps_its_types_otherwise(torch, random, place):
+    x, weight = random(6, 8), random(4, 8)
+    with torch.autocast(place.partition(":")[0], torch.bfloat16):
+        ours = ckjit.torch.linear(x, weight, activation="relu")
+    torch.testing.assert_close(ours, (x @ weight.T).relu())
+    torch.testing.assert_close(torch.ops.ckjit.linear(x, weight, activation="relu"), ours)
+    with pytest.raises(ValueError, match=r"x is \(6, 8\) and weight is \(8, 4\)"):
+        ckjit.torch.linear(x, weight.T)
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_gemm_warns_once_that_it_ignores_autocast(
+    torch, random, place, is_compiled, caplog, new_process
+):
+    x, gemm = random(8, 8, dtype=torch.float32), ckjit.torch.gemm
+    if is_compiled:
+        gemm = torch.compile(gemm, fullgraph=True, backend="aot_eager")
+    gemm(x, x)
+    assert "autocast," not in caplog.text
+    with torch.autocast(place.partition(":")[0], torch.bfloat16):
+        assert [gemm(x, x).dtype for _ in range(4)] == [torch.float32] * 4
+    assert caplog.text.count("keeps fp32 under autocast") == 1
+
+
+def test_the_profiler_and_meta_tensors_still_reach_the_op(torch, random):
+    x = random(8, 8)
+    with torch.autograd.profiler.profile() as profile:
+        ckjit.torch.gemm(x, x)
+    assert "ckjit::gemm" in [each.name for each in profile.function_events]
+    assert ckjit.torch.gemm(x.to("meta"), x.to("meta")[:, :3]).shape == (8, 3)
+
+
+def test_a_step_frees_its_tensors_with_no_collection(torch, random):
+    x = random(8, 8, grad=True)
+    hidden = ckjit.torch.batchnorm(ckjit.torch.linear(x, x))
+    alive = weakref.ref(hidden)
+    del hidden
+    assert alive() is None
+
+
+@pytest.mark.parametrize("shape", [(8,), (6, 8), (2, 3, 8)], ids=str)
+def test_the_gradients_of_linear(torch, random, shape):
+    given = [random(*each, grad=True) for each in (shape, (4, 8), (4,))]
+    ours, theirs = ckjit.torch.linear(*given), torch.nn.functional.linear(*given)
+    assert_same_gradients(torch, ours, theirs, given)
+    if len(shape) == 2:
+        assert torch.autograd.gradgradcheck(ckjit.torch.linear, given[:2], fast_mode=True)

@@ -4,8 +4,8 @@ import stat
 import pytest
 
 import ckjit
-from ckjit.cache import entry as entry_format
 from ckjit.jit import compilers
+from ckjit.storage import entry as entry_format
 from tests.support import files_in, run_script, snapshot, unseen_source
 
 CALLS = """

@@ -16,9 +16,9 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.cache import entry as entry_format
-from ckjit.cache import store
 from ckjit.jit import compilers
+from ckjit.storage import entry as entry_format
+from ckjit.storage import store
 from tests.support import (
     ROOT,
     files_in,
@@ -112,11 +112,11 @@ def test_c1_sixteen_threads_compile_each_of_eight_keys_once(empty_cache):
 def test_c2_locks_that_do_nothing_or_fail(empty_cache, fault):
     action = fault if fault == "pass" else f"raise OSError(errno.{fault}, 'no locks')"
     text = f"""
-    import errno, fcntl, ckjit.cache.store
+    import errno, fcntl, ckjit.storage.store
     def flock(*_): {action}
     fcntl.flock = fcntl.lockf = flock
     use(1); report()
-    assert not ckjit.notices.warn_once.cache_info().currsize
+    assert not ckjit.support.notices.warn_once.cache_info().currsize
     """
     assert 1 <= together(text, 3) <= 3
     assert (len(ckjit.cache.entries()), ckjit.cache.verify()) == (1, [])
@@ -131,7 +131,7 @@ def test_c3_the_holder_of_the_lock_is(empty_cache, tmp_path, blow):
         # A waiter that was not let in at once by the kill would sit out its whole wait.
         waits = (0.1, 0.5 if blow == signal.SIGSTOP else 600)
         text = f"""
-        from ckjit.cache import store
+        from ckjit.storage import store
         store.QUIET_WAIT_SECONDS, store.LOCK_WAIT_SECONDS = {waits}
         use(1); report()
         """
@@ -200,7 +200,7 @@ def test_c5_a_full_disk(empty_cache, new_process, monkeypatch, caplog, step, cod
 def test_c5_a_write_that_the_system_cuts_short(empty_cache):
     text = """
     import resource
-    from ckjit.cache.store import Store
+    from ckjit.storage.store import Store
     write = Store.write
     def limited(*arguments):
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, -1))
@@ -230,7 +230,7 @@ def test_c6_a_read_only_cache_serves_an_ordinary_user(open_folder, monkeypatch):
     # What it imports may lie where only root can go.
     text = f"""
     import filelock, logging, msgpack, shlex, signal, subprocess, tempfile
-    import ckjit.cache.eviction, ckjit.manifest.calls, ckjit.quantities
+    import ckjit.storage.eviction, ckjit.core.tables, ckjit.support.quantities
     ckjit.runtime.discovery.default_device()
     if os.getuid() == 0:
         os.setgid({NOBODY}); os.setuid({NOBODY})
@@ -344,7 +344,7 @@ def test_c11_ten_times_the_limit_is_written_beside_a_reader(empty_cache):
     reading = """
     import select
     while not select.select([sys.stdin], [], [], 0)[0]:
-        ckjit.cache.lookup.forget()
+        ckjit.storage.lookup.forget()
         use(1); ckjit.cache.entries(); assert not ckjit.cache.verify()
         print("read", flush=True)
     report()
@@ -355,7 +355,7 @@ def test_c11_ten_times_the_limit_is_written_beside_a_reader(empty_cache):
     model, used = template.specialize(VALUE=1).compile("cpu"), {str(used)!r}
     for number in range(80):
         entry = dataclasses.replace(model, hash=f"{{number:032x}}")
-        ckjit.cache.lookup.build_once("cpu", entry.hash, entry.compiler_build, lambda: entry)
+        ckjit.storage.lookup.build_once("cpu", entry.hash, entry.compiler_build, lambda: entry)
         seen = os.stat(used).st_mtime_ns
         while number % 3 == 0 and os.stat(used).st_mtime_ns == seen: time.sleep(0.001)
     report()
@@ -413,7 +413,7 @@ def test_c12_bad_syntax_and_unknown_architectures(empty_cache, arch, body, logge
 def test_two_hundred_kills_during_writes_leave_nothing_that_is_served_wrong(empty_cache):
     text = """
     import dataclasses, random, signal, time
-    from ckjit.cache.store import writable_store
+    from ckjit.storage.store import writable_store
     store, model = writable_store(), template.specialize(VALUE=1).compile("cpu")
     codes = [bytes([fill]) * 300_000 for fill in range(3)]
     def version(key, fill):

@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.dispatch import winners
-from ckjit.dispatch.catalogue import describe_call
+from ckjit.launch import winners
 from ckjit.manifest.entries import single_call
-from ckjit.ops.naming import id_in_common
+from ckjit.ops.catalogue import spec_of_call
 from tests.availability import unavailable
 from tests.support import FP16, files_in, require_compiler, snapshot, unseen_source
 
@@ -37,7 +36,7 @@ def built(tmp_path_factory):
             {"template": {"source": SOURCE, "parameters": {"T": "float"}}}, "cpu,gfx942,sm_90"
         )
         ckjit.warm({"reduce": {"dtype": "fp16", "shape": [9]}}, "gfx942")
-        call = describe_call(ckjit.reduce, (np.ones(9, FP16),), {}, None)
+        call = spec_of_call(ckjit.reduce, (np.ones(9, FP16),), {}, None)
         winners.remember(call, call.instances()[0], 1e-3)
     return folder
 
@@ -129,8 +128,10 @@ def test_show_gives_the_call_that_had_it_compiled(empty_cache, new_process):
 def test_an_instances_id_leads_to_one_of_its_kernels(entry, arch):
     call = single_call({"dtype": "fp16"} | entry, arch)
     for instance in call.instances():
-        ids = [id_in_common(launch.kernel.id) for launch in call.plan(instance).launches]
-        assert ids.count(id_in_common(instance.id)) == 1
+        ids = [
+            call.operation.id_in_common(launch.kernel.id) for launch in call.plan(instance).launches
+        ]
+        assert ids.count(call.operation.id_in_common(instance.id)) == 1
 
 
 def test_stats(cache, built, run, monkeypatch):

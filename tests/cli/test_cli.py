@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import ckjit
-from ckjit.bench import gemm, norms
+from ckjit.bench import measure
+from ckjit.launch.general import execute
 from ckjit.ops.reduce.reducers import OPS
 from tests.support import run_python, unseen_source
 
@@ -52,9 +53,8 @@ def test_the_reference_kernel_runs_on_each_device(device, run, problem):
         "layernorm -D 9,72 --residual",
         "layernorm -D 9,72 --residual --init one",
         "rmsnorm -D 5,9,72 -R 0,2 --dtype fp32 --init integer",
-        "batchnorm -D 5,9,72",
         "batchnorm -D 5,9,72 -R 0,2 --inference --dtype bf16",
-        "batchnorm_backward -D 5,9,72 --dtype fp32",
+        "batchnorm-backward -D 4,6,24 --dtype fp32",
     ],
 )
 def test_bench_checks_every_operation(run, command, verify):
@@ -75,10 +75,18 @@ def test_bench_verbose_prints_each_launch(run):
     assert summary.endswith("unchecked")
 
 
+def run_with(monkeypatch, **scalars):
+    """The kernels get other scalars than the reference does."""
+
+    def changed(request, *others):
+        return execute(request._replace(scalars=request.scalars | scalars), *others)
+
+    monkeypatch.setattr(measure, "execute", changed)
+
+
 @pytest.mark.parametrize("verify", [1, 2])
 def test_a_slightly_wrong_norm_fails(run, monkeypatch, verify):
-    request = norms.norm_request
-    monkeypatch.setattr(norms, "norm_request", lambda *a, **k: request(*a, **k | {"eps": 1e-2}))
+    run_with(monkeypatch, eps=1e-2)
     assert run(f"bench layernorm -D 9,72 --residual --no-time --verify {verify}")[0] == 1
 
 
@@ -94,8 +102,7 @@ def test_a_slightly_wrong_norm_fails(run, monkeypatch, verify):
     ],
 )
 def test_a_result_that_is_wrong_by_a_hundredth(run, monkeypatch, flags, verdict):
-    request = gemm.gemm_request
-    monkeypatch.setattr(gemm, "gemm_request", lambda **arrays: request(**arrays, alpha=1.01))
+    run_with(monkeypatch, alpha=1.01)
     code, out = run(f"bench gemm -M 64 -N 64 -K 512 --no-time --json {flags}")
     assert (code, json.loads(out)["verdict"]) == (verdict == "FAIL", verdict)
 

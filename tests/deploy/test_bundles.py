@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.cache import bundle
-from ckjit.dispatch import winners
-from ckjit.dispatch.catalogue import describe_call
+from ckjit.launch import winners
+from ckjit.ops.catalogue import spec_of_call
+from ckjit.storage import bundle
 from tests.support import FP16, files_in, require_compiler, snapshot
 
 X = np.ones((9, 70), FP16)
@@ -19,7 +19,7 @@ OWN = {"template": {"source": "__global__ void set(int* out) { *out = 1; }"}}
 
 
 def tuned_to(algorithm):
-    call = describe_call(ckjit.reduce, (X,), {}, None)
+    call = spec_of_call(ckjit.reduce, (X,), {}, None)
     winners.remember(call, next(it for it in call.instances() if it.algorithm == algorithm), 1e-3)
 
 

@@ -99,7 +99,7 @@ def test_a_plain_calls_miss_is_spelt_as_one_would_type_it(monkeypatch):
 def test_code_of_other_template_source_is_listed_and_never_launched(tmp_path, monkeypatch):
     for folder in ("ckjit", "kernel_src"):
         shutil.copytree(ROOT / folder, tmp_path / "older" / folder)
-    with (tmp_path / "older" / "kernel_src" / "reduce" / "rows.h").open("a") as header:
+    with (tmp_path / "older" / "kernel_src" / "rows" / "rows.h").open("a") as header:
         header.write("// An earlier release.\n")
     run_script(f"""
     import os; os.chdir({str(tmp_path / "older")!r})

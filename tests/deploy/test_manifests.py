@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckjit
+from ckjit.core.tables import keys_of
 from ckjit.deploy import survey
 from ckjit.manifest import entries, files
-from ckjit.manifest.calls import keys_of
+from ckjit.ops.catalogue import find_operation
 from ckjit.targets import find_target
 from tests.support import ROOT
 
@@ -111,8 +112,8 @@ def test_a_vast_range_covers_whatever_is_chosen_in_it(seed):
         "dtype": draw.choice(["fp16", "fp8", "int8", "fp32"]),
         "layout": draw.choice(["rcr", "rrr", "crr", "rcc"]),
     }
-    spelt = {key: f"{low}..{high}" for key, (low, high) in ranges.items()}
-    covered = set(planned({"gemm": entry | spelt}, arch))
+    table = {key: f"{low}..{high}" for key, (low, high) in ranges.items()}
+    covered = set(planned({"gemm": entry | table}, arch))
     for _ in range(200):
         sizes = {key: size(*ends) for key, ends in ranges.items()}
         assert launched("gemm", entry | sizes, arch) <= covered, entry | sizes
@@ -218,7 +219,9 @@ VALUES = st.recursive(
 @settings(max_examples=1000)
 @given(st.sampled_from(list(SOUND)), st.data())
 def test_any_value_for_any_key_is_planned_or_refused_by_name(op, data):
-    keys = st.sampled_from(entries.TEMPLATE_KEYS if op == "template" else keys_of(op))
+    keys = st.sampled_from(
+        entries.TEMPLATE_KEYS if op == "template" else keys_of(find_operation(op))
+    )
     try:
         found = planned({op: SOUND[op] | data.draw(st.dictionaries(keys, VALUES, max_size=3))})
     except ckjit.Error as error:

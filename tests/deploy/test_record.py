@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import ckjit
 from ckjit.arrays import transfer
-from ckjit.dispatch.catalogue import describe_call
-from ckjit.manifest import lines
-from ckjit.manifest.calls import spell_call
+from ckjit.core.tables import to_table
 from ckjit.manifest.entries import single_call
+from ckjit.ops.catalogue import spec_of_call
+from ckjit.storage import lines
 from tests.support import FP16, FP32, own, python_command, run_script, unseen_source
 
 X = np.full((9, 70), 12345, FP16)
@@ -128,10 +128,10 @@ CALLS = [
 
 @pytest.mark.parametrize(("op", "arguments", "keywords"), CALLS)
 def test_a_call_is_read_back_as_it_was_from_json_and_from_toml(op, arguments, keywords):
-    call = describe_call(op, arguments, keywords, "gfx942")
-    spelt = spell_call(call)
-    (table,) = tomllib.loads(lines.as_toml(spelt))[op]
-    for entry in (json.loads(json.dumps(spelt)), table | {"operation": op}):
+    call = spec_of_call(op, arguments, keywords, "gfx942")
+    table = to_table(call)
+    (typed,) = tomllib.loads(lines.as_toml(table))[op]
+    for entry in (json.loads(json.dumps(table)), typed | {"operation": op}):
         again = single_call(entry, "gfx942")
         assert (dict(again.layouts), again.options) == (dict(call.layouts), call.options)
         assert again.problem == call.problem
@@ -189,7 +189,7 @@ def test_a_record_made_on_the_cpu_gives_the_kernels_that_any_device_launches(
             ]
         )
         keywords |= {name: it for name, it in out.items() if it.flags.writeable}
-        call = describe_call(op, arguments, keywords, None)
+        call = spec_of_call(op, arguments, keywords, None)
         launched = {it.kernel.hash(call.target) for it in call.plan(call.instances()[0]).launches}
         with monkeypatch.context() as patch, ckjit.record(path := tmp_path / str(number)):
             patch.setenv("CKJIT_DEVICE", "cpu")

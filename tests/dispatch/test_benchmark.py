@@ -3,7 +3,7 @@ import pytest
 
 import ckjit
 from ckjit import StreamConfig
-from ckjit.dispatch import prepared
+from ckjit.launch import loaded
 from ckjit.runtime.discovery import find_device
 from tests.support import FP16, FP32, normal
 
@@ -13,13 +13,13 @@ FEW = StreamConfig(warmup=1, iterations=3)
 @pytest.fixture
 def launched(monkeypatch):
     """The stream and the slots of each run."""
-    seen, launch = [], prepared.Prepared.launch
+    seen, launch = [], loaded.LoadedPlan.launch
 
     def watched(self, stream, slots):
         seen.append((stream, slots))
         launch(self, stream, slots)
 
-    monkeypatch.setattr(prepared.Prepared, "launch", watched)
+    monkeypatch.setattr(loaded.LoadedPlan, "launch", watched)
     return seen
 
 

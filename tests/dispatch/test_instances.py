@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.ops.gemm import GEMM
-from tests.support import FP16, FP32, assert_rounded, f64, integers
+from tests.support import FP16, FP32, GEMM, assert_rounded, f64, integers
 
 X = np.empty((4096, 1024), FP16)
 WEIGHT, STATISTIC = np.empty(1024, FP16), np.empty(1024, FP32)

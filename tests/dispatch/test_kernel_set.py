@@ -46,7 +46,7 @@ def test_autofill_gives_a_valid_kernel_and_reports_every_field(arch):
     for dtype in ("fp16", "fp32", "fp64", "int8", "e5m2"):
         kernels = declared(arch, Signature(dtype=dtype))
         (instance,) = kernels
-        assert instance.flaw(find_target(arch)) is None
+        assert instance.rejection(find_target(arch)) is None
         assert {"layout", "tile", "pipeline"} <= notes(kernels, "filled").keys()
         assert all(note.reason and note.kind == "filled" for note in kernels.report)
 
@@ -139,7 +139,7 @@ def test_mistakes_are_named(signature, fields, message):
 
 
 def test_an_expansion_past_the_limit_is_refused_before_any_work(monkeypatch):
-    monkeypatch.setattr(ckjit.dispatch.expansion, "expand", pytest.fail)
+    monkeypatch.setattr(ckjit.kernel_sets.expansion, "expand", pytest.fail)
     everything = dict.fromkeys(("tile", "wave", "warp", "pipeline", "stages", "split_k"), ANY)
     with pytest.raises(ValueError, match="past the limit of 200,000"):
         declared(**everything)

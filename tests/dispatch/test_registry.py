@@ -5,7 +5,7 @@ import pytest
 
 import ckjit
 from ckjit import ANY, Algorithm, KernelSet, Registry, Signature
-from ckjit.dispatch import kernel_set, registry_format
+from ckjit.kernel_sets import kernel_set, registry_format
 from tests.support import ROOT
 
 SAMPLE = (ROOT / "tests/released/eef6565/stored/registry-1.json").read_text()

@@ -1,4 +1,4 @@
-"""From its third time on a call takes a shortcut, which must do all that the general way does."""
+"""From its third time on a call takes a fast path, which must do all that the general path does."""
 
 import tracemalloc
 
@@ -6,57 +6,20 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.dispatch import execute
+from ckjit.support import memos
+from tests.conformance.samples import fetched
 from tests.support import FP16, FP32, assert_close, assert_rounded, f64, integers
 
-
-@pytest.fixture
-def general_calls(monkeypatch):
-    """The requests that have gone the general way."""
-    requests, general = [], execute.execute_and_tell
-
-    def counted(request, *others):
-        requests.append(request)
-        return general(request, *others)
-
-    execute.forget_choices()
-    monkeypatch.setattr(execute, "execute_and_tell", counted)
-    return requests
-
-
-@pytest.fixture(params=["ckjit", "torch", "cupy"])
-def put(request, device):
-    """Copies a NumPy array to the device, as an array of each library that has shortcuts."""
-    if request.param == "ckjit":
-        return ckjit.tensor
-    if device.is_simulated or (request.param == "cupy" and device.name == "cpu"):
-        pytest.skip(f"{request.param} does not run there")
-    if request.param == "cupy":
-        return pytest.importorskip("cupy").asarray
-    torch, place = map(request.getfixturevalue, ("torch", "place"))
-    return lambda array: torch.tensor(array, device=place)
-
-
-def fetched(results):
-    return [ckjit.tensor(it).numpy() for it in (results if type(results) is tuple else [results])]
-
-
 CALLS = {
-    "gemm": (lambda a, b, bias: ckjit.gemm(a, b.T, bias=bias), [(72, 136), (88, 136), (88,)]),
     "split": (lambda a, b: ckjit.gemm(a, b.T), [(16, 4096), (16, 4096)]),
-    "reduce": (lambda x: ckjit.reduce(x, "max", 1, indices=True), [(70, 136)]),
     "twocall": (lambda x: ckjit.reduce(x, instance="twocall"), [(70, 136)]),
     "layernorm": (lambda x, r: ckjit.layernorm(x, residual=r, residual_out=r), [(6, 136)] * 2),
-    "batchnorm": (
-        lambda x, mean, var: ckjit.batchnorm(x, running_mean=mean, running_var=var, training=True),
-        [(24, 16), (16,), (16,)],
-    ),
 }
 
 
 @pytest.mark.two_cards
 @pytest.mark.parametrize("name", CALLS)
-def test_a_shortcut_gives_the_same_bits_at_any_addresses(put, general_calls, name):
+def test_a_fast_path_with_workspace_or_in_place_gives_the_same_bits(put, general_calls, name):
     function, shapes = CALLS[name]
     kept = []
     for seed in range(4):
@@ -131,18 +94,18 @@ def test_a_repeated_call_is_counted_recorded_and_seen_by_autograd(torch, tmp_pat
     assert (tmp_path / "calls").read_text().count("\n") == 1
 
 
-def test_a_new_choice_of_instance_ends_a_shortcut(general_calls):
+def test_a_new_choice_of_instance_ends_a_fast_path(general_calls):
     x = ckjit.tensor(integers((70, 136), FP32))
     for _ in range(2):
         for _ in range(4):
             assert_close(ckjit.reduce(x, "sum", 1), f64(x).sum(1))
-        execute.forget_choices()
+        memos.forget_choices()
     assert len(general_calls) == 4
 
 
 def test_new_shapes_and_scalars_leave_memory_flat(monkeypatch):
     """At a small scale; tools/bench_peers.py makes a million calls."""
-    monkeypatch.setattr(execute, "REMEMBERED_CALLS", 16)
+    monkeypatch.setattr(memos, "REMEMBERED_CALLS", 16)
     x = ckjit.tensor(np.ones((70, 136), FP32))
 
     def held_after(alphas):
@@ -185,9 +148,42 @@ def outcome(function, *arguments, **keywords):
 )
 def test_f13_settings_that_are_equal_and_not_the_same(put, function, name, usual, equal):
     x = put(np.ones((6, 8), FP32))
-    execute.forget_choices()
-    general = [outcome(function, x, **{name: each}) for each in equal]
-    execute.forget_choices()
+    memos.forget_choices()
+    expected = [outcome(function, x, **{name: each}) for each in equal]
+    memos.forget_choices()
     for _ in range(4):
         function(x, **{name: usual})
-    assert [outcome(function, x, **{name: each}) for each in equal] == general
+    assert [outcome(function, x, **{name: each}) for each in equal] == expected
+
+
+@pytest.mark.two_cards
+def test_kernel_launch_has_a_fast_path_that_still_checks(put, monkeypatch):
+    source = "__global__ void fill(float* out, float a, int b) { out[threadIdx.x] = a + b; }"
+    kernel, general = ckjit.Template(source).specialize(), []
+    monkeypatch.setattr(
+        kernel, "compile", lambda arch, own=kernel.compile: general.append(arch) or own(arch)
+    )
+    for size in range(1, 7):
+        kernel.launch(1, size, out := put(np.zeros(size, FP32)), size / 2, size)
+        assert fetched(out)[0].tolist() == [1.5 * size] * size
+    assert len(general) == 2
+    with pytest.raises(TypeError, match="holds fp16"):
+        kernel.launch(1, 6, put(np.zeros(6, FP16)), 0.5, 1)
+    with pytest.raises(ValueError, match="does not fit int32"):
+        kernel.launch(1, 6, out, 0.5, 2**40)
+    with pytest.raises(ValueError, match="1 to 1024 threads"):
+        kernel.launch(1, 2000, out, 0.5, 1)
+
+
+def test_a_changed_number_is_still_checked():
+    x = ckjit.tensor(integers((70, 136), FP32))
+    for alpha in range(4):
+        assert_close(ckjit.reduce(x, "sum", 1, alpha=alpha), alpha * f64(x).sum(1))
+    for keywords, message in (
+        ({"beta": 1}, "pass out="),
+        ({"ddof": 1}, "for var"),
+        ({"alpha": 1e300}, "too large"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            ckjit.reduce(x, "sum", 1, **keywords)
+    assert_close(ckjit.reduce(x, "sum", 1, alpha=3), 3 * f64(x).sum(1))

@@ -8,11 +8,13 @@ import pytest
 
 import ckjit
 from ckjit import Algorithm, Signature
-from ckjit.dispatch import benchmarking, execute, race, timing, tuning
-from ckjit.dispatch.catalogue import describe_call
-from ckjit.dispatch.plan import ALPHA
+from ckjit.core.plan import ALPHA
+from ckjit.ops.catalogue import spec_of_call
 from ckjit.ops.reduce.instances import ReduceInstance
 from ckjit.runtime.discovery import find_device
+from ckjit.support import memos
+from ckjit.tuning import benchmarking, race, timing
+from ckjit.tuning.tuner import Tuner
 from tests.support import FP16, FP32, normal, run_script, start_as_from_a_terminal, wait_for
 
 QUICK = ckjit.StreamConfig(warmup=0, iterations=1)
@@ -27,9 +29,9 @@ def fastest(monkeypatch):
     """Makes a chosen instance win, since a test must not depend on real times."""
 
     def rig(part):
-        def timing_of(prepared, times, scalars):
-            times = [1e-6 if part in prepared.instance.id else 1.0] * len(times)
-            return benchmarking.timing_of(prepared, times, scalars)
+        def timing_of(loaded, times, scalars):
+            times = [1e-6 if part in loaded.instance.id else 1.0] * len(times)
+            return benchmarking.timing_of(loaded, times, scalars)
 
         monkeypatch.setattr(race, "timing_of", timing_of)
 
@@ -77,9 +79,9 @@ def test_no_sound_instance_is_discarded(device, op, shape, dtype, keywords):
 @pytest.mark.two_cards
 @pytest.mark.parametrize(("under_load", "winner"), [(0.99e-3, "twocall"), (1.01e-3, "blockwise")])
 def test_a_narrow_lead_must_hold_under_load(device, monkeypatch, under_load, winner):
-    def turn(self, prepared, stopwatch):
+    def turn(self, loaded, stopwatch):
         challengers = under_load if stopwatch._config is race._A_LONG_TURN else 0.95e-3
-        return [challengers if prepared.instance.algorithm == "twocall" else 1e-3]
+        return [challengers if loaded.instance.algorithm == "twocall" else 1e-3]
 
     monkeypatch.setattr(race.Race, "_turn", turn)
     ranked = ckjit.tune(ckjit.reduce, X, candidates=["twocall"])
@@ -159,8 +161,8 @@ def test_a_wrong_instance_is_discarded_even_if_it_is_the_default(
 
 
 def test_atomic_sums_race_only_when_asked_for():
-    call = describe_call(ckjit.reduce, (X.astype(FP32),), {}, None)
-    tuner = tuning.Tuner(call, {}, None, None)
+    call = spec_of_call(ckjit.reduce, (X.astype(FP32),), {}, None)
+    tuner = Tuner(call, {}, None, None)
     assert "atomic" in {each.algorithm for each in call.instances()}
     assert "atomic" not in {each.algorithm for each in tuner._entrants(None)}
     assert tuner._entrants(["atomic"])[1].algorithm == "atomic"
@@ -172,7 +174,7 @@ def test_a_damaged_result_is_passed_over(own_tuning, fastest, caplog):
     ckjit.tune(ckjit.reduce, X, candidates=TWO_MORE, config=QUICK)
     (path,) = own_tuning.rglob("*.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"instance": "twocall"}))
-    execute.forget_choices()
+    memos.forget_choices()
     assert running(ckjit.reduce, X) == default
     assert "checksum does not match" in caplog.text
 

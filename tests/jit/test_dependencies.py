@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.dispatch.execute import forget_choices
 from ckjit.jit import compilers
+from ckjit.support.memos import forget_choices
 from ckjit.targets import find_target
 from tests.support import require_compiler
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.ops.reduce import reduce_request
 from ckjit.targets import find_target
-from tests.support import FP16, FP32, dense, instances_of
+from tests.support import FP16, FP32, dense, instances_of, request_of
 
 A, B = np.ones((4, 6), FP32), np.ones((6, 5), FP32)
 TILED = "gemm_tiled_fp32_rrr_{}_16x16x4_{}_any-ab"
@@ -181,7 +180,9 @@ def test_batchnorm(arguments, kind, message):
 
 
 def test_an_instance_of_another_shape_is_refused():
-    (instance, *_) = instances_of(reduce_request(dense((4, 6), FP32), "sum", 0), find_target("cpu"))
+    (instance, *_) = instances_of(
+        request_of("reduce", dense((4, 6), FP32), "sum", 0), find_target("cpu")
+    )
     with pytest.raises(ValueError, match="need one such as reduce_sum_fp32"):
         ckjit.reduce(A, "sum", 1, instance=instance)
     with pytest.raises(TypeError, match="is not one of rmsnorm"):

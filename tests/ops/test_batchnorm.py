@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 import ckjit
 from ckjit.arrays.call import Call
-from ckjit.ops import axes
-from ckjit.ops.batchnorm import backward_request, batchnorm_request
+from ckjit.core import axes
 from tests.ops import references
 from tests.support import (
     BF16,
@@ -19,6 +18,7 @@ from tests.support import (
     f64,
     instances_of,
     normal,
+    request_of,
 )
 
 
@@ -108,8 +108,8 @@ def test_every_algorithm(device, shape, axis):
     weight, bias, mean, var = map(ckjit.tensor, parameters(shape[axis]))
     running = {"running_mean": mean, "running_var": var, "training": True}
     requests = {
-        check_training: batchnorm_request(x, weight, bias, **running, channel_axis=axis),
-        check_backward: backward_request(x, x, weight, channel_axis=axis),
+        check_training: request_of("batchnorm", x, weight, bias, **running, channel_axis=axis),
+        check_backward: request_of("batchnorm_backward", x, x, weight, channel_axis=axis),
     }
     for check, request in requests.items():
         instances = instances_of(request, device.target)

@@ -10,12 +10,11 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.ops.gemm import gemm_request
 from ckjit.ops.gemm.types import native_fp8
 from ckjit.runtime.discovery import default_device
 from tests.ops import references
 from tests.ops.references import ACTIVATIONS
-from tests.support import ROOT, f64, instances_of, own
+from tests.support import ROOT, f64, instances_of, own, request_of
 
 TABLE = ROOT.parent / "shared" / "data" / "ck_cases.jsonl"
 CASES = [json.loads(line) for line in TABLE.read_text().splitlines()] if TABLE.exists() else []
@@ -151,7 +150,7 @@ def gemm(run):
         exact, dtype = f64(a) @ f64(b), run.type("c")
         a, b = ckjit.tensor(a), ckjit.tensor(b)
         run.check("c", ckjit.gemm(a, b, dtype=dtype).numpy(), exact)
-        listed = instances_of(gemm_request(a, b, dtype=dtype), default_device().target)
+        listed = instances_of(request_of("gemm", a, b, dtype=dtype), default_device().target)
         in_place = next(each for each in listed if "repack" not in each.id)
         for count in run.case["split_k"][1:]:
             result = ckjit.gemm(a, b, dtype=dtype, instance=f"{in_place.id}_split{count}")

@@ -6,28 +6,35 @@ import amdsim
 import pytest
 from amd_code.profile import reads_input
 
-from ckjit.dispatch.plan import Struct
+from ckjit.core.plan import Struct
 from ckjit.jit.signature import Parameter, argument_layout
-from ckjit.ops.batchnorm import BATCHNORM, BATCHNORM_BACKWARD, backward_request, batchnorm_request
-from ckjit.ops.gemm import GEMM, gemm_request
-from ckjit.ops.layernorm import LAYERNORM, RMSNORM, norm_request
-from ckjit.ops.reduce import REDUCE
+from ckjit.ops.catalogue import find_operation
 from tests.availability import unavailable
 from tests.ops.test_planning import reduce_problem
 from tests.support import (
     BF16,
     FP16,
     FP32,
+    GEMM,
     default_launches,
     dense,
     gemm_problem,
     problem_of,
+    request_of,
     require_compiler,
 )
 
 X, ROW, LONG = dense((4096, 1024)), dense((1024,)), dense((2, 2**32))
 FUSED = {"epilogue": "y * s + d", "inputs": {"s": 2, "d": ROW}}
 IN_GEMM = FUSED | {"epilogue": "acc * s + d", "activation": "gelu"}
+RUNNING = {"running_mean": ROW, "running_var": ROW}
+REDUCE = find_operation("reduce")
+
+
+def call_of(op, *arguments, **keywords):
+    return find_operation(op), problem_of(request_of(op, *arguments, **keywords))
+
+
 CALLS = {
     "gemm-fp16": (GEMM, gemm_problem(4096, 4096, 4096, FP16)),
     "gemm-bf16": (GEMM, gemm_problem(4096, 4096, 4096, BF16, "rrr")),
@@ -38,17 +45,17 @@ CALLS = {
     "gemm-ragged": (GEMM, gemm_problem(4095, 4097, 4093, FP16)),
     "gemm-int8": (GEMM, gemm_problem(4096, 4096, 4096, "int8")),
     "gemm-fp64": (GEMM, gemm_problem(4096, 4096, 4096, "fp64")),
-    "gemm-fused": (GEMM, problem_of(gemm_request(X, dense((1024, 1024)), bias=ROW, **IN_GEMM))),
+    "gemm-fused": call_of("gemm", X, dense((1024, 1024)), bias=ROW, **IN_GEMM),
     "mean": (REDUCE, reduce_problem((16, 64, 32, 960), (0, 1, 2), op="mean")),
     "norm2": (REDUCE, reduce_problem((64, 320, 80, 4, 128), (3, 4), op="norm2")),
     "wide": (REDUCE, reduce_problem((2**16, 3, 2**16), (0, 2))),
     "staged": (REDUCE, reduce_problem((2**20, 3), (1,), FP32, "argmax")),
     "folded": (REDUCE, reduce_problem((2**20 + 1, 3), (0,), "fp64", "var")),
-    "layernorm": (LAYERNORM, problem_of(norm_request(LAYERNORM, X, ROW, ROW, X, X, **FUSED))),
-    "rmsnorm-wide": (RMSNORM, problem_of(norm_request(RMSNORM, LONG))),
-    "training": (BATCHNORM, problem_of(batchnorm_request(X, ROW, ROW, ROW, ROW, True))),
-    "inference": (BATCHNORM, problem_of(batchnorm_request(X, ROW, ROW, ROW, ROW, False))),
-    "backward": (BATCHNORM_BACKWARD, problem_of(backward_request(X, X, ROW))),
+    "layernorm": call_of("layernorm", X, ROW, ROW, residual=X, residual_out=X, **FUSED),
+    "rmsnorm-wide": call_of("rmsnorm", LONG),
+    "training": call_of("batchnorm", X, ROW, ROW, **RUNNING, training=True),
+    "inference": call_of("batchnorm", X, ROW, ROW, **RUNNING, training=False),
+    "backward": call_of("batchnorm_backward", X, X, ROW),
 }
 
 

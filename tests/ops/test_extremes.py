@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.ops.fusion import ACTIVATIONS
+from ckjit.core.fusion import ACTIVATIONS
 from tests.ops import references
 from tests.support import BF16, FP32, FP64, f64, normal
 

@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckjit
-from ckjit.ops.gemm import GEMM
 from tests.support import (
     BF16,
     FLOATS,
     FP16,
     FP32,
+    GEMM,
     Placed,
     assert_close,
     assert_rounded,

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckjit
-from ckjit.ops.gemm import gemm_request
 from tests.ops.references import ACTIVATIONS
 from tests.support import (
     BF16,
@@ -21,6 +20,7 @@ from tests.support import (
     integers,
     normal,
     problem_of,
+    request_of,
 )
 
 
@@ -149,7 +149,7 @@ def test_any_batches_strides_and_bias(device):
 
 def test_batches_that_share_b_are_one_product():
     for shape in [(5, 7, 16, 40), (5, 7, 1, 40)]:
-        problem = problem_of(gemm_request(dense(shape), dense((40, 24))))
+        problem = problem_of(request_of("gemm", dense(shape), dense((40, 24))))
         assert (problem.m, problem.batches) == (35 * shape[2], 1)
 
 
@@ -171,7 +171,7 @@ def test_unaligned_operands_are_repacked(device, orders):
     )
     ids = [
         each.id
-        for each in instances_of(gemm_request(a, b), device.target)
+        for each in instances_of(request_of("gemm", a, b), device.target)
         if "repack-ab" in each.id
     ]
     for id in ids if device.is_fast else ids[:1]:
@@ -191,7 +191,7 @@ def test_one_launch_repacks_operands_of_two_types_and_ranks(device, operands):
 @pytest.mark.two_cards
 def test_an_id_may_force_a_split(device):
     a, b = (ckjit.tensor(integers((rows, 328), FP16)) for rows in (72, 88))
-    default = instances_of(gemm_request(a, b.T), device.target)[0]
+    default = instances_of(request_of("gemm", a, b.T), device.target)[0]
     for count in (1, 2, 3, 8):
         out = np.full((72, 88), np.nan, FP16)
         assert_rounded(

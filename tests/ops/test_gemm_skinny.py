@@ -6,17 +6,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckjit
-from ckjit.ops.gemm import GEMM, gemm_request
 from tests.ops.test_gemm import check_product
 from tests.ops.test_gemm_fusion import check_everything_fused
 from tests.support import (
     BF16,
     FP16,
+    GEMM,
     assert_rounded,
     f64,
     gemm_problem,
     instances_of,
     integers,
+    request_of,
 )
 
 
@@ -59,7 +60,9 @@ def test_skinny_types(device, types):
     # Widened fp8 streams only in aligned lines.
     for k in (592,) if "e4m3fn" in types else (592, 589)[device.is_simulated :]:
         a, b = integers((3, k), first), integers((20, k), second).T
-        instances = instances_of(gemm_request(ckjit.tensor(a), ckjit.tensor(b)), device.target)
+        instances = instances_of(
+            request_of("gemm", ckjit.tensor(a), ckjit.tensor(b)), device.target
+        )
         if "16x16x4" in instances[-1].id:
             pytest.skip("no matrix cores take these types")
         assert "skinny" in instances[0].id
@@ -75,7 +78,7 @@ def test_what_lies_beside_a_line_is_not_multiplied(device, word, turned):
         first, second = (
             among_nans(each.T, offset).T if turned else among_nans(each, offset) for each in (a, b)
         )
-        request = gemm_request(first, second.T)
+        request = request_of("gemm", first, second.T)
         listed = [each for each in instances_of(request, device.target) if word in each.id]
         id = ids_with("skinny" if word == "skinny" else "tiled", listed)[0]
         assert_rounded(ckjit.gemm(first, second.T, instance=id), f64(a) @ f64(b).T)

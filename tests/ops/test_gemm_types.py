@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.ops.gemm import gemm_request
 from ckjit.ops.gemm.types import native_fp8
 from tests.support import (
     BF16,
@@ -16,6 +15,7 @@ from tests.support import (
     instances_of,
     integers,
     normal,
+    request_of,
 )
 
 INT8 = np.dtype("int8")
@@ -120,7 +120,7 @@ def test_every_listed_instance_with_a_split(device, dtype, k):
     )
     m, n = (272, 528) if device.is_fast else (16, 48)
     a, b = (ckjit.tensor(integers((rows, k), dtype)) for rows in (m, n))
-    instances = instances_of(gemm_request(a, b.T), device.target)
+    instances = instances_of(request_of("gemm", a, b.T), device.target)
     for instance in instances if device.is_fast else instances[:2]:
         assert_rounded(ckjit.gemm(a, b.T, instance=instance.id), f64(a) @ f64(b).T)
 

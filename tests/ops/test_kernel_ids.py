@@ -7,12 +7,8 @@ import pytest
 
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import Layout
-from ckjit.ops.batchnorm import backward_request, batchnorm_request
-from ckjit.ops.gemm import gemm_request
-from ckjit.ops.layernorm import LAYERNORM, RMSNORM, norm_request
-from ckjit.ops.reduce import reduce_request
 from ckjit.targets import find_target
-from tests.support import problem_of
+from tests.support import problem_of, request_of
 
 SIZES = [1, 2, 3, 7, 8, 15, 64, 65, 256, 2048, 8533, 8534, 2**16, 2**20, 2**26, 2**33]
 
@@ -37,20 +33,22 @@ def requests(draw):
     while math.prod(shape := draw.choices(SIZES, k=draw.choice([2, 2, 3]))) > 2**40:
         pass
     x, row, stats = array(shape), shape[-1:], {"return_stats": draw.random() < 0.3}
-    yield reduce_request(x, draw.choice(["sum", "var", "argmax"]), draw.randrange(len(shape)))
-    yield reduce_request(x, "sum", -1, dtype="fp32")
-    norm = draw.choice([LAYERNORM, RMSNORM])
-    yield norm_request(norm, x, **some(weight=row, residual=shape, out=shape), **stats)
+    yield request_of("reduce", x, draw.choice(["sum", "var", "argmax"]), draw.randrange(len(shape)))
+    yield request_of("reduce", x, "sum", -1, dtype="fp32")
+    norm = draw.choice(["layernorm", "rmsnorm"])
+    yield request_of(norm, x, **some(weight=row, residual=shape, out=shape), **stats)
     scale = array(draw.choice([shape, row, [*shape[:-1], 1]]), DType.bf16)
-    yield norm_request(norm, x, epilogue="y * s", inputs={"s": draw.choice([scale, 1])}, **stats)
+    yield request_of(norm, x, epilogue="y * s", inputs={"s": draw.choice([scale, 1])}, **stats)
     running = dict.fromkeys(["running_mean", "running_var"], array(row))
     training = draw.random() < 0.7
-    yield batchnorm_request(x, **some(weight=row), **running, training=training, channel_axis=-1)
-    yield batchnorm_request(x, **some(weight=row, out=shape), channel_axis=-1, **stats)
-    yield backward_request(array(shape), x, **some(weight=row), channel_axis=-1)
+    yield request_of(
+        "batchnorm", x, **some(weight=row), **running, training=training, channel_axis=-1
+    )
+    yield request_of("batchnorm", x, **some(weight=row, out=shape), channel_axis=-1, **stats)
+    yield request_of("batchnorm_backward", array(shape), x, **some(weight=row), channel_axis=-1)
     if max(shape) <= 2**20:
         n, kind = draw.choice(SIZES[:-3]), draw.choice([DType.bf16, DType.int8])
-        yield gemm_request(array(shape, kind), array([*row, n], kind), **some(bias=[n]))
+        yield request_of("gemm", array(shape, kind), array([*row, n], kind), **some(bias=[n]))
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "sm_90"])

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 import ckjit
 from ckjit.arrays.call import Call
-from ckjit.ops import axes
-from ckjit.ops.layernorm import LAYERNORM, instances, norm_request
+from ckjit.core import axes
 from tests.ops.references import ACTIVATIONS, standardised
 from tests.support import (
     BF16,
@@ -21,6 +20,7 @@ from tests.support import (
     instances_of,
     normal,
     problem_of,
+    request_of,
 )
 
 
@@ -66,7 +66,7 @@ def test_short_rows_are_stored_together(device, length):
     x, residual, _, _ = operands((1003, length), FP16)
     out, total = (Placed(np.full(x.shape, np.nan, dtype)) for dtype in (FP16, FP32))
     arrays = {"residual": ckjit.tensor(residual), "out": out.tensor, "residual_out": total.tensor}
-    request = norm_request(LAYERNORM, ckjit.tensor(x), **arrays)
+    request = request_of("layernorm", ckjit.tensor(x), **arrays)
     listed = instances_of(request, device.target)
     instance = next(each for each in listed if each.tiling.gathers_short_rows(problem_of(request)))
     ckjit.layernorm(x, **arrays, instance=instance)
@@ -80,7 +80,7 @@ def test_short_rows_are_stored_together(device, length):
 @pytest.mark.parametrize("axis", [0, 1])
 def test_every_listed_instance(device, axis):
     x = ckjit.tensor(values := normal((45, 136), FP32))
-    for instance in instances_of(norm_request(LAYERNORM, x, axis=axis), device.target):
+    for instance in instances_of(request_of("layernorm", x, axis=axis), device.target):
         assert_close(
             ckjit.layernorm(x, axis=axis, instance=instance), standardised(values, axis)[0]
         )
@@ -222,7 +222,7 @@ def test_64_bit_offsets(device, monkeypatch):
 
 @pytest.mark.two_cards
 def test_more_blocks_than_a_grid_can_have(device, monkeypatch):
-    monkeypatch.setattr(instances, "max_grid_x", lambda threads: 2)
+    monkeypatch.setattr("ckjit.rows.operation.max_grid_x", lambda threads: 2)
     x = normal((13, 1032), FP32)
     assert_close(ckjit.layernorm(x), standardised(x, 1)[0])
 

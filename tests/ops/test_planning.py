@@ -6,21 +6,19 @@ import re
 
 import pytest
 
-from ckjit.ops.batchnorm import backward_request, batchnorm_request
-from ckjit.ops.gemm import GEMM, gemm_request
-from ckjit.ops.layernorm import LAYERNORM, norm_request
-from ckjit.ops.reduce import reduce_request
 from ckjit.targets import find_target
 from tests.ops.test_gemm import LAYOUTS
 from tests.support import (
     FLOATS,
     FP16,
+    GEMM,
     SIMULATED,
     default_launches,
     dense,
     gemm_problem,
     instances_of,
     problem_of,
+    request_of,
 )
 
 ARCHS = [*SIMULATED, "gfx1030", "sm_80", "sm_86", "sm_90", "cpu"]
@@ -28,7 +26,7 @@ SWEEPS = [range(1, 201), range(8, 8 * 201, 8), random.Random(0).sample(range(1, 
 
 
 def reduce_problem(shape, axes, dtype=FP16, op="sum"):
-    return problem_of(reduce_request(dense(shape, dtype), op, axes))
+    return problem_of(request_of("reduce", dense(shape, dtype), op, axes))
 
 
 def kernel_ids(operation, problems, arch):
@@ -57,11 +55,11 @@ def plans_of(request, arch):
 @pytest.mark.parametrize(
     "request_for",
     [
-        lambda size: reduce_request(dense((4096, size)), "sum", 1),
-        lambda size: reduce_request(dense((size, 4096)), "sum", 0),
-        lambda size: reduce_request(dense((size, 4096)), "argmax", 1),
-        lambda size: norm_request(LAYERNORM, dense((size, 4096))),
-        lambda size: batchnorm_request(dense((size, 14, 14, 256)), channel_axis=3),
+        lambda size: request_of("reduce", dense((4096, size)), "sum", 1),
+        lambda size: request_of("reduce", dense((size, 4096)), "sum", 0),
+        lambda size: request_of("reduce", dense((size, 4096)), "argmax", 1),
+        lambda size: request_of("layernorm", dense((size, 4096))),
+        lambda size: request_of("batchnorm", dense((size, 14, 14, 256)), channel_axis=3),
     ],
 )
 def test_200_sizes_need_at_most_12_kernels(arch, request_for):
@@ -71,18 +69,18 @@ def test_200_sizes_need_at_most_12_kernels(arch, request_for):
 
 
 HUGE = [
-    reduce_request(dense((2**35, 2)), "sum", 1),
-    reduce_request(dense((2, 2**35)), "sum", 0),
-    reduce_request(dense((2**36,)), "argmax"),
-    reduce_request(dense((2**33 + 1, 3), "fp32"), "mean", 0),
-    reduce_request(dense((70_000, 2**17)), "var", 1),
-    norm_request(LAYERNORM, dense((2**24 + 1, 3))),
-    norm_request(LAYERNORM, dense((2**33, 3))),
-    norm_request(LAYERNORM, dense((3, 2**33))),
-    batchnorm_request(dense((4, 70_000))),
-    batchnorm_request(dense((4, 70_000, 49)), channel_axis=1),
-    batchnorm_request(dense((2**34, 8))),
-    backward_request(dense((2**16, 70_000)), dense((2**16, 70_000))),
+    request_of("reduce", dense((2**35, 2)), "sum", 1),
+    request_of("reduce", dense((2, 2**35)), "sum", 0),
+    request_of("reduce", dense((2**36,)), "argmax"),
+    request_of("reduce", dense((2**33 + 1, 3), "fp32"), "mean", 0),
+    request_of("reduce", dense((70_000, 2**17)), "var", 1),
+    request_of("layernorm", dense((2**24 + 1, 3))),
+    request_of("layernorm", dense((2**33, 3))),
+    request_of("layernorm", dense((3, 2**33))),
+    request_of("batchnorm", dense((4, 70_000))),
+    request_of("batchnorm", dense((4, 70_000, 49)), channel_axis=1),
+    request_of("batchnorm", dense((2**34, 8))),
+    request_of("batchnorm_backward", dense((2**16, 70_000)), dense((2**16, 70_000))),
 ]
 
 
@@ -95,7 +93,7 @@ def test_huge_launches_keep_to_both_vendors_grid_limits(arch):
     launches += [
         each for request in HUGE for plan in plans_of(request, arch) for each in plan.launches
     ]
-    batched = gemm_request(dense((2**26, 9, 7)), dense((2**26, 7, 9)))
+    batched = request_of("gemm", dense((2**26, 9, 7)), dense((2**26, 7, 9)))
     launches += [each for plan in plans_of(batched, arch) for each in plan.launches]
     for launch in launches:
         assert 0 < launch.grid[0] * launch.threads < 2**32
@@ -115,7 +113,7 @@ def test_a_default_reduction_is_not_atomic_and_needs_little_workspace(arch):
         shape = [math.ceil(2 ** draw.uniform(0, 9)) for _ in range(draw.randint(1, 4))]
         axes = draw.sample(range(len(shape)), draw.randint(1, len(shape)))
         x = dense(shape, draw.choice(["fp16", "fp32"]))
-        request = reduce_request(x, draw.choice(["sum", "var", "argmax"]), axes)
+        request = request_of("reduce", x, draw.choice(["sum", "var", "argmax"]), axes)
         instances = instances_of(request, find_target(arch))
         assert instances[0].algorithm != "atomic"
         assert len({each.id for each in instances}) == len(instances)

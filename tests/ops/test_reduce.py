@@ -8,10 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckjit
-from ckjit.ops import axes
-from ckjit.ops.reduce import reduce_request, strategies
+from ckjit.core import axes
 from ckjit.ops.reduce.reducers import OPS
-from ckjit.ops.reduce.strategies import ALGORITHMS
+from ckjit.rows import strategies
 from tests.ops.references import reduced
 from tests.support import (
     FLOATS,
@@ -25,14 +24,15 @@ from tests.support import (
     instances_of,
     integers,
     normal,
+    request_of,
 )
 
 
 def ids_for(x, op, axis, device):
-    return [each.id for each in instances_of(reduce_request(x, op, axis), device.target)]
+    return [each.id for each in instances_of(request_of("reduce", x, op, axis), device.target)]
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", strategies.ALGORITHMS)
 @pytest.mark.parametrize(
     ("shape", "axis"), [((3, 5003), 1), ((700, 72), 0)], ids=["rows", "columns"]
 )

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit import libraries
-from ckjit.runtime import hip
+from ckjit.runtime import hip, libraries
 from ckjit.runtime.discovery import find_device
 from tests.support import BF16, FP16, SIMULATED, assert_rounded, f64, integers, wait_for
 

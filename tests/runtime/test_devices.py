@@ -3,8 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ckjit
-from ckjit import libraries
-from ckjit.runtime import discovery
+from ckjit.runtime import discovery, libraries
 from tests.support import FP16, assert_rounded, f64, integers, run_script
 
 

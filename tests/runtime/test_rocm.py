@@ -10,8 +10,9 @@ from amdsim.hip.exports import Export
 from amdsim.hip.stream_api import Event
 
 import ckjit
-from ckjit import diagnosis, libraries
+from ckjit.cli import diagnosis
 from ckjit.jit import compilers
+from ckjit.runtime import libraries
 from ckjit.runtime.discovery import find_device
 from tests.support import run_python
 

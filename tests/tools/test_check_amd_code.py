@@ -9,11 +9,10 @@ from amd_code.cases import case_of_id, case_of_workload
 from amd_code.report import examine
 from workloads import WORKLOADS, Gemm
 
-from ckjit.ops.gemm import GEMM
 from ckjit.targets import find_target
 from tests.availability import unavailable
 from tests.ops.test_gemm_pipelines import SHOWCASE
-from tests.support import ROOT, SIMULATED, require_compiler, run_python
+from tests.support import GEMM, ROOT, SIMULATED, require_compiler, run_python
 
 GFX942 = find_target("gfx942")
 LARGE = Gemm("", 4096, 4096, 4096)

@@ -8,15 +8,17 @@ from typing import Any
 
 from workloads import AddNorm, Gemm, OnOneShape, Workload
 
-from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.dispatch.operation import Instance, Layouts, Request, select
+from ckjit.arrays.layout import VECTOR_BYTES, Layout, Layouts
+from ckjit.core.instance import Instance
+from ckjit.core.operation import Request
+from ckjit.core.spec import Spec
 from ckjit.errors import ArgumentError
-from ckjit.ops.gemm import GEMM, gemm_request
+from ckjit.ops.catalogue import find_operation
 from ckjit.ops.gemm.problem import GemmProblem, Signature
 from ckjit.ops.gemm.repack import Repacked
 from ckjit.ops.gemm.skinny import SkinnyGemm
 from ckjit.ops.gemm.tiled import TiledGemm, loads_vectors
-from ckjit.targets import Target
+from ckjit.targets import Target, find_target
 
 # Enough for the deepest pipeline's steady loop to run more often than its drain.
 _MINIATURE_K_TILES, _MINIATURE_ROUNDS = 48, 4
@@ -31,15 +33,14 @@ class Call:
     @property
     def layouts(self) -> Layouts:
         """With those of the results."""
-        operation, given, _, options = self.request
-        return given | operation.results(given, options)
+        return self.spec(find_target("cpu")).all_layouts
 
     @property
     def problem(self) -> Any:
-        return self.request.operation.describe(self.layouts, self.request.options)
+        return self.spec(find_target("cpu")).problem
 
-    def default(self, target: Target) -> Instance[Any]:
-        return select(self.request.operation, self.problem, target)
+    def spec(self, target: Target) -> Spec:
+        return Spec.of(self.request, target)
 
     @property
     def allows_vectors(self) -> bool:
@@ -64,7 +65,7 @@ class Case:
 
 def case_of_workload(workload: Workload, target: Target) -> Case:
     call = _call(workload)
-    instance = call.default(target)
+    instance = call.spec(target).select()
     if isinstance(workload, Gemm):
         return Case(str(workload), instance, _gemm_miniature(instance, target), call)
     assert isinstance(workload, OnOneShape)
@@ -72,7 +73,8 @@ def case_of_workload(workload: Workload, target: Target) -> Case:
 
 
 def _call(workload: Workload) -> Call:
-    return Call(workload.request(**workload.layouts()))
+    op, arguments = workload.call()
+    return Call(find_operation(op).bind(workload.layouts() | arguments))
 
 
 def case_of_id(id: str, target: Target) -> Case:
@@ -80,7 +82,7 @@ def case_of_id(id: str, target: Target) -> Case:
     if instance is None:
         raise ArgumentError(f"{id!r} is not the id of a tiled or skinny gemm instance")
     miniature = _gemm_miniature(instance, target)
-    return Case("", select(GEMM, miniature.problem, target, instance), miniature)
+    return Case("", miniature.spec(target).select(instance), miniature)
 
 
 def default_gemm_cases(target: Target) -> Iterator[Case]:
@@ -91,7 +93,7 @@ def default_gemm_cases(target: Target) -> Iterator[Case]:
     for names, layout in itertools.product(types, ("rcr", "rrr", "crr", "ccr")):
         for m, n, k in itertools.product((64, 63, 16, 15), (64, 63, 16, 15), (64, 63)):
             problem = _gemm_call(m, n, k, Signature.parse(names, layout)).problem
-            for instance in GEMM.instances(problem, target):
+            for instance in find_operation("gemm").instances(problem, target):
                 if instance not in seen and _may_be_a_default(instance, problem):
                     seen.add(instance)
                     yield Case("", instance, _gemm_miniature(instance, target))
@@ -117,7 +119,7 @@ def _gemm_miniature(instance: Instance[Any], target: Target) -> Call:
 def _gemm_call(m: int, n: int, k: int, signature: Signature) -> Call:
     a = Layout((m, k), (k, 1) if signature.a_along_k else (1, m), signature.a)
     b = Layout((k, n), (1, k) if signature.b_along_k else (n, 1), signature.b)
-    return Call(gemm_request(a, b, dtype=signature.c))
+    return Call(find_operation("gemm").bind({"a": a, "b": b, "dtype": signature.c}))
 
 
 def _shrunk(workload: OnOneShape) -> OnOneShape:

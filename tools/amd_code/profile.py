@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import amdsim
 
 from amd_code.cases import Case
-from ckjit.dispatch.arguments import Arguments
-from ckjit.dispatch.plan import Launch
+from ckjit.core.plan import Launch
 from ckjit.jit.signature import argument_layout
+from ckjit.launch.loaded import filled
 from ckjit.targets import Target
 
 # The first pattern that matches an opcode names its kind.
@@ -85,7 +85,7 @@ def _run(
     launch: Launch, target: Target, memory: amdsim.Memory, slots: dict[str, float]
 ) -> amdsim.Launch:
     entry = launch.kernel.compile(target.name)
-    values = Arguments(launch.arguments).filled(slots)
+    values = filled(launch.arguments, None, slots)
     packed = argument_layout(entry.arguments).packing.pack(*values)
     module = amdsim.Module(amdsim.CodeObject(entry.code), memory)
     return module.launch(entry.symbol, launch.grid, (launch.threads, 1, 1), packed)

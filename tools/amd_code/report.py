@@ -8,7 +8,8 @@ import amdsim
 
 from amd_code.cases import Case
 from amd_code.profile import MainLoop, profile, reads_input
-from ckjit.dispatch.plan import Launch, ceil_div, round_up
+from ckjit.core.plan import Launch
+from ckjit.support.arithmetic import ceil_div, round_up
 from ckjit.targets import KIB, Target
 
 _SIMDS = 4

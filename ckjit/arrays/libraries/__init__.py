@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ckjit.arrays.libraries.library import OWN, AnyProducer, Library, QuickLibrary
+from ckjit.arrays.libraries.library import OWN, AnyProducer, FastLibrary, Library
 from ckjit.arrays.libraries.numpy import NumPy
 from ckjit.arrays.tensor import Tensor
 from ckjit.errors import ArgumentTypeError
@@ -21,10 +21,10 @@ def library_of(array: Any, name: str) -> Library:
     return _BY_TYPE[type(array)]
 
 
-def quick_library_of(arrays: list[Any]) -> QuickLibrary | None:
-    """If they are all of one that has shortcuts."""
+def fast_library_of(arrays: list[Any]) -> FastLibrary | None:
+    """Returns the arrays' library, if they are all of one, and it has fast paths."""
     library, *others = {library_of(array, "an array") for array in arrays}
-    return library if isinstance(library, QuickLibrary) and not others else None
+    return library if isinstance(library, FastLibrary) and not others else None
 
 
 def is_traced() -> bool:
@@ -42,9 +42,7 @@ def _recognise(array: Any, name: str) -> Library:
         return isinstance(array, getattr(sys.modules.get(module), kind, ()))
 
     if is_a("numpy.ma", "MaskedArray"):
-        raise ArgumentTypeError(
-            f"{name} has a mask, which ckjit would ignore; pass {name}.filled()"
-        )
+        raise ArgumentTypeError(f"{name} has a mask, which would be ignored; pass {name}.filled()")
     if isinstance(array, np.ndarray | np.generic):
         return _NUMPY
     if is_a("torch", "Tensor"):

@@ -1,40 +1,27 @@
 """CuPy, like PyTorch, orders its memory by its current stream."""
 
-from __future__ import annotations
-
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cupy
 
 from ckjit.arrays.dtypes import to_dtype
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.arrays.libraries.library import (
-    OFF_CURRENT_STREAM,
-    OWN,
-    Maker,
-    QuickLibrary,
-    ShortcutText,
-)
+from ckjit.arrays.libraries.library import OWN, CallState, FastLibrary, FastPathText, Maker
 from ckjit.arrays.memory import BorrowedMemory, Memory
 from ckjit.arrays.tensor import Tensor
 from ckjit.errors import ArgumentError
 from ckjit.runtime.device import DEFAULT_STREAM, Device
 from ckjit.runtime.discovery import open_device
 
-if TYPE_CHECKING:
-    from ckjit.arrays.call import Call
+_FACTS = ("{array}.dtype", "{array}.data.device_id", "{array}.shape", "{array}.strides")
 
 
-class CuPy(QuickLibrary):
-    text = ShortcutText(
+class CuPy(FastLibrary):
+    text = FastPathText(
         address="{array}.data.ptr",
-        differs=(
-            "({array}.shape, {array}.strides, {array}.dtype, {array}.data.device_id, "
-            "{address} % VECTOR_BYTES) != {expected}"
-        ),
+        kind=("{array}.dtype", "{array}.data.device_id"),
+        layout=(*_FACTS, f"{{address}} % {VECTOR_BYTES}"),
         handle="current_stream(index).ptr",
-        is_other_stream=OFF_CURRENT_STREAM,
     )
 
     def device(self, array: Any, name: str) -> Device:
@@ -46,7 +33,7 @@ class CuPy(QuickLibrary):
     def current_stream_owner(self, device: Device) -> Any:
         return cupy.cuda.get_current_stream(device.index)
 
-    def view(self, array: Any, name: str, call: Call, writes: bool, row_major: bool) -> Tensor:
+    def view(self, array: Any, name: str, call: CallState, writes: bool, row_major: bool) -> Tensor:
         return self._wrap(array, _layout_of(array, name), call)
 
     def borrow(self, array: Any, name: str, device: Device) -> Tensor:
@@ -55,23 +42,18 @@ class CuPy(QuickLibrary):
         memory = BorrowedMemory(device, DEFAULT_STREAM, None, array)
         return Tensor(memory, array.data.ptr, _layout_of(array, name))
 
-    def allocate(self, layout: Layout, call: Call) -> Tensor:
+    def allocate(self, layout: Layout, call: CallState) -> Tensor:
         return self._wrap(self.maker(layout, call.device)(call.stream, None), layout, call)
 
-    def result(self, tensor: Tensor, call: Call) -> Any:
+    def result(self, tensor: Tensor, call: CallState) -> Any:
         return tensor.memory.owner
 
-    def workspace(self, layout: Layout, call: Call) -> Tensor:
+    def workspace(self, layout: Layout, call: CallState) -> Tensor:
         """CuPy's pool knows nothing of graphs, and would hand out what a replay still writes."""
         return (OWN if call.device.is_capturing(call.stream) else self).allocate(layout, call)
 
     def names(self, device: Device) -> dict[str, Any]:
-        current = cupy.cuda.get_current_stream
-        return {"VECTOR_BYTES": VECTOR_BYTES, "current_stream": current, "index": device.index}
-
-    def expected(self, array: Any) -> Hashable:
-        data = array.data
-        return array.shape, array.strides, array.dtype, data.device_id, data.ptr % VECTOR_BYTES
+        return {"current_stream": cupy.cuda.get_current_stream, "index": device.index}
 
     def maker(self, layout: Layout, device: Device) -> Maker:
         dtype, nbytes = layout.dtype.numpy, layout.nbytes
@@ -103,7 +85,7 @@ class CuPy(QuickLibrary):
 
         return make
 
-    def _wrap(self, array: Any, layout: Layout, call: Call) -> Tensor:
+    def _wrap(self, array: Any, layout: Layout, call: CallState) -> Tensor:
         if call.is_off_stream_of(self):
             memory: Memory = BorrowedMemory(call.device, call.stream, call.stream_owner, array)
         else:

@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ckjit.arrays import dlpack
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.memory import PoolMemory
 from ckjit.arrays.tensor import Tensor
 from ckjit.runtime.device import DEFAULT_STREAM, Device
+from ckjit.support.deferred import Deferred
 
 if TYPE_CHECKING:
-    from ckjit.arrays.call import Call
+    from ckjit.arrays import dlpack
+else:
+    dlpack = Deferred("ckjit.arrays.dlpack")
 
 Maker = Callable[[int, Any], Any]
 """Takes the stream's handle and its object, and allocates an array."""
+
+
+class CallState:
+    """What a library sees of a call: its arrays, its device and its stream."""
+
+    arrays: dict[str, Any]
+    device: Device
+    stream: int
+    stream_owner: Any
+    current_streams: dict[Library, int]
+    at_finish: list[Callable[[], object]]
+
+    def is_off_stream_of(self, library: Library) -> bool:
+        """Whether the library must be kept from reusing memory that the call still needs."""
+        return self.current_streams[library] != self.stream and self.device.name != "cpu"
 
 
 class Library:
@@ -35,21 +52,21 @@ class Library:
         """What keeps that stream's handle valid, if it does not last for ever."""
         return None
 
-    def view(self, array: Any, name: str, call: Call, writes: bool, row_major: bool) -> Tensor:
+    def view(self, array: Any, name: str, call: CallState, writes: bool, row_major: bool) -> Tensor:
         tensor: Tensor = array
         return tensor
 
-    def allocate(self, layout: Layout, call: Call) -> Tensor:
+    def allocate(self, layout: Layout, call: CallState) -> Tensor:
         return _from_pool(layout, call.device, call.stream, call.stream_owner)
 
-    def result(self, tensor: Tensor, call: Call) -> Any:
+    def result(self, tensor: Tensor, call: CallState) -> Any:
         """What `allocate` made, as this library's array, once the work is queued."""
         return tensor
 
-    def workspace(self, layout: Layout, call: Call) -> Tensor:
+    def workspace(self, layout: Layout, call: CallState) -> Tensor:
         return self.allocate(layout, call)
 
-    def finish(self, call: Call) -> None:
+    def finish(self, call: CallState) -> None:
         """Called once the work is queued."""
 
     def borrow(self, array: Any, name: str, device: Device) -> Tensor:
@@ -57,35 +74,32 @@ class Library:
         return Tensor(*dlpack.borrow(array, name, device, DEFAULT_STREAM))
 
 
-class ShortcutText(NamedTuple):
-    """A library's part of the Python of a shortcut, in {array}, its {address} and {expected}."""
+class FastPathText(NamedTuple):
+    """A library's part of the Python of a fast path, in {array} and its {address}."""
 
     address: str
-    differs: str
-    """Whether the array is other than expected in anything that a plan depends on."""
+    kind: tuple[str, ...]
+    """Expressions that tell the array's type and device."""
+    layout: tuple[str, ...]
+    """Expressions that tell those, and all else that a plan depends on."""
     handle: str
     """Of the stream to run on, given the argument `stream`."""
-    is_other_stream: str = "False"
-    is_barred: str = "False"
-    cannot_read: str = "False"
-    cannot_write: str = "False"
+    is_other_stream: str = "stream is not None and stream_handle(stream, device) != handle"
+    is_barred: str = ""
+    is_refused: str = ""
+    cannot_read: str = ""
+    cannot_write: str = ""
     note_write: str = ""
 
 
-OFF_CURRENT_STREAM = "stream is not None and stream_handle(stream, device) != handle"
+class FastLibrary(Library):
+    """A library on whose arrays a repeated call has a fast path."""
 
-
-class QuickLibrary(Library):
-    """One for whose arrays a repeated call has a shortcut."""
-
-    text: ShortcutText
+    text: FastPathText
 
     def names(self, device: Device) -> dict[str, Any]:
         """Those that `text` uses, beside `device` and `stream_handle`."""
         return {}
-
-    def expected(self, array: Any) -> Hashable:
-        raise NotImplementedError
 
     def maker(self, layout: Layout, device: Device) -> Maker:
         raise NotImplementedError
@@ -94,20 +108,18 @@ class QuickLibrary(Library):
         return self.maker(layout, device)
 
 
-class Own(QuickLibrary):
-    text = ShortcutText(
+class Own(FastLibrary):
+    text = FastPathText(
         address="{array}.pointer",
-        differs="{array}.layout != {expected} or {array}.memory.device is not device",
+        kind=("{array}.layout.dtype", "{array}.memory.device"),
+        layout=("{array}.layout", "{array}.memory.device"),
         handle="0 if stream is None else stream_handle(stream, device)",
+        is_other_stream="",
         cannot_read="handle not in {array}.memory.streams",
         cannot_write=(
             "(it := {array}.memory).read_only or len(it.streams) > 1 or handle not in it.streams"
         ),
     )
-
-    def expected(self, array: Any) -> Hashable:
-        layout: Layout = array.layout
-        return layout
 
     def maker(self, layout: Layout, device: Device) -> Maker:
         return partial(_from_pool, layout, device)
@@ -119,7 +131,7 @@ class AnyProducer(Library):
     def device(self, array: Any, name: str) -> Device:
         return dlpack.device_of(array, name)
 
-    def view(self, array: Any, name: str, call: Call, writes: bool, row_major: bool) -> Tensor:
+    def view(self, array: Any, name: str, call: CallState, writes: bool, row_major: bool) -> Tensor:
         if writes:  # DLPack has no way to make the producer's stream wait.
             call.at_finish.append(partial(call.device.synchronize, call.stream))
         return Tensor(*dlpack.borrow(array, name, call.device, call.stream, call.stream_owner))

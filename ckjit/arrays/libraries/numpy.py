@@ -1,27 +1,22 @@
 """NumPy's arrays, which are copied to a GPU and back."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ckjit.arrays import transfer
 from ckjit.arrays.dtypes import to_dtype
-from ckjit.arrays.libraries.library import Library
+from ckjit.arrays.libraries.library import CallState, Library
 from ckjit.arrays.memory import Memory
 from ckjit.arrays.tensor import Tensor
-
-if TYPE_CHECKING:
-    from ckjit.arrays.call import Call
 
 
 class NumPy(Library):
     def device(self, array: Any, name: str) -> None:
         return None
 
-    def view(self, array: Any, name: str, call: Call, writes: bool, row_major: bool) -> Tensor:
+    def view(self, array: Any, name: str, call: CallState, writes: bool, row_major: bool) -> Tensor:
         array = np.asarray(array)
         dtype = to_dtype(array.dtype, name)
         layout = transfer.host_layout(array, dtype)
@@ -44,7 +39,7 @@ class NumPy(Library):
             call.at_finish.append(partial(fetch, array, call.stream))
         return Tensor(copy.memory, copy.pointer, copied)
 
-    def result(self, tensor: Tensor, call: Call) -> Any:
+    def result(self, tensor: Tensor, call: CallState) -> Any:
         """Keeps the result's order in memory, so that fetching it is one plain copy."""
         order = tensor.layout.axes_by_stride()
         return tensor.transpose(order).numpy().transpose(np.argsort(order))

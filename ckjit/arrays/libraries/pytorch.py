@@ -1,43 +1,37 @@
 """PyTorch orders its memory by its current stream, so a call on that stream needs no more."""
 
-from __future__ import annotations
-
-from collections.abc import Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from ckjit.arrays.dtypes import DType, to_dtype
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.arrays.libraries.library import OFF_CURRENT_STREAM, Maker, QuickLibrary, ShortcutText
+from ckjit.arrays.libraries.library import CallState, FastLibrary, FastPathText, Maker
 from ckjit.arrays.memory import Memory
 from ckjit.arrays.tensor import Tensor
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.runtime.device import DEFAULT_STREAM, Device
 from ckjit.runtime.discovery import open_device
 
-if TYPE_CHECKING:
-    from ckjit.arrays.call import Call
-
-
 # What torch.compile's own code allocates with. It takes half the time of torch.empty_strided.
 _empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 
+# Autograd then knows that what it saved has changed.
+_note_writes = torch._C._increment_version
+_FACTS = ("{array}.dtype", "{array}.device", "{array}.shape", "{array}.stride()")
 
-class PyTorch(QuickLibrary):
-    text = ShortcutText(
+
+class PyTorch(FastLibrary):
+    text = FastPathText(
         address="{array}.data_ptr()",
-        differs=(
-            "({array}.shape, {array}.stride(), {array}.dtype, {array}.device, "
-            "{address} % VECTOR_BYTES) != {expected} or not {address} or {array}.is_neg() "
-            "or ({array}.requires_grad and is_grad_enabled())"
-        ),
+        kind=("{array}.dtype", "{array}.device", "{array}.is_nested"),
+        layout=(*_FACTS, f"{{address}} % {VECTOR_BYTES}"),
+        is_refused="not {address} or {array}.is_neg() or {array}.requires_grad and tracks_grad()",
         handle="current_stream(index)",
-        is_other_stream=OFF_CURRENT_STREAM,
         is_barred="forward_ad._current_level >= 0 or is_traced() or count_modes()",
-        note_write="note_write({array})",
+        note_write="note_writes(({array},))",
     )
 
     def device(self, array: Any, name: str) -> Device:
@@ -54,7 +48,7 @@ class PyTorch(QuickLibrary):
         # The public torch.cuda.current_stream takes longer than a launch.
         return int(torch._C._cuda_getCurrentRawStream(device.index))
 
-    def view(self, array: Any, name: str, call: Call, writes: bool, row_major: bool) -> Tensor:
+    def view(self, array: Any, name: str, call: CallState, writes: bool, row_major: bool) -> Tensor:
         if array.requires_grad and torch.is_grad_enabled():
             raise ArgumentError(
                 f"{name} requires a gradient, which this call would drop; use ckjit.torch, "
@@ -73,32 +67,27 @@ class PyTorch(QuickLibrary):
                 f"{name} is being traced, and the trace would leave this call out; use ckjit.torch"
             )
         if writes:
-            call.at_finish.append(partial(_note_write, array))
+            call.at_finish.append(partial(_note_writes, (array,)))
         layout = Layout(tuple(array.shape), array.stride(), to_dtype(array.dtype, name))
         return self._wrap(array, layout, call)
 
-    def allocate(self, layout: Layout, call: Call) -> Tensor:
+    def allocate(self, layout: Layout, call: CallState) -> Tensor:
         return self._wrap(self.maker(layout, call.device)(call.stream, None), layout, call)
 
-    def result(self, tensor: Tensor, call: Call) -> Any:
+    def result(self, tensor: Tensor, call: CallState) -> Any:
         return tensor.memory.owner
 
     def names(self, device: Device) -> dict[str, Any]:
         on_cpu = device.name == "cpu"
         return {
-            "VECTOR_BYTES": VECTOR_BYTES,
             "count_modes": torch._C._len_torch_dispatch_stack,
             "current_stream": (lambda _: 0) if on_cpu else torch._C._cuda_getCurrentRawStream,
             "forward_ad": forward_ad,
             "index": device.index,
-            "is_grad_enabled": torch.is_grad_enabled,
+            "tracks_grad": torch.is_grad_enabled,
             "is_traced": torch.compiler.is_dynamo_compiling,
-            "note_write": _note_write,
+            "note_writes": _note_writes,
         }
-
-    def expected(self, array: Any) -> Hashable:
-        offset = array.data_ptr() % VECTOR_BYTES
-        return array.shape, array.stride(), array.dtype, array.device, offset
 
     def maker(self, layout: Layout, device: Device) -> Maker:
         shape, strides, dtype = layout.shape, layout.strides, torch_dtype(layout.dtype)
@@ -119,14 +108,11 @@ class PyTorch(QuickLibrary):
 
         return make
 
-    def _wrap(self, array: Any, layout: Layout, call: Call) -> Tensor:
+    def _wrap(self, array: Any, layout: Layout, call: CallState) -> Tensor:
         if call.is_off_stream_of(self):
             cuda, index = torch.cuda, call.device.index
-            array.record_stream(
-                cuda.ExternalStream(call.stream, index)
-                if call.stream
-                else cuda.default_stream(index)
-            )
+            default = cuda.default_stream(index)
+            array.record_stream(cuda.ExternalStream(call.stream, index) if call.stream else default)
         return Tensor(Memory(call.device, array), array.data_ptr(), layout)
 
 
@@ -145,20 +131,11 @@ def refuse_tangent(array: Any, name: str) -> None:
         )
 
 
-def _note_write(array: Any) -> None:
-    """Autograd then knows that what it saved has changed."""
-    if not array.is_inference():
-        torch.autograd.graph.increment_version(array)
-
-
 def _is_recording() -> bool:
     """torch.jit.trace and make_fx run on real tensors, and see only PyTorch's own ops."""
     kinds = torch._C._TorchDispatchModeKey
-    return bool(
-        torch.jit.is_tracing()
-        or torch._C._get_dispatch_mode(kinds.PROXY)
-        or torch._C._get_dispatch_mode(kinds.FAKE)
-    )
+    modes = map(torch._C._get_dispatch_mode, (kinds.PROXY, kinds.FAKE))
+    return torch.jit.is_tracing() or any(modes)
 
 
 def _has_memory(array: Any) -> bool:

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from ckjit.arrays.layout import VECTOR_BYTES
-from ckjit.dispatch.plan import ceil_div, power_of_two_from
 from ckjit.ops.batchnorm.problem import TRAINING, BatchnormProblem
-from ckjit.ops.cascade import needs_cascade
-from ckjit.ops.reduce.walk import FIRST_INPUT
+from ckjit.rows.walk import FIRST_INPUT, needs_cascade
+from ckjit.support.arithmetic import ceil_div, power_of_two_from
 from ckjit.targets import Target
 
 THREADS = 256
@@ -24,8 +23,6 @@ _LEAST_SAVING = 0.03
 
 @dataclass(frozen=True)
 class Fused:
-    algorithm = "fused"
-
     slots: int
     """Vectors to a strip."""
     held_batches: int

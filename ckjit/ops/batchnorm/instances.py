@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ckjit.dispatch.plan import OUT, PARTIALS, Launch, Plan, Slot
+from ckjit.core.instance import Instance
+from ckjit.core.listed import ListedInstance
+from ckjit.core.naming import element_type, types_in_id
+from ckjit.core.operation import Operation
+from ckjit.core.plan import OUT, PARTIALS, Launch, Plan, Slot
 from ckjit.jit.template import built_in_kernel
 from ckjit.ops.batchnorm import fused
 from ckjit.ops.batchnorm.fused import Fused
 from ckjit.ops.batchnorm.problem import BACKWARD, INFERENCE, BatchnormProblem
 from ckjit.ops.batchnorm.sweep import Sweep
-from ckjit.ops.listed import ListedInstance
-from ckjit.ops.naming import element_type, types_in_id
-from ckjit.ops.reduce.strategies import Stage, Strategy, ranked_strategies
+from ckjit.rows.strategies import Stage, StrategyInstance, ranked_strategies
 from ckjit.runtime.device import Start
 from ckjit.targets import Target
 
@@ -21,30 +23,26 @@ _GRADIENTS = (Slot("dweight"), Slot("dbias"))
 _RUNNING, _SAVED = ("running_mean", "running_var"), ("mean", "inv_std")
 
 
-@dataclass(frozen=True)
-class BatchnormInstance(ListedInstance[BatchnormProblem]):
-    op = "batchnorm"
-
-    strategy: Strategy | Fused | None
-    """Of the reduction, which inference lacks."""
-
-    @property
-    def algorithm(self) -> str | None:
-        return self.strategy.algorithm if self.strategy else None
-
-    def listed_for(self, problem: BatchnormProblem, target: Target) -> list["BatchnormInstance"]:
-        return ranked_instances(problem, target)
+class Inference(ListedInstance[BatchnormProblem]):
+    mapping = None
 
     def plan(self, problem: BatchnormProblem, target: Target, compute_units: int) -> Plan:
-        if self.strategy is None:
-            return Plan((_normalise(problem, target),))
-        workspace = {}
-        if _STATISTICS[0].name not in problem.layouts:
-            workspace = dict.fromkeys(_STATISTICS, problem.channels * problem.real.itemsize)
-        if isinstance(self.strategy, Fused):
-            launch = _fused(self.strategy, self.id, problem, target, compute_units)
-            partial_bytes = launch.grid[1] * problem.channels * problem.state_bytes
-            return Plan((launch,), workspace | {PARTIALS: partial_bytes})
+        return Plan((_normalise(problem, target),))
+
+
+@dataclass(frozen=True, repr=False)
+class OneKernel(ListedInstance[BatchnormProblem]):
+    algorithm, mapping = "fused", None
+
+    config: Fused
+
+    def plan(self, problem: BatchnormProblem, target: Target, compute_units: int) -> Plan:
+        launch = _fused(self.config, self.id, problem, target, compute_units)
+        return _plan([launch], problem, launch.grid[1] * problem.channels * problem.state_bytes)
+
+
+class ReductionThenSweep(StrategyInstance[BatchnormProblem]):
+    def plan(self, problem: BatchnormProblem, target: Target, compute_units: int) -> Plan:
         is_backward = problem.mode == BACKWARD
         measure, sweep = (_gradients, _input_gradient) if is_backward else (_statistics, _normalise)
         stages = self.strategy.stages(problem.walk, problem.state_bytes, target)
@@ -53,30 +51,35 @@ class BatchnormInstance(ListedInstance[BatchnormProblem]):
             launches.append(sweep(problem, target))
         for launch in launches:
             launch.kernel.op = self.op
-        return Plan(tuple(launches), workspace | {PARTIALS: stages[0].partial_bytes})
+        return _plan(launches, problem, stages[0].partial_bytes)
 
 
-class BackwardInstance(BatchnormInstance):
-    op = "batchnorm_backward"
-
-
-def ranked_instances(problem: BatchnormProblem, target: Target) -> list[BatchnormInstance]:
-    types = types_in_id(problem.layouts, ("dy", "out", "weight", "bias", *_RUNNING, *_SAVED))
+def ranked_instances(
+    operation: Operation[Any], problem: BatchnormProblem, target: Target
+) -> list[Instance[BatchnormProblem]]:
+    types = _types_in_id(problem, "dy", "out", "weight", "bias", *_RUNNING, *_SAVED)
     front, sweep = f"batchnorm_{problem.mode}_{types}", Sweep.of(problem, target).name
     if problem.mode == INFERENCE:
-        return [BatchnormInstance(f"{front}_{sweep}", None)]
-    kind = BackwardInstance if problem.mode == BACKWARD else BatchnormInstance
+        return [Inference(operation, f"{front}_{sweep}")]
     walk, state_bytes = problem.walk, problem.state_bytes
-    found = [
-        kind(f"{front}_{strategy.name(walk, state_bytes)}_{sweep}", strategy)
-        for strategy in ranked_strategies(walk, state_bytes, target)
+    found: list[Instance[BatchnormProblem]] = [
+        ReductionThenSweep(operation, f"{front}_{it.name(walk, state_bytes)}_{sweep}", it)
+        for it in ranked_strategies(walk, state_bytes, target)
     ]
-    if one_kernel := Fused.of(problem, target):
-        found.insert(
-            0 if one_kernel.pays(problem, target) else len(found),
-            BatchnormInstance(f"{front}_{one_kernel.name}", one_kernel),
-        )
+    if config := Fused.of(problem, target):
+        place = 0 if config.pays(problem, target) else len(found)
+        found.insert(place, OneKernel(operation, f"{front}_{config.name}", config))
     return found
+
+
+def _plan(launches: list[Launch], problem: BatchnormProblem, partial_bytes: int) -> Plan:
+    unreturned = () if _STATISTICS[0].name in problem.layouts else _STATISTICS
+    workspace = dict.fromkeys(unreturned, problem.channels * problem.real.itemsize)
+    return Plan(tuple(launches), workspace | {PARTIALS: partial_bytes})
+
+
+def _types_in_id(problem: BatchnormProblem, *names: str) -> str:
+    return types_in_id(problem.layouts, names, always=("out", "dy"))
 
 
 def _with_steps(problem: BatchnormProblem, *names: str) -> list[Slot | int]:
@@ -91,18 +94,13 @@ def _types(problem: BatchnormProblem, *names: str) -> dict[str, Any]:
 def _recording(problem: BatchnormProblem) -> tuple[Slot | int, ...]:
     """The members of Statistics, in kernel_src/batchnorm/channel.h."""
     # One value has no unbiased variance, and counts as 0.
-    ddof = Slot("running_ddof") if problem.walk.length > 1 else 0
+    ddof = Slot("unbiased_running_var") if problem.walk.length > 1 else 0
     return (*_STATISTICS, *_with_steps(problem, *_RUNNING), _EPS, Slot("momentum"), ddof)
 
 
 def _statistics(stage: Stage, problem: BatchnormProblem, target: Target) -> Launch:
-    kernel = stage.kernel(
-        target,
-        "batchnorm/statistics.hip",
-        f"batchnorm_statistics_{types_in_id(problem.layouts, _RUNNING)}"
-        f"_in-{problem.real.name}_{{}}",
-        **_types(problem, *_RUNNING),
-    )
+    id = f"batchnorm_statistics_{_types_in_id(problem, *_RUNNING)}_in-{problem.real.name}_{{}}"
+    kernel = stage.kernel(target, "batchnorm/statistics.hip", id, **_types(problem, *_RUNNING))
     return stage.launch(target, kernel, (_X, *_recording(problem)))
 
 
@@ -132,29 +130,23 @@ def _fused(config: Fused, id: str, problem: BatchnormProblem, target: Target, un
 def _normalise(problem: BatchnormProblem, target: Target) -> Launch:
     is_inference = problem.mode == INFERENCE
     statistics = _RUNNING if is_inference else [slot.name for slot in _STATISTICS]
-    mean, spread = (
-        problem.layouts[name].dtype if is_inference else problem.real for name in statistics
-    )
+    dtypes = [problem.layouts[name].dtype if is_inference else problem.real for name in statistics]
     types = types_in_id(problem.layouts, ("out", "weight", "bias", *_RUNNING * is_inference))
     return Sweep.of(problem, target).launch(
         "batchnorm/normalise.hip",
         f"batchnorm_{problem.mode}_{types}",
         (_X, OUT, *_with_steps(problem, "weight", "bias", *statistics), _EPS),
         **_types(problem, "out", "weight", "bias"),
-        MEAN_TYPE=mean,
-        SPREAD_TYPE=spread,
+        MEAN_TYPE=dtypes[0],
+        SPREAD_TYPE=dtypes[1],
         SPREAD_IS_VARIANCE=is_inference,
     )
 
 
 def _gradients(stage: Stage, problem: BatchnormProblem, target: Target) -> Launch:
-    types = types_in_id(problem.layouts, ("dy", *_SAVED))
-    kernel = stage.kernel(
-        target,
-        "batchnorm/gradients.hip",
-        f"batchnorm_gradients_{types}_in-{problem.real.name}_{{}}",
-        **_types(problem, "dy", *_SAVED),
-    )
+    types = _types_in_id(problem, "dy", *_SAVED)
+    id = f"batchnorm_gradients_{types}_in-{problem.real.name}_{{}}"
+    kernel = stage.kernel(target, "batchnorm/gradients.hip", id, **_types(problem, "dy", *_SAVED))
     arguments = (_X, _DY, *_with_steps(problem, *_SAVED), _EPS, *_STATISTICS, *_GRADIENTS)
     return stage.launch(target, kernel, arguments)
 
@@ -163,7 +155,7 @@ def _input_gradient(problem: BatchnormProblem, target: Target) -> Launch:
     weight, inverse_count = _with_steps(problem, "weight"), 1 / problem.walk.length
     return Sweep.of(problem, target).launch(
         "batchnorm/input_gradient.hip",
-        f"batchnorm_backward_{types_in_id(problem.layouts, ('dy', 'out', 'weight'))}",
+        f"batchnorm_backward_{_types_in_id(problem, 'dy', 'out', 'weight')}",
         (_X, _DY, OUT, *weight, *_STATISTICS, *_GRADIENTS, inverse_count),
         **_types(problem, "dy", "out", "weight"),
     )

@@ -1,41 +1,37 @@
 """A batch normalisation: a reduction to one value a channel, and a sweep over every element."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ckjit.arrays.dtypes import DType
-from ckjit.arrays.layout import Layout
-from ckjit.dispatch.operation import Layouts
+from ckjit.arrays.layout import Layout, Layouts
+from ckjit.core import checks
 from ckjit.errors import ArgumentError
-from ckjit.ops import checks
-from ckjit.ops.reduce.walk import Walk
+from ckjit.rows.walk import Walk
 
 TRAINING, INFERENCE, BACKWARD = "training", "inference", "backward"
 
 
-class Options(NamedTuple):
-    mode: str
-    channel_axis: int | None
-    return_stats: bool
-    dtype: DType | None
-
-    def channel_axis_of(self, shape: tuple[int, ...]) -> int:
-        if len(shape) < 2:
-            raise ArgumentError(f"x has the shape {shape}; it needs a batch and a channel axis")
-        if self.channel_axis is None and len(shape) > 2:
-            raise ArgumentError(
-                f"x has the shape {shape}, so channel_axis is required: "
-                "1 for NCHW, as in PyTorch, or -1 for NHWC, as in Composable Kernel"
-            )
-        axis = 1 if self.channel_axis is None else self.channel_axis
-        return checks.distinct_axes([axis], shape, "channel_axis").pop()
+def channel_axis_of(channel_axis: int | None, shape: tuple[int, ...]) -> int:
+    if len(shape) < 2:
+        raise ArgumentError(f"x has the shape {shape}; it needs a batch and a channel axis")
+    if channel_axis is None and len(shape) > 2:
+        raise ArgumentError(
+            f"x has the shape {shape}, so channel_axis is required: "
+            "1 for NCHW, as in PyTorch, or -1 for NHWC, as in Composable Kernel"
+        )
+    axis = 1 if channel_axis is None else channel_axis
+    return checks.distinct_axes([axis], shape, "channel_axis").pop()
 
 
 @dataclass(frozen=True)
 class BatchnormProblem:
-    mode: str
     layouts: Layouts
     channel_axis: int
+    is_inference: bool
+
+    @property
+    def mode(self) -> str:
+        return BACKWARD if "dy" in self.layouts else INFERENCE if self.is_inference else TRAINING
 
     @property
     def inputs(self) -> list[Layout]:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ckjit.arrays.layout import VECTOR_BYTES
-from ckjit.dispatch.plan import Launch, ceil_div, round_up
+from ckjit.core import axes
+from ckjit.core.axes import Axes, Axis, Divisor
+from ckjit.core.plan import Launch
 from ckjit.jit.template import Kernel, built_in_kernel
-from ckjit.ops import axes
-from ckjit.ops.axes import Axes, Axis, Divisor
-from ckjit.ops.batchnorm.problem import INFERENCE, BatchnormProblem
+from ckjit.ops.batchnorm.problem import BatchnormProblem
 from ckjit.runtime.device import Start
+from ckjit.support.arithmetic import ceil_div, round_up
 from ckjit.targets import Target, max_grid_x
 
 _THREADS = 128
@@ -40,14 +41,9 @@ class Sweep:
         # With one axis, the kernel takes the elements after the last whole vector one by one.
         whole = inner if outer else inner._replace(size=width)
         width = axes.vector_width(width, whole, outer, range(len(layouts)))
-        return cls(
-            walked,
-            width if all(each.aligned for each in layouts) else 1,
-            max(1, run),
-            max(1, problem.channels),
-            problem.mode != INFERENCE,
-            target.can_cache(layouts[0].nbytes),
-        )
+        width = width if all(each.aligned for each in layouts) else 1
+        switches = not problem.is_inference, target.can_cache(layouts[0].nbytes)
+        return cls(walked, width, max(1, run), max(1, problem.channels), *switches)
 
     @property
     def inputs(self) -> int:
@@ -91,9 +87,7 @@ class Sweep:
         listed = ", ".join(map(str, (axes.offset_type(self.wide), *sizes, *switches)))
         return f"Sweep<{listed.lower()}>"
 
-    def launch(
-        self, path: str, id: str, arguments: tuple[Any, ...], **parameters: object
-    ) -> Launch:
+    def launch(self, path: str, id: str, arguments: tuple[Any, ...], **parameters: Any) -> Launch:
         """For a template whose arguments follow the mapping."""
         elements, vectors_per_line = axes.count(self.axes), self.period // self.width
         shares = round_up(ceil_div(elements, self.lines * self.period) * vectors_per_line, _THREADS)
@@ -110,6 +104,4 @@ class Sweep:
             return kernel(replace(self, result_fits_cache=not self.result_fits_cache))
 
         grid = (min(shares // _THREADS, max_grid_x(_THREADS)), 1, 1)
-        return Launch(
-            kernel(self), grid, _THREADS, (packed, *arguments), start=Start.EARLY, twin=twin
-        )
+        return Launch(kernel(self), grid, _THREADS, (packed, *arguments), 0, Start.EARLY, twin)

@@ -1,37 +1,32 @@
 """gemm in a manifest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ckjit.arrays.dtypes import FP32, DType
-from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.dispatch.operation import Layouts
+from ckjit.arrays.layout import VECTOR_BYTES, Layout, Layouts
+from ckjit.core import checks
+from ckjit.core.form import Form, Landmarks
 from ckjit.errors import ArgumentError, unknown_choice
-from ckjit.manifest.form import Form
-from ckjit.manifest.lines import Spelt
-from ckjit.ops import checks
-from ckjit.ops.gemm import Options
-from ckjit.ops.gemm.declarable import LAYOUTS
+from ckjit.ops.gemm.configurations import LAYOUTS
 from ckjit.ops.gemm.shapes import Shapes
 from ckjit.ops.gemm.types import OPERAND_TYPES, natural_result
+from ckjit.storage.lines import Table
 
 
 class GemmForm(Form):
-    main = ("a", "b")
-    optional = ("scale_a", "scale_b", "bias")
     shorthand_keys = ("dtype", "dtype_b", "layout", "batch", "m", "n", "k")
+    size_keys = ("m", "n", "k", "batch")
 
-    def main_layouts(self, entry: Spelt) -> Layouts:
+    def main_layouts(self, entry: Table) -> Layouts:
         if missing := [key for key in "mnk" if key not in entry]:
             raise ArgumentError(f"it has no {missing[0]}")
         batch = (entry["batch"],) if "batch" in entry else ()
         (m, n, k), orders = (entry[key] for key in "mnk"), _orders(entry)
-        return {
-            "a": _matrices((*batch, m, k), orders[0], entry["dtype"]),
-            "b": _matrices((*batch, k, n), orders[1], entry.get("dtype_b") or entry["dtype"]),
-        }
+        a = _matrices((*batch, m, k), orders[0], entry["dtype"])
+        return {"a": a, "b": _matrices((*batch, k, n), orders[1], entry.get("dtype_b") or a.dtype)}
 
-    def shorthand(self, layouts: Layouts) -> Spelt | None:
+    def shorthand(self, layouts: Layouts) -> Table | None:
         a, b = layouts["a"], layouts["b"]
         if (len(a.shape), len(b.shape)) not in ((2, 2), (3, 3)):
             return None
@@ -45,33 +40,23 @@ class GemmForm(Form):
             **dict(zip("mnk", (a.shape[-2], b.shape[-1], a.shape[-1]), strict=True)),
         }
 
-    def natural(self, name: str, layouts: Layouts, entry: Spelt) -> Layout:
-        if name.startswith("scale"):
+    def natural(self, slot: str, layouts: Layouts, entry: Table) -> Layout:
+        if slot.startswith("scale"):
             return Layout.row_major((), FP32)
         a, b = layouts["a"], layouts["b"]
         for operand, layout in (("a", a), ("b", b)):
             checks.require_type(layout.dtype, operand, OPERAND_TYPES)
         (shapes := Shapes(a, b)).check()
-        shape = shapes.result[-1:] if name == "bias" else shapes.result
+        shape = shapes.result[-1:] if slot == "bias" else shapes.result
         return Layout.row_major(shape, natural_result(a.dtype, b.dtype, has_scales=True))
 
-    def natural_out(self, result: Layout, entry: Spelt) -> Layout:
+    def natural_out(self, result: Layout, entry: Table) -> Layout:
         return _matrices(result.shape, _orders(entry)[2], result.dtype)
 
-    def implied(self, entry: Spelt) -> Spelt:
+    def implied(self, entry: Table) -> Table:
         return {"out": True} if _orders(entry)[2] == "c" else super().implied(entry)
 
-    def keywords(self, options: Options) -> Spelt:
-        epilogue = options.epilogue
-        return {
-            "activation": options.activation,
-            "epilogue": epilogue and epilogue.text,
-            "inputs": (epilogue and epilogue.inputs) or None,
-        }
-
-    def landmarks(
-        self, sizes: Mapping[str, range], layouts: Layouts
-    ) -> Mapping[str, Sequence[int]]:
+    def landmarks(self, sizes: Mapping[str, range], layouts: Layouts) -> Landmarks:
         """Every rule for listing is a threshold, an alignment, or which of m and n is larger.
 
         So it is enough to take each alignment at each end, and just past the other side's start.
@@ -93,13 +78,13 @@ class GemmForm(Form):
             found[key] = sorted(size for size in marks if size in within)
         return found
 
-    def samples(self, signature: Mapping[str, Any]) -> Spelt:
+    def usual_calls(self, signature: Mapping[str, Any]) -> Table:
         types = {key: signature[key] for key in ("dtype", "dtype_b", "out_dtype", "layout")}
         sides = [1, 256, 257]
         return types | {"m": sides, "n": sides, "k": [256, 257, 2**16]}
 
 
-def _orders(entry: Spelt) -> str:
+def _orders(entry: Table) -> str:
     if (orders := str(entry.get("layout", LAYOUTS[0])).strip().lower()) not in LAYOUTS:
         raise unknown_choice("layout", entry["layout"], LAYOUTS)
     return orders

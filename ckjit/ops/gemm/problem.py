@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.dispatch.plan import Slot, Struct, ceil_div
-from ckjit.ops import axes
-from ckjit.ops.axes import Axis
-from ckjit.ops.fusion import Expression
+from ckjit.core import axes
+from ckjit.core.axes import Axis
+from ckjit.core.fusion import Expression
+from ckjit.core.plan import Slot, Struct
 from ckjit.ops.gemm.types import RESULT_TYPES, sum_type
+from ckjit.support.arithmetic import ceil_div
+from ckjit.support.values import value_class
 from ckjit.targets import Dim3
-from ckjit.values import value_class
 
 _TYPE = f"(?:{'|'.join(dtype.name for dtype in RESULT_TYPES)})"
 SIGNATURE_PATTERN = rf"(?P<types>{_TYPE}(?:-{_TYPE}-{_TYPE})?)_(?P<layout>[rc][rc]r)"
@@ -79,7 +80,7 @@ class Matrix:
 
     @property
     def struct(self) -> Struct:
-        """Matrices, of kernel_src/gemm/finish.h."""
+        """Matrices, of kernel_src/gemm/epilogue.h."""
         strides = (self.row_stride, self.step, *self.batch_strides)
         return Struct((("Q", self.slot), *(("q", stride) for stride in strides)))
 
@@ -135,9 +136,7 @@ class GemmProblem:
         def axis(at: int, size: int, without: int | None = None) -> Axis:
             # The stride of an axis of one element means nothing, and must not pick the kernel.
             strides = [each.strides[at] * (each.shape[at] > 1) for each in (a, b, c, *extras)]
-            return Axis(
-                size, tuple(0 if at == without else each for at, each in enumerate(strides))
-            )
+            return Axis(size, tuple(it * (at != without) for at, it in enumerate(strides)))
 
         down, across = axis(-2, m, without=1), axis(-1, n, without=0)
         batches = list(axes.merged(map(axis, range(len(batch)), batch), 2, len(stacks)))
@@ -149,17 +148,10 @@ class GemmProblem:
                 down = down._replace(size=down.size * batches.pop(batches.index(each)).size)
         batches = batches or [Axis(1, (0,) * len(stacks))]
 
-        matrices = [
-            Matrix(
-                *(Slot(name), layout.dtype, layout.aligned, down.size, n),
-                *(
-                    down.strides[at],
-                    across.strides[at],
-                    tuple(each.strides[at] for each in batches),
-                ),
-            )
-            for at, (name, layout) in enumerate(stacks.items())
-        ]
+        matrices = []
+        for at, (name, layout) in enumerate(stacks.items()):
+            steps = down.strides[at], across.strides[at], tuple(it.strides[at] for it in batches)
+            matrices.append(Matrix(Slot(name), layout.dtype, layout.aligned, down.size, n, *steps))
         first = replace(matrices[0], length=k, step=a.strides[-1] * (k > 1))
         second = replace(matrices[1].transposed, length=k, step=b.strides[-2] * (k > 1))
         results, sizes = matrices[2:], tuple(each.size for each in batches)

@@ -4,15 +4,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ckjit.arrays.layout import VECTOR_BYTES
-from ckjit.dispatch.operation import Instance
-from ckjit.dispatch.plan import Launch, Plan, Slot, ceil_div, round_up
+from ckjit.core import axes
+from ckjit.core.axes import Axis
+from ckjit.core.instance import Instance
+from ckjit.core.plan import Launch, Plan, Slot
 from ckjit.jit.template import built_in_kernel
-from ckjit.ops import axes
-from ckjit.ops.axes import Axis
 from ckjit.ops.gemm.problem import GemmProblem, Matrix
 from ckjit.runtime.device import Start
+from ckjit.support.arithmetic import ceil_div, round_up
+from ckjit.support.values import value_class
 from ckjit.targets import Target, max_grid_x
-from ckjit.values import value_class
 
 REPACKED_ID = r"(?P<inner>.*)_repack-(?P<operands>a|b|ab)(?P<along_k>-k)?"
 _THREADS = 256
@@ -33,18 +34,16 @@ class Repacked(Instance[GemmProblem]):
     def id(self) -> str:
         return f"{self.inner.id}_repack-{self.operands}{'-k' * self.along_k}"
 
-    def obstacle(self, problem: GemmProblem, target: Target) -> str | None:
+    def unsupported_reason(self, problem: GemmProblem, target: Target) -> str | None:
         if problem.k == 0:
             return "its operands are empty"
-        return self.inner.obstacle(repacked(problem, self.operands, self.along_k), target)
+        return self.inner.unsupported_reason(repacked(problem, self.operands, self.along_k), target)
 
     def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
         after = repacked(problem, self.operands, self.along_k)
         product = self.inner.plan(after, target, compute_units)
-        copies = [
-            _Copy(getattr(problem, name), getattr(after, name), problem.batch_sizes)
-            for name in "ab"
-        ]
+        sizes = problem.batch_sizes
+        copies = [_Copy(problem.a, after.a, sizes), _Copy(problem.b, after.b, sizes)]
         workspace = {each.copy.slot: each.nbytes for each in copies if each.is_made}
         return Plan((_launch(*copies), *product.launches), {**product.workspace, **workspace})
 
@@ -130,9 +129,7 @@ def _launch(a: _Copy, b: _Copy) -> Launch:
         RANK=rank,
         THREADS=_THREADS,
     )
-    arguments = (
-        *(a.source.slot, a.copy.slot, b.source.slot, b.copy.slot),
-        *(a.struct(rank, wide), b.struct(rank, wide)),
-    )
+    slots = a.source.slot, a.copy.slot, b.source.slot, b.copy.slot
+    arguments = (*slots, a.struct(rank, wide), b.struct(rank, wide))
     grid = (min(blocks, max_grid_x(_THREADS)), 1, 1)
     return Launch(kernel, grid, _THREADS, arguments, start=Start.EARLY)

@@ -1,7 +1,6 @@
 """Which kernels an architecture offers for a product, and in which order."""
 
-from ckjit.dispatch.operation import Instance
-from ckjit.dispatch.plan import round_up
+from ckjit.core.instance import Instance
 from ckjit.ops.gemm import sm90
 from ckjit.ops.gemm.access import Access, slower_operands
 from ckjit.ops.gemm.problem import GemmProblem
@@ -11,6 +10,7 @@ from ckjit.ops.gemm.sm90 import Sm90Gemm, copy_engine_reads
 from ckjit.ops.gemm.sm90_tilings import hopper_instances
 from ckjit.ops.gemm.tiled import TiledGemm, fastest_access, loads_vectors
 from ckjit.ops.gemm.tilings import tiled_instances
+from ckjit.support.arithmetic import round_up
 from ckjit.targets import Target
 
 # A copy costs less than loading in place if each element is then used more often than this, or if
@@ -76,9 +76,7 @@ def _copying(problem: GemmProblem, target: Target) -> list[Repacked]:
     if not names:
         return []
     ranked = _in_place(repacked(problem, names, bool(to_turn)), target)
-    return [
-        Repacked(each, names, bool(to_turn)) for each in ranked if type(each) is type(ranked[0])
-    ]
+    return [Repacked(it, names, bool(to_turn)) for it in ranked if type(it) is type(ranked[0])]
 
 
 def _copy_pays(problem: GemmProblem, target: Target, copying: Repacked) -> bool:
@@ -97,12 +95,8 @@ def _in_place(problem: GemmProblem, target: Target) -> list[TiledGemm | Sm90Gemm
     # Beside a long unaligned operand, the other's alignment is not worth a kernel of its own.
     if ("a" if problem.m > problem.n else "b") in unaligned and not strided:
         unaligned = "ab"
-    hopper, tiled = (
-        hopper_instances(problem, target),
-        tiled_instances(problem, target, unaligned, strided),
-    )
-    is_narrow = any(
-        not each.along_rows and each.rows * each.dtype.itemsize <= _SHORT_LINE_BYTES
-        for each in (problem.a, problem.b)
-    )
+    hopper = hopper_instances(problem, target)
+    tiled = tiled_instances(problem, target, unaligned, strided)
+    across = (each for each in (problem.a, problem.b) if not each.along_rows)
+    is_narrow = any(each.rows * each.dtype.itemsize <= _SHORT_LINE_BYTES for each in across)
     return [*tiled, *hopper] if is_narrow and not (unaligned or strided) else [*hopper, *tiled]

@@ -2,11 +2,9 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from ckjit.arrays.layout import Layout
+from ckjit.core import checks
 from ckjit.errors import ArgumentError
-from ckjit.ops import checks
 
 
 class Shapes(NamedTuple):
@@ -18,20 +16,18 @@ class Shapes(NamedTuple):
         if not a or not b:
             raise ArgumentError(f"a is {a} and b is {b}; each needs at least one axis")
         if a[-1] != b[-min(2, len(b))]:
-            raise ArgumentError(
-                f"a is {a} and b is {b}; a needs as many columns as b has rows"
-                + ("; did you mean b.T?" if a[-1] == b[-1] else "")
-            )
-        try:
-            np.broadcast_shapes(a[:-2], b[:-2])
-        except ValueError:
-            raise ArgumentError(
-                f"a is {a} and b is {b}, whose batch axes do not broadcast"
-            ) from None
+            advice = "a needs as many columns as b has rows"
+            advice += "; did you mean b.T?" * (a[-1] == b[-1])
+            raise ArgumentError(f"a is {a} and b is {b}; {advice}")
+        if not all(checks.broadcasts(each[:-2], self.batch) for each in (a, b)):
+            raise ArgumentError(f"a is {a} and b is {b}, whose batch axes do not broadcast")
 
     @property
     def batch(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(self.a.shape[:-2], self.b.shape[:-2])
+        short, long = sorted((self.a.shape[:-2], self.b.shape[:-2]), key=len)
+        lead = len(long) - len(short)
+        pairs = zip(long[lead:], short, strict=True)
+        return (*long[:lead], *(other if size == 1 else size for size, other in pairs))
 
     @property
     def result(self) -> tuple[int, ...]:
@@ -67,17 +63,14 @@ class Shapes(NamedTuple):
         wanted = (*batch, m, 1) if of_a else (*batch, 1, n)
         if not checks.broadcasts(layout.shape, wanted):
             each = f"row of a, {m}" if of_a else f"column of b, {n}"
-            raise ArgumentError(
-                f"{name} has the shape {given}; give one value, or one for each {each}"
-            )
+            advice = f"give one value, or one for each {each}"
+            raise ArgumentError(f"{name} has the shape {given}; {advice}")
         return _broadcast(layout, self.stack)
 
 
 def _with_axis(layout: Layout, at: int) -> Layout:
     shape, strides = layout.shape, layout.strides
-    return layout._replace(
-        shape=(*shape[:at], 1, *shape[at:]), strides=(*strides[:at], 0, *strides[at:])
-    )
+    return Layout((*shape[:at], 1, *shape[at:]), (*strides[:at], 0, *strides[at:]), *layout[2:])
 
 
 def _broadcast(layout: Layout, shape: tuple[int, ...]) -> Layout:

@@ -6,18 +6,19 @@ from dataclasses import replace
 
 from ckjit.arrays.dtypes import FP8_TYPES
 from ckjit.arrays.layout import VECTOR_BYTES
-from ckjit.dispatch.operation import Instance
-from ckjit.dispatch.plan import PARTIALS, Launch, Plan, ceil_div
+from ckjit.core.instance import Instance
+from ckjit.core.plan import PARTIALS, Launch, Plan
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm.access import ACCESS_PATTERN, Access, access_of, access_suffix, slower_operands
-from ckjit.ops.gemm.finish import Finish
+from ckjit.ops.gemm.epilogue import Epilogue
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
 from ckjit.ops.gemm.split import SPLIT_PATTERN, Split, split_suffix
 from ckjit.ops.gemm.tiled import matrix_warps
 from ckjit.ops.gemm.types import multiplied_type
 from ckjit.runtime.device import Start
+from ckjit.support.arithmetic import ceil_div
+from ckjit.support.values import value_class
 from ckjit.targets import Dim3, Target, max_grid_x
-from ckjit.values import value_class
 
 SHORT_ROWS = 16
 _MAX_K = 2**30
@@ -89,7 +90,7 @@ class SkinnyGemm(Instance[GemmProblem]):
         m, n = (self.rows, SHORT_ROWS) if self.long == "a" else (SHORT_ROWS, self.rows)
         return m, n, self.waves * self.stretch(target)
 
-    def obstacle(self, problem: GemmProblem, target: Target) -> str | None:
+    def unsupported_reason(self, problem: GemmProblem, target: Target) -> str | None:
         if problem.signature != self.signature:
             return f"the call's types and layouts are {problem.signature}"
         if not matrix_warps(target, self.signature):
@@ -102,7 +103,7 @@ class SkinnyGemm(Instance[GemmProblem]):
             return "k must be from 1 to 2^30"
         if math.prod(problem.tiles(self.tile(target))) > max_grid_x(self.waves * target.wave_size):
             return "the result has more tiles than a grid has blocks"
-        return Split.obstacle(problem, self.split_k)
+        return Split.unsupported_reason(problem, self.split_k)
 
     def split(self, problem: GemmProblem, target: Target) -> Split:
         """Aims for two blocks on each compute unit."""
@@ -118,10 +119,10 @@ class SkinnyGemm(Instance[GemmProblem]):
         sides = [(problem.a.struct, tiles[0]), (problem.b.struct, tiles[1])]
         (few, short_tiles), (many, long_tiles) = reversed(sides) if self.long == "a" else sides
         arguments = (
-            *(few, many, Finish(problem).struct, PARTIALS, problem.m, problem.n, problem.k),
+            *(few, many, Epilogue(problem).struct, PARTIALS, problem.m, problem.n, problem.k),
             *(split.depth, split.pitch, short_tiles, long_tiles, problem.batches),
         )
-        kernel = _kernel(replace(self, split_k=None), Finish(problem), target)
+        kernel = _kernel(replace(self, split_k=None), Epilogue(problem), target)
         grid, threads = (math.prod(tiles), split.count, 1), self.waves * target.wave_size
         return split.plan(problem, Launch(kernel, grid, threads, arguments, start=Start.EARLY))
 
@@ -152,19 +153,19 @@ def skinny_instances(problem: GemmProblem, target: Target) -> list[SkinnyGemm]:
     else:
         best = few if per_unit <= 1 else some
     listed = dict.fromkeys([best, *deep, few, some, many])
-    return [each for each in listed if each.obstacle(problem, target) is None]
+    return [each for each in listed if each.unsupported_reason(problem, target) is None]
 
 
-def _kernel(instance: SkinnyGemm, finish: Finish, target: Target) -> Kernel:
+def _kernel(instance: SkinnyGemm, epilogue: Epilogue, target: Target) -> Kernel:
     signature = instance.signature
     short, long = ("b", "a") if instance.long == "a" else ("a", "b")
     return built_in_kernel(
         "gemm/skinny.hip",
-        instance.id + finish.suffix,
+        instance.id + epilogue.suffix,
         SHORT_TYPE=getattr(signature, short),
         LONG_TYPE=getattr(signature, long),
         OPERAND_TYPE=multiplied_type(signature.a, signature.b, target),
-        FINISH_DEFINITION=finish.definition,
+        EPILOGUE_DEFINITION=epilogue.definition,
         A_IS_LONG=long == "a",
         LONG_ROWS=instance.rows,
         WAVES=instance.waves,

@@ -7,16 +7,17 @@ from dataclasses import replace
 
 from ckjit.arrays.dtypes import BF16, FP16, FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES
-from ckjit.dispatch.operation import Flaw, Instance
-from ckjit.dispatch.plan import PARTIALS, Launch, Plan, TensorMap, power_of_two_up_to, round_up
+from ckjit.core.instance import Instance, Rejection
+from ckjit.core.plan import PARTIALS, Launch, Plan, TensorMap
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm import sm90_cost
-from ckjit.ops.gemm.finish import Finish
+from ckjit.ops.gemm.epilogue import Epilogue
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
 from ckjit.ops.gemm.split import SPLIT_PATTERN, Split, split_suffix
 from ckjit.runtime.device import Start
+from ckjit.support.arithmetic import power_of_two_up_to, round_up
+from ckjit.support.values import value_class
 from ckjit.targets import Dim3, Target
-from ckjit.values import value_class
 
 _FP8_TYPES = (DType.e4m3fn, DType.e5m2)
 OPERAND_TYPES = (FP16, BF16, DType.int8, *_FP8_TYPES)
@@ -28,7 +29,7 @@ _MAX_SIDE, _MAX_PITCH_BYTES = 2**31 - 1024, 2**40
 _MIN_TILES_PER_SPLIT = 2
 _MAX_SUMS = 128
 _GROUPS = 8
-_JOBS, _SOURCE = struct.Struct("<iiIIIIii"), struct.Struct("<iii")
+_SCHEDULE, _SOURCE = struct.Struct("<iiIIIIii"), struct.Struct("<iii")
 # With this many tiles or fewer that read it, an operand passes through L2 only once.
 _READERS_AT_ONCE = 2
 # A tile's corner keeps every type's vectors aligned, and a box is whole repeats of the swizzle.
@@ -55,7 +56,8 @@ def copy_engine_writes(problem: GemmProblem) -> bool:
 
 
 def _stages_result(problem: GemmProblem) -> bool:
-    return problem.c.dtype in (FP16, BF16) and problem.c.step == 1 and Finish(problem).real is FP32
+    is_narrow = problem.c.dtype in (FP16, BF16)
+    return is_narrow and problem.c.step == 1 and Epilogue(problem).real is FP32
 
 
 @value_class
@@ -79,22 +81,17 @@ class Sm90Gemm(Instance[GemmProblem]):
 
     @property
     def id(self) -> str:
-        return (
-            f"gemm_sm90_{self.signature}_{self.tile_m}x{self.tile_n}x{self.tile_k}"
-            f"_cluster{self.cluster_m}x{self.cluster_n}_stages{self.stages}"
-            + "_pingpong" * self.ping_pong
-            + "_direct" * self.direct
-            + split_suffix(self.split_k)
-        )
+        tile = f"{self.tile_m}x{self.tile_n}x{self.tile_k}"
+        ring = f"cluster{self.cluster_m}x{self.cluster_n}_stages{self.stages}"
+        switches = "_pingpong" * self.ping_pong + "_direct" * self.direct
+        return f"gemm_sm90_{self.signature}_{tile}_{ring}{switches}{split_suffix(self.split_k)}"
 
     @classmethod
     def from_id(cls, id: str) -> "Sm90Gemm | None":
         parts = re.fullmatch(_ID, id)
         if not parts:
             return None
-        m, n, down, across, stages = (
-            int(parts[name]) for name in ("m", "n", "down", "across", "stages")
-        )
+        m, n, down, across, stages = map(int, parts.group("m", "n", "down", "across", "stages"))
         signature = Signature.parse(parts["types"], parts["layout"])
         split_k = int(parts["split_k"] or 0) or None
         ping_pong, direct = bool(parts["ping_pong"]), bool(parts["direct"])
@@ -134,7 +131,7 @@ class Sm90Gemm(Instance[GemmProblem]):
         left_over = _GROUPS * max(0, self.cluster - 2)
         return max(1, (compute_units - left_over) // self.cluster)
 
-    def obstacle(self, problem: GemmProblem, target: Target) -> str | None:
+    def unsupported_reason(self, problem: GemmProblem, target: Target) -> str | None:
         if target.name != "sm_90":
             return "it runs only on sm_90"
         if problem.signature != self.signature:
@@ -146,47 +143,42 @@ class Sm90Gemm(Instance[GemmProblem]):
             return "a and b need contiguous lines aligned to 16 bytes, and at most one batch axis"
         if not self.direct and not copy_engine_writes(problem):
             return "the result needs a 16-bit type, and lines of whole, aligned 16-byte vectors"
-        flaw = self.flaw(target)
-        return flaw.reason if flaw else Split.obstacle(problem, self.split_k)
+        rejection = self.rejection(target)
+        return rejection.reason if rejection else Split.unsupported_reason(problem, self.split_k)
 
-    def flaw(self, target: Target) -> Flaw | None:
+    def rejection(self, target: Target) -> Rejection | None:
         operand, _, _, a_along_k, b_along_k = self.signature
         if operand.itemsize == 1 and not (a_along_k and b_along_k):
-            return Flaw("pipeline", "pipeline", "8-bit operands need k to be their contiguous axis")
+            reason = "8-bit operands need k to be their contiguous axis"
+            return Rejection("pipeline", "pipeline", reason)
         if not {self.cluster_m, self.cluster_n} <= {1, 2}:
-            return Flaw("cluster", "block size", "a cluster has 1 or 2 blocks along each side")
+            return Rejection("cluster", "block size", "a cluster has 1 or 2 blocks along each side")
         if self.tile_m not in (64, 128) or self.tile_n not in (64, 128, 192, 256):
-            return Flaw("tile", "divisibility", "a tile is 64 or 128 by 64, 128, 192 or 256")
+            return Rejection("tile", "divisibility", "a tile is 64 or 128 by 64, 128, 192 or 256")
         if operand in _FP8_TYPES and (self.tile_n > 128 or self.ping_pong):
             reason = "fp8 needs two sets of sums: at most 128 columns a tile, and no ping-pong"
-            return Flaw("pipeline" if self.ping_pong else "tile", "registers", reason)
+            return Rejection("pipeline" if self.ping_pong else "tile", "registers", reason)
         if self.ping_pong and self.tile_m * self.tile_n > _MAX_SUMS * _WARPGROUP_THREADS:
-            return Flaw("tile", "registers", f"in ping-pong a thread can hold {_MAX_SUMS} results")
-        shares = (
-            (a_along_k, self.tile_m // self.cluster_n),
-            (b_along_k, self.tile_n // self.cluster_m),
-        )
+            reason = f"in ping-pong a thread can hold {_MAX_SUMS} results"
+            return Rejection("tile", "registers", reason)
+        rows = self.tile_m // self.cluster_n, self.tile_n // self.cluster_m
+        shares = zip((a_along_k, b_along_k), rows, strict=True)
         if any(rows % _BOX_ROWS and not along_k for along_k, rows in shares):
-            reason = (
-                f"a block's share of an operand that lies across k is a multiple of {_BOX_ROWS}"
-            )
-            return Flaw("cluster", "divisibility", reason)
+            reason = f"a block's share of an operand across k is a multiple of {_BOX_ROWS}"
+            return Rejection("cluster", "divisibility", reason)
         if not 2 <= self.stages <= 9:
-            return Flaw("stages", "pipeline", "the ring has 2 to 9 stages")
-        if self.shared_bytes > target.shared_bytes:
-            reason = (
-                f"it needs {self.shared_bytes} bytes of shared memory, of {target.shared_bytes}"
-            )
-            return Flaw("stages", "shared memory", reason)
+            return Rejection("stages", "pipeline", "the ring has 2 to 9 stages")
+        if (needed := self.shared_bytes) > target.shared_bytes:
+            reason = f"it needs {needed} bytes of shared memory, of {target.shared_bytes}"
+            return Rejection("stages", "shared memory", reason)
         return None
 
     def split(self, problem: GemmProblem, target: Target) -> Split:
         """One, or enough to fill the chip or half of it or more: whichever should be fastest."""
         tiles = max(1, math.prod(problem.tiles(self.tile)))
         deepest = problem.k // (_MIN_TILES_PER_SPLIT * self.tile_k)
-        filling = min(
-            self.clusters_at_once(target.compute_units) // tiles, deepest, Split.most(problem)
-        )
+        at_once = self.clusters_at_once(target.compute_units)
+        filling = min(at_once // tiles, deepest, Split.most(problem))
         tried = [1, max(1, filling // 2), power_of_two_up_to(filling), max(1, filling)]
         counts = [self.split_k] if self.split_k else tried
         splits = [Split.of(problem, count, self.tile_k) for count in dict.fromkeys(counts)]
@@ -203,32 +195,19 @@ class Sm90Gemm(Instance[GemmProblem]):
         a, b, c = problem.a, problem.b, problem.c
         tiles, split = problem.tiles(self.tile), self.split(problem, target)
         clusters = min(math.prod(tiles) * split.count, self.clusters_at_once(compute_units))
-        (a_map, a_source), (b_map, b_source) = (
-            _source(a, self.tile_m, self.cluster_n, problem.batches, tiles[1]),
-            _source(b, self.tile_n, self.cluster_m, problem.batches, tiles[0]),
-        )
-        last_corner = (
-            max(0, round_up(side, _CORNER_STEP) - tile)
-            for side, tile in ((problem.m, self.tile_m), (problem.n, self.tile_n))
-        )
-        arguments = (
-            *(a_map, b_map),
-            _UNUSED_TENSOR_MAP if self.direct else _tensor_map(c, _WARP_ROWS, problem.batches),
-            *(Finish(problem).struct, PARTIALS, problem.m, problem.n, split.pitch),
-            *(
-                _JOBS.pack(problem.k, split.depth, *tiles, split.count, *last_corner),
-                a_source,
-                b_source,
-            ),
-        )
+        a_map, a_source = _source(a, self.tile_m, self.cluster_n, problem.batches, tiles[1])
+        b_map, b_source = _source(b, self.tile_n, self.cluster_m, problem.batches, tiles[0])
+        sides = (problem.m, self.tile_m), (problem.n, self.tile_n)
+        last_corner = (max(0, round_up(side, _CORNER_STEP) - tile) for side, tile in sides)
+        c_map = _UNUSED_TENSOR_MAP if self.direct else _tensor_map(c, _WARP_ROWS, problem.batches)
+        result = Epilogue(problem).struct, PARTIALS, problem.m, problem.n, split.pitch
+        schedule = _SCHEDULE.pack(problem.k, split.depth, *tiles, split.count, *last_corner)
+        arguments = (a_map, b_map, c_map, *result, schedule, a_source, b_source)
         threads = (self.consumers + 1) * _WARPGROUP_THREADS
-        grid, kernel = (
-            (clusters * self.cluster, 1, 1),
-            _kernel(replace(self, split_k=None), problem),
-        )
-        return split.plan(
-            problem, Launch(kernel, grid, threads, arguments, self.shared_bytes, Start.EARLY)
-        )
+        grid = (clusters * self.cluster, 1, 1)
+        kernel = _kernel(replace(self, split_k=None), problem)
+        launch = Launch(kernel, grid, threads, arguments, self.shared_bytes, Start.EARLY)
+        return split.plan(problem, launch)
 
 
 def _source(
@@ -263,12 +242,12 @@ def _stores(instance: Sm90Gemm, problem: GemmProblem) -> str:
 
 
 def _kernel(instance: Sm90Gemm, problem: GemmProblem) -> Kernel:
-    finish, stores = Finish(problem), _stores(instance, problem)
+    epilogue, stores = Epilogue(problem), _stores(instance, problem)
     return built_in_kernel(
         "gemm/sm90.hip",
-        instance.id + f"-{stores[1:].lower()}" * instance.direct + finish.suffix,
+        instance.id + f"-{stores[1:].lower()}" * instance.direct + epilogue.suffix,
         OPERAND_TYPE=instance.signature.a,
-        FINISH_DEFINITION=finish.definition,
+        EPILOGUE_DEFINITION=epilogue.definition,
         TILE_M=instance.tile_m,
         TILE_N=instance.tile_n,
         STAGES=instance.stages,

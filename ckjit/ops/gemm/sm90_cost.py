@@ -3,17 +3,12 @@
 The constants are a fit to timings of 16-bit products on an H100; see docs/benchmarks.md.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
+from typing import Any
 
-from ckjit.dispatch.plan import ceil_div
 from ckjit.ops.gemm.problem import GemmProblem, Matrix
+from ckjit.support.arithmetic import ceil_div
 from ckjit.targets import Target
-
-if TYPE_CHECKING:
-    from ckjit.ops.gemm.sm90 import Sm90Gemm
 
 _LINE_BYTES, _SECTOR_BYTES = 128, 32
 # In microseconds. A step multiplies one line of k.
@@ -34,18 +29,18 @@ _OVERLAP = 8
 _L2_IN_MEMORY = 0.256
 
 
-def microseconds(instance: Sm90Gemm, problem: GemmProblem, target: Target, splits: int) -> float:
-    """Beyond a launch."""
-    jobs = max(1, math.prod(problem.tiles(instance.tile)) * splits)
-    waves = ceil_div(jobs, instance.clusters_at_once(target.compute_units))
-    multiplying = _multiplying(instance, problem, jobs, waves, splits)
+def microseconds(instance: Any, problem: GemmProblem, target: Target, splits: int) -> float:
+    """Returns the time of an Sm90Gemm, beyond a launch."""
+    work_tiles = max(1, math.prod(problem.tiles(instance.tile)) * splits)
+    waves: int = ceil_div(work_tiles, instance.clusters_at_once(target.compute_units))
+    multiplying = _multiplying(instance, problem, work_tiles, waves, splits)
 
     a_store = min(instance.tile_m, problem.m) * min(instance.tile_n, problem.n)
-    extra = _CLUSTER_LAUNCH * (instance.cluster > 1)
+    extra: float = _CLUSTER_LAUNCH * (instance.cluster > 1)
     if splits > 1:
         sums = splits * problem.batches * problem.m * problem.n
         extra += _SPLIT_SUM_LAUNCH + sums * problem.signature.sum.itemsize / _PARTIALS_RATE
-        storing = a_store * _STORE_PER_PARTIAL
+        storing: float = a_store * _STORE_PER_PARTIAL
     else:
         arithmetic = _FUSED_ARITHMETIC * bool(problem.activation or problem.epilogue)
         direct = _DIRECT_STORE * (_LONE_WARPGROUP if instance.consumers == 1 else 1)
@@ -55,25 +50,18 @@ def microseconds(instance: Sm90Gemm, problem: GemmProblem, target: Target, split
     return extra + multiplying + waves * storing + (waves - 1) * _TILE_START
 
 
-def _multiplying(
-    instance: Sm90Gemm, problem: GemmProblem, jobs: int, waves: int, splits: int
-) -> float:
+def _multiplying(instance: Any, problem: GemmProblem, tiles: int, waves: int, splits: int) -> float:
     a, b, c = problem.a, problem.b, problem.c
     steps = ceil_div(problem.k, splits * instance.tile_k)
     shares = ((a, instance.tile_m, instance.cluster_n), (b, instance.tile_n, instance.cluster_m))
     lines = sum(_lines(operand, rows) / sharers for operand, rows, sharers in shares)
-    crowding = sum(
-        _NARROW_CROWDING * instance.tile_k / sharers
-        for each, _, sharers in shares
-        if _is_narrow(each)
-    )
+    narrow = [sharers for operand, _, sharers in shares if _is_narrow(operand)]
+    crowding = sum(_NARROW_CROWDING * instance.tile_k / sharers for sharers in narrow)
 
     step = max(instance.tile_m * instance.tile_n * _STEP_PER_RESULT, lines * _STEP_PER_LINE)
     in_turn = waves * steps * step
-    from_l2 = jobs * instance.cluster * steps * (lines + crowding) * _LINE_BYTES / _L2_RATE
-    moved = problem.batches * sum(
-        each.rows * each.length * each.dtype.itemsize for each in (a, b, c)
-    )
+    from_l2 = tiles * instance.cluster * steps * (lines + crowding) * _LINE_BYTES / _L2_RATE
+    moved = problem.batches * sum(it.rows * it.length * it.dtype.itemsize for it in (a, b, c))
     waiting = waves * steps * _MEMORY_LATENCY / instance.stages
     from_memory = moved / _MEMORY_RATE + waiting + _L2_IN_MEMORY * from_l2
     on_chip = math.pow(in_turn**_OVERLAP + from_l2**_OVERLAP, 1 / _OVERLAP)

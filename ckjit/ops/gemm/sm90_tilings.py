@@ -28,5 +28,5 @@ def hopper_instances(problem: GemmProblem, target: Target) -> list[Sm90Gemm]:
         shapes += [_THREE_QUARTERS] * (signature.b_along_k or problem.m > 256) + [*_IN_BETWEEN]
         shapes += _DEEP * (problem.k >= _DEEP_K)
     every = [Sm90Gemm(signature, *shape, direct) for shape in shapes]
-    usable = [each for each in every if each.obstacle(problem, target) is None]
+    usable = [each for each in every if each.unsupported_reason(problem, target) is None]
     return sorted(usable, key=lambda each: each.rank(problem, target))

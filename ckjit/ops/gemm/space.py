@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from ckjit.dispatch.operation import Flaw
-from ckjit.dispatch.space import Filled, Space, Values
+from ckjit.core.configurations import Filled, Space, Values
+from ckjit.core.instance import Rejection
 from ckjit.ops.gemm import sm90
 from ckjit.ops.gemm.problem import Signature
 from ckjit.ops.gemm.sm90 import Sm90Gemm
@@ -62,33 +62,33 @@ class GemmSpace(Space):
         if pipeline not in HOPPER_PIPELINES:
             yield from self._tiled_completions(values)
 
-    def build(self, values: Values, sparing: bool) -> TiledGemm | Sm90Gemm | Flaw:
+    def build(self, values: Values, sparing: bool) -> TiledGemm | Sm90Gemm | Rejection:
         pipeline, split_k = values["pipeline"], values.get("split_k")
         if pipeline in HOPPER_PIPELINES and not self._has_hoppers:
             reason = "the tma pipelines need sm_90, and one type: fp16, bf16, int8 or OCP's fp8"
-            return Flaw("pipeline", "pipeline", reason)
+            return Rejection("pipeline", "pipeline", reason)
         for name in values:
             if not _has_field(pipeline, name):
-                return Flaw(name, "pipeline", f"the {pipeline} pipeline has no {name}")
+                return Rejection(name, "pipeline", f"the {pipeline} pipeline has no {name}")
         if split_k is not None and not 1 <= split_k <= MAX_SPLITS:
-            return Flaw("split_k", "splits", f"k is split 1 to {MAX_SPLITS} ways")
+            return Rejection("split_k", "splits", f"k is split 1 to {MAX_SPLITS} ways")
         if pipeline in HOPPER_PIPELINES:
             return self._hopper(values)
         tile, wave, warp = (values[name] for name in ("tile", "wave", "warp"))
         order = pipeline, values["scheduler"], values.get("stages", TiledGemm.stages)
         built = TiledGemm(self.signature, tile, wave, warp, *order, split_k=split_k)
-        return built.flaw(self.target) or (sparing and built.register_flaw(self.target)) or built
+        return built.rejection(self.target) or (sparing and built.spilling(self.target)) or built
 
-    def _hopper(self, values: Values) -> Sm90Gemm | Flaw:
+    def _hopper(self, values: Values) -> Sm90Gemm | Rejection:
         (m, n, k), (down, across) = values["tile"], values["cluster"]
         is_ping_pong, direct = values["pipeline"] == "tma_pingpong", self.signature.c.itemsize != 2
         order = values["stages"], is_ping_pong, direct, values.get("split_k")
         built = Sm90Gemm(self.signature, m, n, down, across, *order)
         if k != built.tile_k:
-            return Flaw(
+            return Rejection(
                 "tile", "divisibility", f"the tma pipelines' k is {built.tile_k} for this type"
             )
-        return built.flaw(self.target) or built
+        return built.rejection(self.target) or built
 
     def _hopper_completions(self, values: Values) -> Iterator[Mapping[str, Filled]]:
         depth = 128 // self.signature.a.itemsize
@@ -114,12 +114,10 @@ class GemmSpace(Space):
         needs_mem = values.get("scheduler") == "interwave" or "stages" in values
         pipeline = values.get("pipeline", "mem" if needs_mem else usual.pipeline)
         warps = [usual.warp, *self._warps]
+        why_warp = "the chip's matrix instruction" if self._warps[0] != FMA_WARP else reason
         options: dict[str, tuple[Sequence[Any], str]] = {
             "tile": ([*(each.tile for each in defaults), *self._tiles_of(values)], reason),
-            "warp": (
-                warps,
-                "the chip's matrix instruction" if self._warps[0] != FMA_WARP else reason,
-            ),
+            "warp": (warps, why_warp),
             "wave": ([usual.wave, *_WAVES], "the most usual that divides the tile"),
             "pipeline": ([pipeline], "only mem has stages and interwave" if needs_mem else reason),
             "scheduler": (["intrawave"], "every pipeline has it"),

@@ -1,12 +1,13 @@
 """Splitting k between blocks, for a product with too few tiles to fill the chip."""
 
-from ckjit.dispatch.plan import PARTIALS, Launch, Plan, ceil_div, power_of_two_from, round_up
+from ckjit.core.plan import PARTIALS, Launch, Plan
 from ckjit.jit.template import built_in_kernel
-from ckjit.ops.gemm.finish import Finish
+from ckjit.ops.gemm.epilogue import Epilogue
 from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.runtime.device import Start
+from ckjit.support.arithmetic import ceil_div, power_of_two_from, round_up
+from ckjit.support.values import value_class
 from ckjit.targets import MAX_GRID_YZ
-from ckjit.values import value_class
 
 MAX_SPLITS = 9999
 SPLIT_PATTERN = r"(?:_split(?P<split_k>[1-9][0-9]{0,3}))?"
@@ -61,7 +62,7 @@ class Split:
         return operand_bytes // max(1, a.rows * _pitch(problem) * problem.signature.sum.itemsize)
 
     @staticmethod
-    def obstacle(problem: GemmProblem, forced: int | None) -> str | None:
+    def unsupported_reason(problem: GemmProblem, forced: int | None) -> str | None:
         count = max(forced or 1, Split.fewest(problem))
         if count > 1 and problem.batches * problem.m * _pitch(problem) > _MAX_SUMS:
             return "the result is too large to split"
@@ -70,21 +71,19 @@ class Split:
     def plan(self, problem: GemmProblem, product: Launch) -> Plan:
         if self.count == 1:
             return Plan((product,))
-        finish, total = Finish(problem), problem.signature.sum
+        epilogue, total = Epilogue(problem), problem.signature.sum
         kernel = built_in_kernel(
             "gemm/split_sum.hip",
-            f"gemm_splitsum_{total.name}-{problem.c.dtype.name}{finish.suffix}",
+            f"gemm_splitsum_{total.name}-{problem.c.dtype.name}{epilogue.suffix}",
             SUM_TYPE=total,
-            FINISH_DEFINITION=finish.definition,
+            EPILOGUE_DEFINITION=epilogue.definition,
             THREADS=_THREADS,
         )
         rows = problem.batches * problem.m
         sharers = min(power_of_two_from(ceil_div(self.count, _SPLITS_PER_THREAD)), _MAX_SHARERS)
         grid = (ceil_div(rows * self.pitch * sharers, _THREADS * _SUMS_PER_THREAD), 1, 1)
-        arguments = (
-            *(PARTIALS, finish.struct, rows, problem.m, problem.n, self.pitch),
-            *(self.count, sharers, problem.c.has_whole_vectors),
-        )
+        sizes = rows, problem.m, problem.n, self.pitch, self.count, sharers
+        arguments = (PARTIALS, epilogue.struct, *sizes, problem.c.has_whole_vectors)
         launches = (product, Launch(kernel, grid, _THREADS, arguments, start=Start.EARLY))
         return Plan(launches, {PARTIALS: self.count * rows * self.pitch * total.itemsize})
 

@@ -6,17 +6,18 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ckjit.arrays.dtypes import FP32, DType
-from ckjit.dispatch.operation import Flaw, Instance
-from ckjit.dispatch.plan import PARTIALS, Launch, Plan, ceil_div
+from ckjit.core.instance import Instance, Rejection
+from ckjit.core.plan import PARTIALS, Launch, Plan
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.ops.gemm.access import ACCESS_PATTERN, Access, access_of, access_suffix
-from ckjit.ops.gemm.finish import Finish
+from ckjit.ops.gemm.epilogue import Epilogue
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
 from ckjit.ops.gemm.split import SPLIT_PATTERN, Split, split_suffix
 from ckjit.ops.gemm.types import multiplied_type
 from ckjit.runtime.device import Start
+from ckjit.support.arithmetic import ceil_div
+from ckjit.support.values import value_class
 from ckjit.targets import MAX_BLOCK_THREADS, Dim3, Target, max_grid_x
-from ckjit.values import value_class
 
 FMA_WARP = (16, 16, 4)
 """The warp tile that stands for plain arithmetic."""
@@ -124,7 +125,7 @@ class TiledGemm(Instance[GemmProblem]):
     def threads(self, target: Target) -> int:
         return math.prod(self.wave) * target.wave_size
 
-    def obstacle(self, problem: GemmProblem, target: Target) -> str | None:
+    def unsupported_reason(self, problem: GemmProblem, target: Target) -> str | None:
         # Loaded element by element, an operand can lie either way.
         signature = problem.signature
         if "a" in self.strided:
@@ -137,41 +138,39 @@ class TiledGemm(Instance[GemmProblem]):
             if not self.access(name).covers(fastest_access(operand)):
                 aligned = " of whole, aligned 16-byte vectors" * (name not in self.unaligned)
                 return f"its {name} needs contiguous lines{aligned}"
-        flaw = _remembered_flaw(self, target)
-        return flaw.reason if flaw else Split.obstacle(problem, self.split_k)
+        rejection = _remembered_rejection(self, target)
+        return rejection.reason if rejection else Split.unsupported_reason(problem, self.split_k)
 
-    def flaw(self, target: Target) -> Flaw | None:
+    def rejection(self, target: Target) -> Rejection | None:
         warps = (*matrix_warps(target, self.signature), FMA_WARP)
         (m, n, k), threads = self.tile, self.threads(target)
         if self.warp not in warps:
             reason = f"the warp tiles for this type are {', '.join(map(_spelled, warps))}"
-            return Flaw("warp", "matrix instruction", reason)
+            return Rejection("warp", "matrix instruction", reason)
         if self.wave[2] != 1 or min(self.wave) < 1 or threads > MAX_BLOCK_THREADS:
             reason = f"a block has one wave along k and at most {MAX_BLOCK_THREADS} threads"
-            return Flaw("wave", "block size", reason)
+            return Rejection("wave", "block size", reason)
         if self.pipeline != "mem" and self.scheduler != "intrawave":
-            return Flaw(
-                "scheduler", "pipeline", "only the mem pipeline has the interwave scheduler"
-            )
+            reason = "only the mem pipeline has the interwave scheduler"
+            return Rejection("scheduler", "pipeline", reason)
         if not 2 <= self.stages <= 8:
-            return Flaw("stages", "pipeline", "the mem pipeline has 2 to 8 stages")
-        if any(
-            t < 1 or t % (w * s) for t, w, s in zip(self.tile, self.wave, self.warp, strict=True)
-        ):
-            return Flaw("tile", "divisibility", "the tile must be a multiple of wave x warp")
+            return Rejection("stages", "pipeline", "the mem pipeline has 2 to 8 stages")
+        sides = zip(self.tile, self.wave, self.warp, strict=True)
+        if any(tile < 1 or tile % (wave * warp) for tile, wave, warp in sides):
+            return Rejection("tile", "divisibility", "the tile must be a multiple of wave x warp")
         if k < 16 or k & (k - 1) or max(self.tile) > _MAX_TILE:
             reason = f"the tile's k must be a power of two from 16, and no side over {_MAX_TILE}"
-            return Flaw("tile", "divisibility", reason)
+            return Rejection("tile", "divisibility", reason)
         if m * n > (most := _MAX_ACCUMULATOR_BYTES // self.signature.sum.itemsize) * threads:
-            return Flaw(
+            return Rejection(
                 "tile", "registers", f"a thread can hold {most} results, not {m * n // threads}"
             )
         if (needed := self.shared_bytes(target)) > target.shared_bytes:
             reason = f"it needs {needed} bytes of shared memory, of {target.shared_bytes}"
-            return Flaw("tile", "shared memory", reason)
+            return Rejection("tile", "shared memory", reason)
         return None
 
-    def register_flaw(self, target: Target) -> Flaw | None:
+    def spilling(self, target: Target) -> Rejection | None:
         """From what a thread must hold at once. It is a floor: one that passes may still spill."""
         (m, n, k), (waves_m, waves_n, _), threads = self.tile, self.wave, self.threads(target)
         a, b, *_ = self.signature
@@ -183,7 +182,8 @@ class TiledGemm(Instance[GemmProblem]):
         fragments = lines * depth * self.shared_type(target).itemsize // target.wave_size
         needed = (sums + on_their_way + fragments) // 4 + _ADDRESS_REGISTERS
         if needed > (there := target.registers_per_thread(threads)):
-            return Flaw("tile", "registers", f"a thread needs over {needed} registers, of {there}")
+            reason = f"a thread needs over {needed} registers, of {there}"
+            return Rejection("tile", "registers", reason)
         return None
 
     def split(self, problem: GemmProblem, target: Target) -> Split:
@@ -202,46 +202,31 @@ class TiledGemm(Instance[GemmProblem]):
         tiles = problem.tiles(self.tile)
         layers = ceil_div(math.prod(tiles), max_grid_x(threads))
         grid = (ceil_div(math.prod(tiles), layers), split.count, layers)
-        arguments = (
-            *(a.struct, b.struct, Finish(problem).struct, PARTIALS),
-            *(
-                problem.m,
-                problem.n,
-                problem.k,
-                split.depth,
-                split.pitch,
-                *tiles,
-                c.has_whole_vectors,
-            ),
-        )
+        arrays = a.struct, b.struct, Epilogue(problem).struct, PARTIALS
+        sizes = problem.m, problem.n, problem.k, split.depth, split.pitch, *tiles
+        arguments = (*arrays, *sizes, c.has_whole_vectors)
         # Elsewhere the kernel's shared memory is static.
         dynamic_bytes = self.shared_bytes(target) if target.platform == "cuda" else 0
-        kernel = _kernel(replace(self, split_k=None), Finish(problem), target)
-        return split.plan(
-            problem, Launch(kernel, grid, threads, arguments, dynamic_bytes, Start.EARLY)
-        )
+        kernel = _kernel(replace(self, split_k=None), Epilogue(problem), target)
+        launch = Launch(kernel, grid, threads, arguments, dynamic_bytes, Start.EARLY)
+        return split.plan(problem, launch)
 
 
-_remembered_flaw = lru_cache(maxsize=1024)(TiledGemm.flaw)
+_remembered_rejection = lru_cache(maxsize=1024)(TiledGemm.rejection)
 
 
-def _kernel(instance: TiledGemm, finish: Finish, target: Target) -> Kernel:
+def _kernel(instance: TiledGemm, epilogue: Epilogue, target: Target) -> Kernel:
     signature = instance.signature
-    tile, wave, warp = (
-        _spelled(shape, ", ") for shape in (instance.tile, instance.wave, instance.warp)
-    )
+    tile, wave, warp = (_spelled(it, ", ") for it in (instance.tile, instance.wave, instance.warp))
     is_fma = instance.warp == FMA_WARP
-    pipelines = {
-        "mem": f"Mem<{instance.stages}, {instance.scheduler.title()}>",
-        "compv3": "CompV3",
-        "compv4": "CompV4",
-    }
+    in_registers = f"Mem<{instance.stages}, {instance.scheduler.title()}>"
+    pipelines = {"mem": in_registers, "compv3": "CompV3", "compv4": "CompV4"}
     return built_in_kernel(
         "gemm/tiled.hip",
-        instance.id + finish.suffix,
+        instance.id + epilogue.suffix,
         A_TYPE=signature.a,
         B_TYPE=signature.b,
-        FINISH_DEFINITION=finish.definition,
+        EPILOGUE_DEFINITION=epilogue.definition,
         MMA=f"{'Fma' if is_fma else 'Matrix'}Mma<{instance.shared_type(target).cpp}, {warp}>",
         TILE=tile,
         WAVES=wave,

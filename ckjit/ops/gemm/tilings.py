@@ -89,7 +89,7 @@ def tiled_instances(
         square, *thin = family
         sides = (problem.m, problem.n)
         family = [square, *(each for each, side in zip(thin, sides, strict=True) if side <= 32)]
-    usable = [each for each in family if each.obstacle(problem, target) is None]
+    usable = [each for each in family if each.unsupported_reason(problem, target) is None]
     return rank_tiled(usable, problem, target)
 
 
@@ -114,18 +114,8 @@ def tiled_family(
         warp = next((warp for warp in warps if warp[0] == tiling.warp_m), FMA_WARP)
         tile = (tiling.m, tiling.n, max(16, tiling.k_bytes // element.itemsize))
         wave = (tiling.waves_m, tiling.waves_n, 1)
-        found.append(
-            TiledGemm(
-                signature,
-                tile,
-                wave,
-                warp,
-                tiling.pipeline,
-                stages=min(tiling.stages, most_stages),
-                unaligned=unaligned,
-                strided=strided,
-            )
-        )
+        order = tiling.pipeline, TiledGemm.scheduler, min(tiling.stages, most_stages)
+        found.append(TiledGemm(signature, tile, wave, warp, *order, unaligned, strided))
     return found
 
 
@@ -154,9 +144,7 @@ def rank_tiled(
 
     If none fills it, the smallest comes nearest.
     """
-    padded = {
-        each: math.prod(problem.tiles(each.tile)) * math.prod(each.tile[:2]) for each in usable
-    }
+    padded = {it: math.prod(problem.tiles(it.tile)) * math.prod(it.tile[:2]) for it in usable}
     snug = [each for each in usable if padded[each] <= _TOLERATED_PADDING * min(padded.values())]
     filling = [each for each in snug if each.fills_chip(problem, target)]
     smallest = sorted(snug, key=lambda each: math.prod(each.tile[:2]))

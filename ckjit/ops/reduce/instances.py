@@ -1,17 +1,16 @@
 """Instances of kernel_src/reduce/reduce.hip, and their launches."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from ckjit.arrays.dtypes import DType
-from ckjit.dispatch.plan import ALPHA, BETA, OUT, PARTIALS, Launch, Plan, Slot
+from ckjit.core.axes import Axis
+from ckjit.core.plan import ALPHA, BETA, OUT, PARTIALS, Launch, Plan, Slot
 from ckjit.jit.template import Kernel
-from ckjit.ops.axes import Axis
-from ckjit.ops.listed import ListedInstance
-from ckjit.ops.reduce.mappings import Rows
 from ckjit.ops.reduce.reducers import Reducer
-from ckjit.ops.reduce.strategies import ATOMIC, THREADWISE, Stage, Strategy, ranked_strategies
-from ckjit.ops.reduce.walk import Walk
+from ckjit.rows.mappings import Rows
+from ckjit.rows.strategies import ATOMIC, THREADWISE, Stage, Strategy, StrategyInstance
+from ckjit.rows.walk import Walk
 from ckjit.targets import Target
 
 
@@ -24,23 +23,7 @@ class ReduceProblem(NamedTuple):
         return self.reducer.state_bytes(self.walk.wide)
 
 
-@dataclass(frozen=True)
-class ReduceInstance(ListedInstance[ReduceProblem]):
-    op = "reduce"
-
-    strategy: Strategy
-
-    @property
-    def algorithm(self) -> str:
-        return self.strategy.algorithm
-
-    @property
-    def is_repeatable(self) -> bool:
-        return self.algorithm != ATOMIC
-
-    def listed_for(self, problem: ReduceProblem, target: Target) -> list["ReduceInstance"]:
-        return ranked_instances(problem, target)
-
+class ReduceInstance(StrategyInstance[ReduceProblem]):
     def plan(self, problem: ReduceProblem, target: Target, compute_units: int) -> Plan:
         reducer, walk = problem
         stages = self.strategy.stages(walk, problem.state_bytes, target)
@@ -49,14 +32,6 @@ class ReduceInstance(ListedInstance[ReduceProblem]):
         if is_atomic:
             launches.insert(0, _scale_by_beta(problem, target))
         return Plan(tuple(launches), {PARTIALS: stages[0].partial_bytes})
-
-
-def ranked_instances(problem: ReduceProblem, target: Target) -> list[ReduceInstance]:
-    (reducer, walk), state_bytes = problem, problem.state_bytes
-    return [
-        ReduceInstance(f"reduce_{reducer.name}_{strategy.name(walk, state_bytes)}", strategy)
-        for strategy in ranked_strategies(walk, state_bytes, target, atomic=reducer.can_be_atomic)
-    ]
 
 
 def _launch(stage: Stage, reducer: Reducer, count: int, target: Target, is_atomic: bool) -> Launch:

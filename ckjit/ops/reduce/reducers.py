@@ -5,31 +5,20 @@ from dataclasses import dataclass
 from ckjit.arrays.dtypes import FP32, FP64, DType, dtype_of_kind
 from ckjit.errors import ArgumentError, unknown_choice
 
-_ARITHMETIC = {
-    "sum": "Sum",
-    "prod": "Product",
-    "mean": "Mean",
-    "norm1": "Norm1",
-    "norm2": "Norm2",
-    "var": "Variance",
-    "std": "Deviation",
-}
-_ORDERS = {
-    "min": "Least",
-    "max": "Greatest",
-    "absmax": "GreatestMagnitude",
-    "argmin": "Least",
-    "argmax": "Greatest",
-}
+_ARITHMETIC = {"sum": "Sum", "prod": "Product", "mean": "Mean", "norm1": "Norm1", "norm2": "Norm2"}
+_ARITHMETIC |= {"var": "Variance", "std": "Deviation"}
+_ORDERS = {"min": "Least", "max": "Greatest", "absmax": "GreatestMagnitude"}
+_ORDERS |= {"argmin": "Least", "argmax": "Greatest"}
 _ALIASES = {"add": "sum", "mul": "prod", "avg": "mean"}
 
+INPUT_TYPES = (DType.fp16, *(each for each in DType if each is not DType.fp16))
 OPS = (*_ARITHMETIC, *_ORDERS)
 EXTREMES = ("min", "max", "absmax")
 INDEX_OPS = ("argmin", "argmax")
 SPREADS = ("var", "std")
 
 
-def canonical_op(op: str) -> str:
+def canonical_op(op: str, argument: str = "op") -> str:
     name = op.strip().lower() if isinstance(op, str) else ""
     if name == "amax":
         raise ArgumentError(
@@ -37,7 +26,7 @@ def canonical_op(op: str) -> str:
             "say which"
         )
     if name not in OPS and name not in _ALIASES:
-        raise unknown_choice("op", op, OPS)
+        raise unknown_choice(argument, op, OPS)
     return _ALIASES.get(name, name)
 
 

@@ -1,0 +1,78 @@
+"""The launches of one call, with the addresses left open. Planning needs no device."""
+
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from ckjit.jit.template import Kernel
+from ckjit.runtime.device import Start
+from ckjit.support.arithmetic import round_up
+from ckjit.targets import Dim3
+
+_WORKSPACE_ALIGNMENT = 256
+
+
+class Slot(NamedTuple):
+    """A kernel argument known only when the call is made: an array, a scalar or some workspace."""
+
+    name: str
+
+
+OUT, ALPHA, BETA, PARTIALS = map(Slot, ("out", "alpha", "beta", "partials"))
+
+
+class TensorMap(NamedTuple):
+    """A kernel argument: Hopper's descriptor of the matrices at a slot. Contiguous axis first."""
+
+    slot: Slot
+    itemsize: int
+    sizes: tuple[int, int, int]
+    pitch_bytes: tuple[int, int]
+    box: tuple[int, int]
+
+
+class Struct(NamedTuple):
+    """A kernel argument with slots among its members, each of which takes 8 bytes."""
+
+    members: tuple[tuple[str, Slot | float], ...]
+    """Each after its format: Q, q, d or f."""
+
+    def __add__(self, other: "Struct") -> "Struct":  # type: ignore[override]
+        return Struct(self.members + other.members)
+
+    @property
+    def packing(self) -> struct.Struct:
+        return struct.Struct("<" + "".join(code.replace("f", "f4x") for code, _ in self.members))
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    grid: Dim3
+    threads: int
+    arguments: tuple[Any, ...]
+    """Numbers, bytes, Slots, Structs and TensorMaps. A Slot that the call lacks is null."""
+    shared_bytes: int = 0
+    start: Start = Start.IN_TURN
+    twin: Callable[[], Kernel] | None = None
+    """Gives the kernel that differs only in what it asks of the caches, so has the same bits."""
+
+    def kernels(self) -> Iterator[Kernel]:
+        """Its own, and then any that can run in its place."""
+        yield self.kernel
+        if self.twin:
+            yield self.twin()
+
+
+class Plan(NamedTuple):
+    launches: tuple[Launch, ...] = ()
+    workspace: Mapping[Slot, int] = MappingProxyType({})
+    """The bytes that each of these slots needs."""
+
+    def workspace_offsets(self) -> tuple[dict[str, int], int]:
+        """Where each piece lies in one allocation, and that allocation's size."""
+        offsets, end = {}, 0
+        for slot, size in self.workspace.items():
+            offsets[slot.name] = round_up(end, _WORKSPACE_ALIGNMENT)
+            end = offsets[slot.name] + size
+        return offsets, end

@@ -1,0 +1,81 @@
+"""An operation's float64 reference, its sample calls and its flags on the command line."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple, cast
+
+import typer
+from numpy.typing import NDArray
+
+from ckjit.arrays.dtypes import FP64, to_dtype
+from ckjit.arrays.views import integers
+from ckjit.core.operation import Operation, part_of
+from ckjit.errors import ArgumentError
+from ckjit.storage.lines import Table
+
+Array = NDArray[Any]
+Lengths = Annotated[str, typer.Option("-D", help="The input's lengths.")]
+
+
+class HostCall(NamedTuple):
+    """A call whose arrays are NumPy's."""
+
+    arrays: dict[str, Array]
+    scalars: dict[str, float]
+    options: Any
+    widen: Callable[[Array], Any]
+    """Gives an fp64 array. Arithmetic is done on those alone, so that it can run on the device."""
+
+    def error_share(self, name: str) -> float:
+        """Returns a bound on a sum's error in an array's type, as a share of its terms' size."""
+        dtype = to_dtype(self.arrays[name].dtype, name)
+        return 2.0**-46 if dtype is FP64 or not dtype.is_float else 2.0**-18
+
+
+class Expected(NamedTuple):
+    exact: Array
+    error: Array | float
+    """How far accumulation may stray from it."""
+
+
+class Workload(NamedTuple):
+    """A made-up call."""
+
+    title: str
+    """With {} in the place of the data's type."""
+    entry: Table
+
+    @classmethod
+    def over(cls, what: str, shape: Sequence[int], axes: Sequence[int], **entry: Any) -> "Workload":
+        """Returns the workload of one array, with some of its axes reduced."""
+        if min(shape) < 1:
+            raise ArgumentError(f"the lengths are {shape}; each must be 1 or more")
+        lengths, reduced = (",".join(map(str, values)) for values in (shape, axes))
+        return cls(f"{what} ({lengths}) axes {reduced} {{}}", {"shape": list(shape), **entry})
+
+
+class Reference(ABC):
+    samples: ClassVar[Sequence[Table]]
+    """Small calls, as entries of a manifest with no dtype, that together use every parameter."""
+
+    def __init__(self, operation: Operation[Any]) -> None:
+        self.operation = operation
+
+    workload: Callable[..., Workload]
+    """A method whose parameters are the flags of bench, instances and tune."""
+
+    @abstractmethod
+    def expected(self, call: HostCall) -> list[Expected]:
+        """Returns each result of a call with no expression or activation, in float64."""
+
+
+def reference_of(operation: Operation[Any]) -> Reference:
+    return cast(Reference, part_of(operation, "reference", Reference))
+
+
+def integer_list(text: str, flag: str) -> tuple[int, ...]:
+    try:
+        values = [int(part) for part in text.split(",")]
+    except ValueError:
+        raise ArgumentError(f"{flag} is {text!r}; give integers with commas between") from None
+    return integers(values, flag)

@@ -1,0 +1,133 @@
+"""One call, to and from the table of a manifest's entry. docs/manifests.md describes the keys."""
+
+from collections.abc import Collection, Mapping
+from functools import cache, partial
+from typing import Any
+
+from ckjit.arrays.layout import Layout, Layouts
+from ckjit.arrays.transfer import copied_layout
+from ckjit.core import array_tables
+from ckjit.core.array_tables import checked_shape, read_array, read_dtype, with_known_keys
+from ckjit.core.form import Form, form_of
+from ckjit.core.operation import Operation
+from ckjit.core.parameters import Option
+from ckjit.core.spec import Spec
+from ckjit.errors import ArgumentError, ArgumentTypeError, Error
+from ckjit.storage.lines import Table
+from ckjit.targets import Target
+
+
+def with_checked_keys(operation: Operation[Any], table: Mapping[str, Any]) -> Table:
+    """Returns the table with its keys in lower case. Any `operation` in it is taken as right."""
+    given = {key: value for key, value in table.items() if key != "operation"}
+    return {"operation": operation.name} | with_known_keys(given, keys_of(operation))
+
+
+@cache
+def keys_of(operation: Operation[Any]) -> tuple[str, ...]:
+    """Returns the shorthand's keys and the function's parameters, where dtype is out_dtype."""
+    own = [name for name in operation.parameters if name != "dtype"]
+    return (*form_of(operation).shorthand_keys, "out_dtype", *own, "instance")
+
+
+def read_spec(operation: Operation[Any], entry: Table, target: Target) -> Spec:
+    return Spec.of(operation.bind(read_arguments(operation, entry, target)), target)
+
+
+def stored_spec(operation: Operation[Any], entry: Table, target: Target) -> Spec:
+    """Returns the spec of an entry that ckjit itself wrote, with its keys and arguments checked."""
+    spec = read_spec(operation, with_checked_keys(operation, entry), target)
+    spec.problem  # noqa: B018
+    return spec
+
+
+def read_arguments(operation: Operation[Any], entry: Table, target: Target) -> dict[str, Any]:
+    """Returns the function's arguments, with Layouts as arrays. `entry` is of one call."""
+    form = form_of(operation)
+    entry = _with_dtypes(form.implied(entry) | entry, target)
+    main = _main_layouts(form, entry, target)
+
+    def array(slot: str, value: Any) -> Layout:
+        return read_array(slot, value, partial(form.natural, slot, main, entry), entry, target)
+
+    arguments = main | {
+        name: each.kind.read(name, entry[name], array)
+        for name, each in operation.parameters.items()
+        if name in entry and name not in (*main, "out", "dtype")
+    }
+    arguments |= {"dtype": entry["out_dtype"]} if "out_dtype" in entry else {}
+    if entry.get("out", False) is not False:
+        # What out stands for follows from the options, so it holds a place until they are known.
+        spec = Spec.of(operation.bind(arguments | {"out": main[operation.required[0]]}), target)
+        natural = partial(_natural_out, spec, entry)
+        arguments["out"] = read_array("out", entry["out"], natural, entry, target)
+    return arguments
+
+
+def to_table(spec: Spec, pinned: str | None = None, numpy: Collection[str] = ()) -> Table:
+    """Returns a call's entry. `numpy` names NumPy's arrays, which are as they lie on the host."""
+    operation, layouts, form = spec.operation, dict(spec.layouts), form_of(spec.operation)
+    copied = [name for name in numpy if copied_layout(layouts[name]) != layouts[name]]
+    main = {name: layouts[name] for name in operation.required}
+    entry: Table = {"operation": operation.name}
+    shorthand = form.shorthand(layouts) if main.keys().isdisjoint(copied) else None
+    if shorthand and _gives(form, shorthand, main, spec.target):
+        entry |= shorthand
+    else:
+        entry |= {name: array_tables.to_table(main[name], None, name in copied) for name in main}
+
+    def array(slot: str) -> Any:
+        natural = slot in layouts and form.natural(slot, main, entry)
+        return array_tables.to_table(layouts[slot], natural, slot in copied) if natural else None
+
+    # Options come first, since what is natural for an array may depend on them.
+    names = dict.fromkeys([*operation.kinds(Option), *operation.parameters])
+    for each in map(operation.parameters.__getitem__, names):
+        if each.name not in (*main, "out", "dtype"):
+            value = each.kind.write(each.name, getattr(spec.options, each.name, None), array)
+            is_default = not each.is_positional and value in (each.default, [each.default])
+            if value is not None and not is_default:
+                entry[each.name] = value
+    if spec.options.dtype is not None:
+        entry["out_dtype"] = spec.options.dtype.name
+    if "out" in layouts:
+        # What the call would allocate follows the layout in which the device sees its inputs.
+        natural = None if copied else _natural_out(spec, entry)
+        entry["out"] = array_tables.to_table(layouts["out"], natural, "out" in copied)
+    return entry | {"instance": pinned} if pinned else entry
+
+
+def _with_dtypes(entry: Table, target: Target) -> Table:
+    return entry | {key: read_dtype(entry[key], key, target) for key in entry if "dtype" in key}
+
+
+def _main_layouts(form: Form, entry: Table, target: Target) -> Layouts:
+    required = form.operation.required
+    if not any(name in entry for name in required):
+        if "dtype" not in entry:
+            raise ArgumentError("it has no dtype")
+        for key in form.size_keys:
+            if type(entry.get(key, 0)) is not int:
+                raise ArgumentTypeError(f"{key} is {entry[key]!r}; give an integer or a range")
+        layouts = form.main_layouts(entry)
+        for name, layout in layouts.items():
+            checked_shape(layout.shape, f"the shape of {name}")
+        return layouts
+    if clash := [key for key in form.shorthand_keys if key in entry]:
+        raise ArgumentError(f"it has {clash[0]} beside a table for an operand; give one of them")
+    if missing := [name for name in required if name not in entry]:
+        raise ArgumentError(f"it has no {missing[0]}")
+    return {name: read_array(name, entry[name], None, entry, target) for name in required}
+
+
+def _gives(form: Form, shorthand: Table, main: Layouts, target: Target) -> bool:
+    try:
+        return form.main_layouts(_with_dtypes(shorthand, target)) == main
+    except Error:
+        return False
+
+
+def _natural_out(spec: Spec, entry: Table) -> Layout:
+    others = {name: layout for name, layout in spec.layouts if name != "out"}
+    result = spec.operation.result_layouts(others, spec.options)["out"]
+    return form_of(spec.operation).natural_out(result, entry)

@@ -1,1 +1,0 @@
-"""Choosing, planning, running and timing instances. Knows no particular operation."""

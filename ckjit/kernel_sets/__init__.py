@@ -1,0 +1,1 @@
+"""Composable Kernel's kernel sets, registries and dispatchers."""

@@ -1,0 +1,1 @@
+"""Runs a call: the general path, and the fast path of a repeated one."""

@@ -1,0 +1,100 @@
+"""The general path of a call, which takes any arrays on any stream."""
+
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from ckjit import settings
+from ckjit.arrays import transfer
+from ckjit.arrays.call import Call
+from ckjit.arrays.overlap import overlap
+from ckjit.arrays.tensor import Tensor
+from ckjit.core.instance import Instance
+from ckjit.core.operation import Operation, Request
+from ckjit.core.spec import Chooser, Spec
+from ckjit.errors import ArgumentError, ArgumentTypeError, CacheMiss
+from ckjit.launch.loaded import LoadedPlan, table_of
+from ckjit.runtime.device import Device
+from ckjit.storage import recording
+from ckjit.storage.lookup import counters
+from ckjit.support import memos
+
+
+def execute(request: Request, instance: Any, stream: Any) -> tuple[Any, LoadedPlan | None]:
+    """Returns the result or a tuple of several, and what ran if a fast path may run it again.
+
+    Nothing is written until every argument is checked and every kernel is loaded.
+    """
+    operation, arrays, scalars, options = request
+    call = Call(arrays, stream)
+    written = [name for name in operation.written(options) if name in arrays]
+    tensors = {name: call.view(name, writes=name in written) for name in arrays}
+    loaded = prepare(request, call.device, tensors, instance)
+    for name in written:
+        _keep_apart(name, written, tensors, call, operation)
+    slots = loaded.bind(call, tensors, scalars)
+    counters.memory_hits += loaded.has_run * len(loaded.plan.launches)
+    loaded.has_run = True
+    loaded.launch(call.stream, slots)
+    call.finish()
+    results = [arrays[it] if it in arrays else call.hand_back(tensors[it]) for it in loaded.results]
+    repeatable = None if loaded.is_fallback or call.has_realigned else loaded
+    return results[0] if len(results) == 1 else tuple(results), repeatable
+
+
+def prepare(request: Request, device: Device, tensors: dict[str, Any], instance: Any) -> LoadedPlan:
+    """Returns the loaded plan. `tensors` are the request's arrays as the device sees them."""
+    spec = Spec.of(request._replace(arrays=tensors), device.target, device.card)
+    if instance is not None and not isinstance(instance, str | Instance):
+        if not isinstance(instance, Chooser):
+            raise ArgumentTypeError(f"instance is {instance!r}; give an Instance or its id")
+        instance = instance.choose(spec)
+    try:
+        loaded = _remembered(spec, device, instance)
+        if loaded.is_fallback and not settings.allows_fallback():
+            memos.forget_choices()
+            loaded = _remembered(spec, device, instance)
+    except CacheMiss:
+        _record(request, spec, instance)
+        raise
+    counters.fallbacks += loaded.is_fallback
+    if recording.active:
+        _record(request, spec, instance)
+    return loaded
+
+
+@lru_cache(maxsize=memos.REMEMBERED_CALLS)
+def _remembered(spec: Spec, device: Device, wanted: Instance[Any] | str | None) -> LoadedPlan:
+    recording.follow_variable()
+    return LoadedPlan(spec, device, wanted)
+
+
+memos.forgetters.append(_remembered.cache_clear)
+
+
+def _record(request: Request, spec: Spec, wanted: Instance[Any] | str | None) -> None:
+    """A NumPy array is recorded as it lies on the host, from which each device's view follows."""
+    layouts, numpy = dict(spec.layouts), []
+    for name, array in request.arrays.items():
+        if isinstance(array, np.ndarray) and transfer.is_plain(array):
+            layouts[name] = transfer.host_layout(array, layouts[name].dtype)
+            numpy.append(name)
+    on_host = spec._replace(layouts=tuple(layouts.items()), card=None)
+    for record in recording.active:
+        record.add((on_host, wanted, *numpy), partial(table_of, on_host, wanted, numpy))
+
+
+def _keep_apart(
+    name: str, written: list[str], tensors: dict[str, Tensor], call: Call, operation: Operation[Any]
+) -> None:
+    """Gives a private copy to each input that writing the array `name` would spoil."""
+    target = tensors[name]
+    for other, tensor in tensors.items():
+        if other not in written:
+            is_same = tensor.pointer == target.pointer and tensor.layout == target.layout
+            in_place = is_same and (name, other) in operation.works_in_place
+            if not in_place and overlap(tensor, target):
+                tensors[other] = call.private_copy(tensor)
+        elif other != name and (overlap(tensor, target) or call.overlap_on_host(name, other)):
+            raise ArgumentError(f"{name} and {other} share memory, and both are written")

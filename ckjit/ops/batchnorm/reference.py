@@ -1,0 +1,90 @@
+"""The float64 references, sample calls and flags of batchnorm and its backward pass."""
+
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from ckjit.core import checks
+from ckjit.core.reference import Expected, HostCall, Lengths, Reference, Workload, integer_list
+from ckjit.errors import ArgumentError
+from ckjit.ops.batchnorm.problem import channel_axis_of
+from ckjit.rows.standardised import Standardised
+
+BatchAxes = Annotated[
+    str | None, typer.Option("-R", help="Every axis but the channels'; else all but the last.")
+]
+_NHWC = {"shape": [4, 9, 16], "channel_axis": 2}
+_PARAMETERS = dict.fromkeys(("weight", "bias", "running_mean", "running_var"), True)
+
+
+class BatchnormReference(Reference):
+    samples = (
+        {"shape": [4, 6, 24], "channel_axis": 1, "eps": 0.5, "return_stats": True},
+        _NHWC | _PARAMETERS | {"training": True, "momentum": 0.3, "unbiased_running_var": False},
+        _NHWC | _PARAMETERS | {"training": False, "out_dtype": "fp32"},
+    )
+
+    def workload(
+        self,
+        lengths: Lengths = "16,8,128,256",
+        axes: BatchAxes = None,
+        training: Annotated[bool, typer.Option("--training/--inference")] = True,
+    ) -> Workload:
+        """batchnorm with a weight, a bias and running statistics."""
+        title = "batchnorm" if training else "batchnorm inference"
+        return _over_channels(title, lengths, axes, training=training, **_PARAMETERS)
+
+    def expected(self, call: HostCall) -> list[Expected]:
+        given, channels = _standardised(call)
+        if call.options.training is False:
+            inverse = 1 / np.sqrt(given["running_var"] + call.scalars["eps"])
+            channels = channels._replace(mean=given["running_mean"], inverse=inverse)
+        statistics = channels.statistics() if call.options.return_stats else []
+        return [channels.scaled(given.get("weight", 1), given.get("bias", 0)), *statistics]
+
+
+class BatchnormBackwardReference(Reference):
+    samples = (
+        {"shape": [4, 6, 24], "channel_axis": 1, "eps": 0.5},
+        _NHWC | {"weight": True, "mean": True, "inv_std": True, "out_dtype": "fp32"},
+    )
+
+    def workload(self, lengths: Lengths = "16,8,128,256", axes: BatchAxes = None) -> Workload:
+        """batchnorm's gradients, with the statistics recomputed."""
+        return _over_channels("batchnorm_backward", lengths, axes, weight=True)
+
+    def expected(self, call: HostCall) -> list[Expected]:
+        given, channels = _standardised(call)
+        if "mean" in given:
+            channels = channels._replace(mean=given["mean"], inverse=given["inv_std"])
+        dy, standard, (_, along, _, inverse, share) = given["dy"], channels.values, channels
+        factor = inverse * given.get("weight", 1)
+        slope = (dy * standard).mean(along, keepdims=True)
+        dx = (dy - dy.mean(along, keepdims=True) - standard * slope) * factor
+        spread = 1 + np.abs(standard) + channels.largest * inverse
+        return [
+            Expected(dx, share * np.abs(dy).max() * spread * np.abs(factor)),
+            Expected((dy * standard).sum(along), share * (np.abs(dy) * spread).sum(along)),
+            Expected(dy.sum(along), share * np.abs(dy).sum(along)),
+        ]
+
+
+def _over_channels(title: str, lengths: str, axes: str | None, **entry: Any) -> Workload:
+    shape = integer_list(lengths, "-D")
+    reduced = tuple(range(len(shape) - 1)) if axes is None else integer_list(axes, "-R")
+    if len(kept := set(range(len(shape))) - checks.distinct_axes(reduced, shape)) != 1:
+        raise ArgumentError(f"the axes are {reduced}; name every one but the channels'")
+    return Workload.over(title, shape, reduced, channel_axis=kept.pop(), **entry)
+
+
+def _standardised(call: HostCall) -> tuple[dict[str, Any], Standardised]:
+    """Returns the inputs, each with every axis of x, and x by the batch's own statistics."""
+    x = call.arrays["x"]
+    channel_axis = channel_axis_of(call.options.channel_axis, x.shape)
+    along = tuple(axis for axis in range(x.ndim) if axis != channel_axis)
+    given = {
+        name: call.widen(it if it.ndim > 1 else np.expand_dims(it, along))
+        for name, it in call.arrays.items()
+    }
+    return given, Standardised.of(call, given["x"], along)

@@ -1,0 +1,48 @@
+"""The float64 references, sample calls and flags of layernorm and rmsnorm."""
+
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from ckjit.core import checks
+from ckjit.core.reference import Expected, HostCall, Lengths, Reference, Workload, integer_list
+from ckjit.rows.standardised import Standardised
+
+RowAxes = Annotated[str, typer.Option("-R", help="The axes to normalise over.")]
+Residual = Annotated[bool, typer.Option(help="Add a residual first.")]
+_FUSED = {"prologue": "x * s", "epilogue": "y + r", "inputs": {"s": 2.0, "r": True}}
+
+
+class LayernormReference(Reference):
+    is_centred = True
+    samples = (
+        {"shape": [12, 200], "weight": True, "bias": True},
+        {"shape": [6, 5, 16], "axis": [0, 2], "eps": 0.5, "return_stats": True},
+        {"shape": [12, 200], "residual": True, "residual_out": True, "out_dtype": "fp32"},
+        {"shape": [12, 200], "activation": "relu", **_FUSED},
+    )
+
+    def workload(
+        self, lengths: Lengths = "12288,1024", axes: RowAxes = "-1", residual: Residual = False
+    ) -> Workload:
+        """Rows normalised with a weight, and for layernorm a bias."""
+        shape, along = integer_list(lengths, "-D"), integer_list(axes, "-R")
+        arrays = {"weight": True, "bias": self.is_centred, "residual": residual}
+        title = "add + " * residual + self.operation.name
+        return Workload.over(title, shape, along, axis=along, **arrays)
+
+    def expected(self, call: HostCall) -> list[Expected]:
+        arrays, widen = call.arrays, call.widen
+        x = widen(arrays["x"]) + (widen(arrays["residual"]) if "residual" in arrays else 0)
+        along = tuple(sorted(checks.distinct_axes(call.options.axis, x.shape)))
+        kept = [axis for axis in range(len(x.shape)) if axis not in along]
+        weight = widen(np.expand_dims(arrays["weight"], kept)) if "weight" in arrays else 1
+        bias = widen(np.expand_dims(arrays["bias"], kept)) if "bias" in arrays else 0
+        rows = Standardised.of(call, x, along, self.is_centred)
+        statistics = rows.statistics() if call.options.return_stats else []
+        return [rows.scaled(weight, bias), *statistics[not self.is_centred :]]
+
+
+class RmsnormReference(LayernormReference):
+    is_centred = False

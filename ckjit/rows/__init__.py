@@ -1,0 +1,1 @@
+"""What the operations over rows share, as kernel_src/rows does for their templates."""

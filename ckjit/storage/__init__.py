@@ -1,0 +1,1 @@
+"""Bytes under keys: the cache's files, bundles and records."""

@@ -1,0 +1,64 @@
+"""Hands an operation's Gradient to autograd. One that it lacks is refused when it is needed."""
+
+from collections.abc import Collection, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from ckjit.core.gradient import Gradient, Gradients
+from ckjit.core.operation import Arguments
+from ckjit.errors import ArgumentError
+
+_SCHEMA = "(Tensor gradient, SymInt[] size, ScalarType dtype, str what) -> Tensor"
+
+
+class NoGradient(ArgumentError, NotImplementedError):
+    """Also the error that PyTorch raises for a derivative that it lacks."""
+
+
+def applier(function: Any) -> Any:
+    """Returns an autograd.Function's `apply`, less the checks that only torch.func needs."""
+    return vars(torch._C._FunctionBase)["apply"].__get__(None, function)
+
+
+def set_up(ctx: Any, rule: Gradient, arguments: Arguments, results: Sequence[Any]) -> None:
+    saved = rule.save(SimpleNamespace(**arguments), results)
+    ctx.rule, ctx.facts = rule, saved and saved[1:]
+    if saved:
+        ctx.save_for_backward(*saved[0])
+        ctx.mark_non_differentiable(*results[1:])
+
+
+def gradients(ctx: Any, ops: Any, needs: Collection[str], gradient: Any) -> Gradients:
+    """Returns those that there are of `needs`."""
+    saved = ctx.facts and (ctx.saved_tensors, *ctx.facts)
+    return ctx.rule.backward(ops, saved, needs, gradient) if saved else {}
+
+
+def wanted(argument: Any) -> Any:
+    """Returns the shape and type of its gradient, if it needs one. A list gives a list."""
+    if isinstance(argument, list) and all(isinstance(each, torch.Tensor) for each in argument):
+        return list(map(wanted, argument))
+    needs = isinstance(argument, torch.Tensor) and argument.requires_grad
+    return (argument.shape, argument.dtype) if needs else None
+
+
+def refusal(gradient: Any, needed: Any, rule: Gradient, argument: str) -> Any:
+    """Goes through an op, since torch.compile traces the backward pass even if it is never run."""
+    if isinstance(needed, list):
+        return [refusal(gradient, each, rule, argument) for each in needed]
+    what = f"{rule.operation.name}'s {argument}"
+    what += f". It has those of {rule.covers}" * bool(rule.covers)
+    return needed and torch.ops.ckjit.no_gradient(gradient, *needed, what)
+
+
+@torch.library.custom_op("ckjit::no_gradient", mutates_args=(), schema=_SCHEMA)  # type: ignore[untyped-decorator]
+def _no_gradient(gradient: Any, size: Any, dtype: Any, what: str) -> Any:
+    raise NoGradient(
+        f"ckjit.torch has no gradient for this call of {what}; detach the arguments, "
+        "or use PyTorch's own operation here"
+    )
+
+
+_no_gradient.register_fake(lambda gradient, size, dtype, _: gradient.new_empty(size, dtype=dtype))

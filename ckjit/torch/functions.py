@@ -1,0 +1,155 @@
+"""The functions of ckjit.torch. They use PyTorch's dispatcher only if something watches it."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from itertools import compress
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from ckjit.core.operation import Arguments, Operation
+from ckjit.errors import ArgumentError, ArgumentTypeError
+from ckjit.ops import FOLDERS
+from ckjit.ops.catalogue import find_operation
+from ckjit.support.generated import forwarder
+from ckjit.torch import autocast, autograd
+from ckjit.torch.custom_op import CustomOp, overwritten
+from ckjit.torch.schema import to_values
+
+FUNCTIONS = SimpleNamespace()
+PLAIN_TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})
+
+
+def is_watched() -> bool:
+    """Whether a mode, a transform, a tracer or the profiler would miss a call that is no op."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch._C._autograd._profiler_enabled()
+        or forward_ad._current_level >= 0
+    )
+
+
+def _are_plain(inputs: Any) -> bool:
+    return type(inputs) is dict and all(
+        not each.requires_grad if type(each) in PLAIN_TENSORS else type(each) in (int, float)
+        for each in inputs.values()
+    )
+
+
+class _Paths:
+    """Two ways to run an operation that give the same results: as its op, and directly."""
+
+    def __init__(self, custom: CustomOp) -> None:
+        self.custom, self.op, self.kinds = custom, custom.op, custom.schema.kinds
+        self.updated, self.statistics_switch = custom.updated, custom.gradient.statistics_switch
+        self.arrays = [name for name, kind in self.kinds if kind.schema == "Tensor"]
+        self.directly = autograd.applier(type(f"ckjit_{custom.operation.name}", (_Direct,), {}))
+
+    def as_op(self, arguments: Arguments) -> Any:
+        values, written = to_values(self.kinds, arguments), self._written(arguments)
+        results = self.op(*values)
+        if isinstance(results, torch.Tensor):
+            return results
+        count = len(results) - len(written)
+        for name, value in zip(written, results[count:], strict=True):
+            arguments[name].copy_(value)
+        return self.returned(results[:count], arguments)
+
+    def _written(self, arguments: Arguments) -> list[str]:
+        names = overwritten(self.updated, arguments)
+        for name in names:
+            if arguments[name].requires_grad:
+                raise ArgumentError(f"{name} requires a gradient, but is overwritten; detach it")
+        return names
+
+    def returned(self, results: Sequence[Any], arguments: Arguments) -> Any:
+        if self.statistics_switch and not arguments[self.statistics_switch]:
+            return results[0]
+        if self.statistics_switch and len(results) == 1:
+            self.custom.operation.bind(arguments)  # It says why this call has no statistics.
+        return results[0] if len(results) == 1 else tuple(results)
+
+
+class _Direct(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, call: tuple[_Paths, Arguments], *arrays: Any) -> Any:
+        paths, arguments = call
+        results = paths.custom.run(arguments)
+        autograd.set_up(ctx, paths.custom.gradient, arguments, results)
+        ctx.set_materialize_grads(not ctx.facts)
+        ctx.names = ["call", *paths.arrays]
+        return paths.returned(results, arguments)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any, *others: Any) -> Any:
+        if gradient is None:
+            return (None,) * len(ctx.needs_input_grad)
+        needs = [*compress(names := ctx.names, ctx.needs_input_grad)]
+        found, returned = autograd.gradients(ctx, FUNCTIONS, needs, gradient), dict.fromkeys(names)
+        for name in needs:
+            if name not in found:
+                autograd.refusal(gradient, ((), gradient.dtype), ctx.rule, name)
+            returned[name] = found[name]
+        return tuple(returned.values())
+
+
+def function_of(operation: Operation[Any]) -> Callable[..., Any]:
+    paths = _Paths(custom := CustomOp(operation, FUNCTIONS))
+    names = [each.name for each in custom.schema.parameters]
+    switches = [kind.switch for kind in custom.schema.outputs.values()]
+    arguments = f"{{{', '.join(f'{name!r}: {name}' for name in names)}}}"
+    keywords = ", ".join(f"{name}={name}" for name in names if name not in switches)
+    is_plain = [f"({name} is None or type({name}) in _plain)" for name in paths.arrays]
+    is_plain += [f"({it} is None or _are_plain({it}))" for it, kind in paths.kinds if kind.members]
+    has_gradient = " or ".join(f"{it} is not None and {it}.requires_grad" for it in paths.arrays)
+    # The op refuses a number that has a gradient, and an array with one that is overwritten.
+    numbers = [name for name, kind in paths.kinds if kind.schema == "float"]
+    is_usual = [f"type({name}) in _numbers" for name in numbers]
+    is_usual += [f"({name} is None or not {name}.requires_grad)" for name, _ in paths.updated]
+    required = ", ".join(operation.required)
+    widen = f"if dtype is None: dtype = _autocast.widened_type({operation.required[0]})"
+    warn = f"        if _autocast.is_on(): _autocast.warn_if_wide({operation.name!r}, {required})"
+    body = [
+        *[widen] * (operation.autocast == "widens"),
+        f"if not _is_compiling() and {' and '.join(is_plain)} and not _is_watched():",
+        "    try:",
+        *[warn] * (operation.autocast == "warns"),
+        f"        if {' or '.join([*switches, f'({has_gradient}) and _is_grad_enabled()'])}:",
+        f"            if {' and '.join(is_usual) or True}:",
+        f"                return _paths.directly((_paths, {arguments}), {', '.join(paths.arrays)})",
+        f"        else: return _run({keywords})",
+        "    except _refusals: pass",  # The op takes more, such as meta tensors, or says why not.
+        f"return _paths.as_op({arguments})",
+    ]
+    constants = {
+        **{"_plain": PLAIN_TENSORS, "_are_plain": _are_plain, "_is_watched": is_watched},
+        **{"_is_compiling": torch.compiler.is_dynamo_compiling, "_autocast": autocast},
+        **{"_is_grad_enabled": torch.is_grad_enabled, "_paths": paths, "_run": operation.function},
+        **{"_numbers": (float, int), "_refusals": (ArgumentError, ArgumentTypeError)},
+    }
+    kinds = (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    kept = [(it.name, kinds[it.is_positional], it.default) for it in custom.schema.parameters]
+    signature = inspect.Signature([inspect.Parameter(*it[:2], default=it[2]) for it in kept])
+    function = forwarder(operation.name, signature, body, constants)
+    function.__module__, function.__qualname__ = "ckjit.torch", operation.name
+    annotations = operation.function.__annotations__
+    function.__annotations__ = {name: annotations.get(name, bool) for name in [*names, "return"]}
+    function.__doc__ = _description(custom)
+    return function
+
+
+def _description(custom: CustomOp) -> str:
+    covers = custom.gradient.covers
+    sentences = [f"As ckjit.{custom.operation.name}."]
+    for name, kind in custom.schema.outputs.items():
+        sentences.append(f"With `{kind.switch}`, `{name}` is made, and follows the first result.")
+    gradients = f"It has the gradients of {covers}." if covers else "It has no gradient."
+    return " ".join([*sentences, gradients])
+
+
+vars(FUNCTIONS).update({name: function_of(find_operation(name)) for name in FOLDERS})

@@ -1,0 +1,59 @@
+"""Functions in the manner of torch.nn.functional."""
+
+from typing import Any
+
+import torch
+
+from ckjit.errors import ArgumentError
+from ckjit.torch import autocast, autograd
+from ckjit.torch.functions import FUNCTIONS, PLAIN_TENSORS, is_watched
+from ckjit.torch.schema import check_tensors
+
+
+def linear(x: Any, weight: Any, bias: Any = None, *, activation: str | None = None) -> Any:
+    """activation(x @ weight.T + bias), with gradients. It follows autocast as F.linear does."""
+    if not (isinstance(x, torch.Tensor) and isinstance(weight, torch.Tensor)):
+        check_tensors({"x": x, "weight": weight})
+    if weight.ndim > 2 or x.shape[-1:] != weight.shape[-1:]:
+        raise ArgumentError(
+            f"x is {tuple(x.shape)} and weight is {tuple(weight.shape)}; "
+            "give a weight with a row for each output, as long as those of x"
+        )
+    x, weight, bias = autocast.narrowed(x, weight, bias)
+    is_trained = weight.requires_grad and torch.is_grad_enabled()
+    if is_trained and activation is None and not torch.compiler.is_dynamo_compiling():
+        is_plain = type(x) in PLAIN_TENSORS and type(weight) in PLAIN_TENSORS and weight.ndim == 2
+        has_plain_bias = bias is None or (
+            type(bias) in PLAIN_TENSORS and bias.shape == weight.shape[:1]
+        )
+        if is_plain and has_plain_bias and not is_watched():
+            return _apply_linear(x, weight, bias)
+    return FUNCTIONS.gemm(x, weight.t(), bias=bias, activation=activation)
+
+
+class _Linear(torch.autograd.Function):  # type: ignore[misc]
+    """The usual layer as one node. With gemm's, the transposing takes a fifth of a small step."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Any, weight: Any, bias: Any) -> Any:
+        ctx.save_for_backward(x, weight)
+        ctx.bias_type = None if bias is None else bias.dtype
+        return FUNCTIONS.gemm(x, weight.t(), bias=bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> Any:
+        (x, weight), (of_x, of_weight, of_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        rows = gradient
+        if x.ndim != 2:
+            rows, x = (each[None].flatten(0, -2) for each in (gradient, x))
+        return (
+            FUNCTIONS.gemm(gradient, weight, dtype=x.dtype) if of_x else None,
+            FUNCTIONS.gemm(rows.t(), x, dtype=weight.dtype) if of_weight else None,
+            FUNCTIONS.reduce(rows, "sum", 0, dtype=ctx.bias_type) if of_bias else None,
+        )
+
+
+_apply_linear = autograd.applier(_Linear)
+_SCHEMA = "(Tensor x, Tensor weight, Tensor? bias=None, *, str? activation=None) -> Tensor"
+torch.library.define("ckjit::linear", _SCHEMA)
+torch.library.impl("ckjit::linear", "CompositeImplicitAutograd", linear)

@@ -1,0 +1,1 @@
+"""Times calls, and keeps the fastest instance of each."""

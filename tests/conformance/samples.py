@@ -1,0 +1,87 @@
+"""Each operation's sample calls, with made-up data and their results in float64."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import ckjit
+from ckjit.bench.inputs import made_up
+from ckjit.bench.measure import REFERENCES, Check, count_wrong
+from ckjit.core.fusion import Expression, slot_name
+from ckjit.core.reference import HostCall, reference_of
+from ckjit.core.tables import read_arguments
+from ckjit.ops import FOLDERS
+from ckjit.ops.catalogue import find_operation
+from ckjit.targets import find_target
+
+
+@dataclass(frozen=True)
+class Sample:
+    op: str
+    number: int = 0
+    dtype: str = "fp32"
+
+    def __str__(self):
+        return f"{self.op}-{self.number}-{self.dtype}"
+
+    @property
+    def operation(self):
+        return find_operation(self.op)
+
+    @property
+    def function(self):
+        return self.operation.function
+
+    @property
+    def entry(self):
+        return reference_of(self.operation).samples[self.number] | {"dtype": self.dtype}
+
+    @property
+    def layouts(self):
+        """The arguments, with Layouts as arrays."""
+        return read_arguments(self.operation, self.entry, find_target("cpu"))
+
+    @property
+    def request(self):
+        return self.operation.bind(self.layouts)
+
+    @property
+    def has_reference(self):
+        options = self.request.options._asdict()
+        return not options.get("activation") and Expression not in map(type, options.values())
+
+    def data(self, seed=0):
+        return made_up(self.request, "decimal", seed)
+
+    def arguments(self, put=np.asarray, seed=0):
+        arrays, arguments = {slot: put(it) for slot, it in self.data(seed).items()}, self.layouts
+        for name, value in arguments.items():
+            if isinstance(value, dict):
+                arguments[name] = {key: arrays.get(slot_name(key), it) for key, it in value.items()}
+        if "dtype" in arguments:
+            arguments["dtype"] = arguments["dtype"].name
+        return arguments | {name: it for name, it in arrays.items() if name in arguments}
+
+    def assert_right(self, results):
+        call = HostCall(self.data(), self.request.scalars, self.request.options, REFERENCES[1])
+        exact = reference_of(self.operation).expected(call)
+        for found, expected in zip(fetched(results), exact, strict=True):
+            assert found.shape == np.shape(expected.exact)
+            assert count_wrong(found, expected, Check(1)) == 0
+
+
+def fetched(results):
+    return [ckjit.tensor(it).numpy() for it in (results if type(results) is tuple else [results])]
+
+
+def each_of(samples):
+    return pytest.mark.parametrize("sample", samples, ids=str)
+
+
+FIRST_SAMPLES = [Sample(op) for op in FOLDERS]
+SAMPLES = [
+    Sample(op, number)
+    for op in FOLDERS
+    for number in range(len(reference_of(find_operation(op)).samples))
+]
