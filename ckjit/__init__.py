@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ckjit.ops.layernorm import layernorm as layernorm
     from ckjit.ops.layernorm import rmsnorm as rmsnorm
     from ckjit.ops.reduce import reduce as reduce
+    from ckjit.ops.softmax import softmax as softmax
     from ckjit.tuning.benchmarking import Timing, benchmark
     from ckjit.tuning.timing import StreamConfig
     from ckjit.tuning.tuner import tune

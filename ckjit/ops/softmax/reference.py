@@ -1,0 +1,35 @@
+"""softmax's float64 reference, sample calls and flags."""
+
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from ckjit.core.reference import Expected, HostCall, Lengths, Reference, Workload, integer_list
+
+RowAxes = Annotated[str, typer.Option("-R", help="The axes that make a row.")]
+Log = Annotated[bool, typer.Option("--log", help="Its logarithm.")]
+
+
+class SoftmaxReference(Reference):
+    samples = (
+        {"shape": [12, 200]},
+        {"shape": [6, 5, 16], "axis": [0, 2], "log": True, "out_dtype": "fp32"},
+        {"shape": [12, 200], "prologue": "x * s + mask", "inputs": {"s": 2.0, "mask": True}},
+    )
+
+    def workload(
+        self, lengths: Lengths = "12288,1024", axes: RowAxes = "-1", log: Log = False
+    ) -> Workload:
+        """softmax along some axes."""
+        shape, along = integer_list(lengths, "-D"), integer_list(axes, "-R")
+        return Workload.over("log-" * log + "softmax", shape, along, axis=along, log=log)
+
+    def expected(self, call: HostCall) -> list[Expected]:
+        x, along = call.widen(call.arrays["x"]), call.options.axis
+        shifted = x - x.max(along, keepdims=True)
+        logs = shifted - np.log(np.exp(shifted).sum(along, keepdims=True))
+        error = call.error_share("x") * (1 + np.abs(logs))
+        if call.options.log:
+            return [Expected(logs, error)]
+        return [Expected(np.exp(logs), error * np.exp(logs))]
