@@ -223,8 +223,9 @@ def open_folder():
 
 
 def test_c6_a_read_only_cache_serves_an_ordinary_user(open_folder, monkeypatch):
+    monkeypatch.delenv("CXX", raising=False)  # It names headers that another user may not read.
     monkeypatch.setenv("CKJIT_CACHE_DIR", str(cache := open_folder / "cache"))
-    ckjit.warm({"template": {"source": SOURCE, "parameters": {"VALUE": 1}}})
+    run_script(script("use(1)"))
     subprocess.run(["chmod", "-R", "a-w", cache], check=True)
     before = snapshot(cache)
     # What it imports may lie where only root can go.
@@ -276,7 +277,8 @@ def test_c7_a_nested_header_a_flag_and_the_arch_are_in_the_key(empty_cache, tmp_
     assert kernel(2).compile("gfx942").code != kernel(2).compile("gfx90a").code
 
 
-def test_c7_only_a_frozen_process_takes_another_compilers_entry(empty_cache, tmp_path):
+def test_c7_only_a_frozen_process_takes_another_compilers_entry(empty_cache, tmp_path, monkeypatch):
+    monkeypatch.delenv("CXX", raising=False)  # Its arguments would make this another kernel.
     other = compiler_that("true", tmp_path)
     assert compiles_of(start("use(1); report()")) == 1
     assert compiles_of(start("use(1); report()", CXX=other, CKJIT_FROZEN=1)) == 0
