@@ -80,7 +80,9 @@ def with_precompiled_headers(folder):
     sources = "".join(path.read_text() for path in sorted(ROOT.glob("kernel_src/arch/cpu*.h")))
     (header := folder / "system.h").write_text("\n".join(re.findall(r"#include <.*>", sources)))
     flags = [it for it in flags_for(find_target("cpu")) if it not in ("-shared", "-s")]
-    subprocess.run(["g++", *flags, "-x", "c++-header", header], check=True)
+    new = folder / f"{os.getpid()}.gch"  # Another run's compiler may have the old one mapped.
+    subprocess.run(["g++", *flags, "-x", "c++-header", header, "-o", new], check=True)
+    new.replace(f"{header}.gch")
     return shlex.join(["g++", "-include", str(header)])
 
 
