@@ -171,8 +171,23 @@ def test_moves_across_lanes(arch):
 def test_gfx950_loads_straight_into_lds():
     values = random_integers((128, 4))
     out = np.zeros_like(values)
-    launch("gfx950", "direct_to_lds", 1, 128, values, out)
+    launch("gfx950", "direct_to_lds", 1, 128, values, out, np.int32(127))
     np.testing.assert_array_equal(out, values[::-1])
+
+
+@pytest.mark.parametrize("mask", [0, 127], ids=["its own wave's", "another wave's"])
+def test_a_read_of_lds_before_its_load_has_landed_is_caught(mask):
+    values = random_integers((128, 4))
+    with pytest.raises(amdsim.MissingWait, match="global_load_lds"):
+        launch("gfx950", "direct_to_lds_too_lax", 1, 128, values, values.copy(), np.int32(mask))
+
+
+def test_gfx950_transposes_as_it_reads():
+    values, out = random_integers(512, np.uint8, 0, 256), np.zeros((2, 512), np.uint8)
+    launch("gfx950", "transposing_reads", 1, 64, values, out)
+    for read, element in zip(out, (np.uint16, np.uint8), strict=True):
+        lines = values.view(element).reshape(4, -1, 16)
+        np.testing.assert_array_equal(read.view(element).reshape(4, 16, -1), lines.swapaxes(1, 2))
 
 
 @every_arch

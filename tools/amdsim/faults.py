@@ -10,7 +10,7 @@ class IllegalAddress(Fault):
 
 
 class MissingWait(Fault):
-    """A register was used while a load into it was still in flight."""
+    """A register or LDS was used while a load into it was still in flight."""
 
 
 class Race(Fault):

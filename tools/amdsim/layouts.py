@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 MATRIX_OPCODE = re.compile(
     r"v_(?:mfma|wmma)_(?P<result>f32|f64|i32)_(?P<size>16|32)x(?P=size)x(?P<depth>\d+)_?"
-    r"(?P<a>f16|bf16|f32|f64|i8|iu8|fp8|bf8)(?:_(?P<b>fp8|bf8))?(?:_1k)?"
+    r"(?P<a>f16|bf16|f32|f64|i8|iu8|fp8|bf8|f8f6f4)(?:_(?P<b>fp8|bf8))?(?:_1k)?"
 )
-ELEMENT_BYTES = {"f64": 8, "f32": 4, "f16": 2, "bf16": 2, "i8": 1, "iu8": 1, "fp8": 1, "bf8": 1}
+ELEMENT_BYTES = {"f64": 8, "f32": 4, "f16": 2, "bf16": 2}
+ELEMENT_BYTES |= dict.fromkeys(("i8", "iu8", "fp8", "bf8", "f8f6f4"), 1)
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class MatrixLayout:
         group, row = divmod(lane, self.size)
         if self.family == "rdna3":
             return row, element
-        run = self.inputs_per_lane
+        run = min(self.inputs_per_lane, 16)
         if self.family == "rdna4":
             run = 8 // ELEMENT_BYTES[self.a_type]
         return row, self._dealt_in_runs(run, group, element)

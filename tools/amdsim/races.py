@@ -26,6 +26,10 @@ class Access:
     offsets: Array  # for each active lane, into the LDS of all blocks laid end to end
     waves: Array  # for each active lane
 
+    @property
+    def bytes(self) -> Array:
+        return (self.offsets[:, None] + np.arange(self.size)).ravel()
+
 
 class Conflict(NamedTuple):
     access: Access
@@ -38,9 +42,20 @@ class Conflict(NamedTuple):
 class RaceDetector:
     def __init__(self, total_bytes: int, wave_count: int, waves_per_block: int) -> None:
         self.log: list[Access] = []
+        self.landing: list[Access] = []  # Loads straight to LDS.
         self._wave_count = wave_count
         self._owner = np.zeros(total_bytes, np.uint8)
         self._tags = (np.arange(wave_count) % waves_per_block + 1).astype(np.uint8)
+
+    def load_in_flight_under(self, access: Access) -> Access | None:
+        """Such a load is not ordered even with its own wave's accesses."""
+        self.landing = [load for load in self.landing if load.ticket.waves]
+        for load in self.landing:
+            if load.span.start < access.span.stop and access.span.start < load.span.stop:
+                in_flight = self._part(load, load.ticket.waves)
+                if np.isin(access.bytes, in_flight.bytes).any():
+                    return load
+        return None
 
     def close_interval(self, still_running: int) -> Conflict | None:
         """Checks the log. `still_running` is the waves of the blocks that pass no barrier now."""
@@ -87,8 +102,7 @@ class RaceDetector:
             shared = self._foreign_bytes(access)
             self._mark(access)
             shared |= self._foreign_bytes(access)
-            byte_offsets = (access.offsets[:, None] + np.arange(access.size)).ravel()
-            self._owner[byte_offsets[shared]] = SEVERAL
+            self._owner[access.bytes[shared]] = SEVERAL
             return None
         if conflict := self._check(access, updates):
             return conflict

@@ -168,15 +168,32 @@ KERNEL BOUNDS(WAVE) across_lanes(const int* in, int* out) {
 }
 
 #if defined(__gfx950__)
-KERNEL BOUNDS(128) direct_to_lds(Quad* in, Quad* out) {
-  SHARED Quad tile[128];
+// Two loads, after which only `kPending` may be on their way when the first one's bytes are read.
+template <int kPending> DEVICE void load_into_lds(Quad* in, Quad* out, int mask) {
+  SHARED Quad tile[2][128];
   using Global = __attribute__((address_space(1))) void*;
   using Local = __attribute__((address_space(3))) void*;
-  Quad* const of_wave = tile + THREAD / 64 * 64;
-  __builtin_amdgcn_global_load_lds((Global)(in + THREAD), (Local)of_wave, 16, 0, 0);
-  __builtin_amdgcn_s_waitcnt(0);
+  for (Quad* half : tile) {
+    __builtin_amdgcn_global_load_lds((Global)(in + THREAD), (Local)(half + THREAD / 64 * 64), 16, 0, 0);
+  }
+  Quad read;
+  asm volatile("s_waitcnt vmcnt(%2)\n s_barrier\n ds_read_b128 %0, %1\n s_waitcnt vmcnt(0) lgkmcnt(0)"
+               : "=v"(read)
+               : "v"((Local)&tile[0][THREAD ^ mask]), "n"(kPending)
+               : "memory");
+  out[THREAD] = read;
+}
+KERNEL BOUNDS(128) direct_to_lds(Quad* in, Quad* out, int mask) { load_into_lds<1>(in, out, mask); }
+KERNEL BOUNDS(128) direct_to_lds_too_lax(Quad* in, Quad* out, int mask) { load_into_lds<2>(in, out, mask); }
+
+KERNEL BOUNDS(64) transposing_reads(u64* in, u64* out) {
+  SHARED u64 tile[64];
+  tile[THREAD] = in[THREAD];
   barrier();
-  out[THREAD] = tile[127 - THREAD];
+  using Shorts = __attribute__((address_space(3))) Vec<i16, 4>*;
+  using Words = __attribute__((address_space(3))) Vec<i32, 2>*;
+  out[THREAD] = as<u64>(__builtin_amdgcn_ds_read_tr16_b64_v4i16((Shorts)&tile[THREAD]));
+  out[64 + THREAD] = as<u64>(__builtin_amdgcn_ds_read_tr8_b64_v2i32((Words)&tile[THREAD]));
 }
 #endif
 

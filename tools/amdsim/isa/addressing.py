@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from amdsim.banks import INACTIVE
-from amdsim.faults import IllegalAddress, UnknownInstruction
+from amdsim.faults import IllegalAddress, MissingWait, UnknownInstruction
 from amdsim.isa.operands import reader
 from amdsim.isa.syntax import CONSTANT, Operand, Statement
 from amdsim.memory import SLOT_BITS, Array
@@ -76,15 +76,24 @@ def _checked_span(
 
 
 def in_lds(
-    waves: Waves, addresses: Array, request: Request, lanes: Lanes = EVERY_LANE
+    waves: Waves,
+    addresses: Array,
+    request: Request,
+    lanes: Lanes = EVERY_LANE,
+    is_landing: bool = False,
 ) -> list[Place]:
+    """`is_landing` is for a load from global memory straight to LDS."""
     if not len(addresses):
         return []
     span = _checked_span(waves, addresses, request.size, lanes, "LDS", waves.dispatch.lds_bytes)
     offsets = addresses + waves.of_active_lanes(waves.lds_bases)[lanes]
+    owners = waves.of_active_lanes(waves.wave_numbers)[lanes]
+    access = Access(request.kind, request.ticket, request.size, span, offsets, owners)
+    if is_landing:
+        waves.races.landing.append(access)
+    elif load := waves.races.load_in_flight_under(access):
+        raise MissingWait(f"it touches LDS before the wait for {load.ticket.instruction}")
     if waves.per_block > 1:
-        owners = waves.of_active_lanes(waves.wave_numbers)[lanes]
-        access = Access(request.kind, request.ticket, request.size, span, offsets, owners)
         waves.races.log.append(access)
     return [Place(waves.lds, offsets, lanes, request.size)]
 

@@ -54,6 +54,12 @@ def _element_type(layout: MatrixLayout, name: str, is_signed: int) -> Any:
     return np.int8 if is_signed else ELEMENT_TYPES[name]
 
 
+def _format_named_by(statement: Statement, modifier: str) -> str:
+    if (number := statement.number(modifier)) > 1:
+        raise UnknownInstruction("a matrix of 6-bit or 4-bit numbers")
+    return ("fp8", "bf8")[number]
+
+
 def _by_lane(waves: Waves, operand: Operand, dtype: Any) -> Array:
     """With shape (waves, lanes, elements)."""
     dwords = np.empty((*waves.shape, operand.count), np.uint32)
@@ -101,8 +107,11 @@ def decode(statement: Statement) -> Decoded | None:
     if (4 * a.count, 4 * result.count) != (input_bytes, result_bytes):
         raise UnknownInstruction(f"unknown form of {statement.opcode}")
     signs = statement.numbers("neg_lo") if layout.a_type == "iu8" else [0, 0]
-    a_type = _element_type(layout, layout.a_type, signs[0])
-    b_type = _element_type(layout, layout.b_type, signs[1])
+    names = [layout.a_type, layout.b_type]
+    if layout.a_type == "f8f6f4":
+        names = [_format_named_by(statement, modifier) for modifier in ("cbsz", "blgp")]
+    a_type = _element_type(layout, names[0], signs[0])
+    b_type = _element_type(layout, names[1], signs[1])
     a_table, b_table = _gather_tables(layout)
     working_type = np.float32 if layout.result_type == "f32" else np.float64
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from amdsim.faults import IllegalAddress
+from amdsim.faults import Fault, IllegalAddress
 from amdsim.isa import addressing, numerics, transfers
 from amdsim.isa.addressing import Locator, Request
 from amdsim.isa.operands import TYPES, reader
@@ -21,6 +21,7 @@ from amdsim.waves import Waves
 
 VECTOR_ACCESS = re.compile(r"(global|flat|scratch|buffer)_(load_lds|load|store|atomic)_(\w+)")
 LDS_ACCESS = re.compile(r"ds_(read|load|write|store)(2|2st64|_2addr_stride64|_2addr)?_(\w+)")
+LDS_TRANSPOSING = {"ds_read_b64_tr_b16": np.uint16, "ds_read_b64_tr_b8": np.uint8}
 LDS_ATOMIC = re.compile(r"ds_(\w+?)(_rtn)?_([buif](?:32|64))")
 GLOBAL_ATOMIC = re.compile(r"(\w+?)(?:_(x2|[buif]32|[buif]64))?")
 CACHE_POLICIES = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "th", "scope")
@@ -123,7 +124,7 @@ def _load_to_lds(locate: Locator, layout: Format, offset: int, sources: list[Ope
         data = transfers.gather(places, transfers.lane_count(waves), layout.size)
         lane_offsets = offset + stride * np.arange(waves.width)
         addresses = waves.of_active_lanes(read_base(waves) + lane_offsets)
-        targets = addressing.in_lds(waves, addresses, Request(size, WRITE, ticket))
+        targets = addressing.in_lds(waves, addresses, Request(size, WRITE, ticket), is_landing=True)
         transfers.scatter(targets, layout.to_dwords(data).view(np.uint8))
 
     return bits_of(sources), step
@@ -203,6 +204,23 @@ def _lds_access(statement: Statement, action: str, pairing: str, suffix: str) ->
     return _load(list(zip(results, locators, strict=True)), layout, (LDS,), [base])
 
 
+def _transposing_read(statement: Statement, element: Any) -> Decoded:
+    """The bytes that 16 lanes address are lines of 16 elements, and lane i gets column i."""
+    result, base = statement.operands
+    locate, layout = addressing.lds_locator(base, statement.number("offset")), Format(8)
+
+    def step(waves: Waves) -> None:
+        if (waves.lanes != waves.wave_mask).any():
+            raise Fault("a transposing read needs every lane of its wave")
+        places = locate(waves, Request(layout.size, READ, waves.issue(LDS, result.bits)))
+        data = transfers.gather(places, transfers.lane_count(waves), layout.size)
+        columns = data.view(element).reshape(len(data) // 16, -1, 16).transpose(0, 2, 1)
+        by_lane = np.ascontiguousarray(columns).view(np.uint8).reshape(data.shape)
+        transfers.to_registers(waves, result, by_lane, layout)
+
+    return base.bits, step
+
+
 def _lds_atomic(statement: Statement, name: str, returns: str, type_name: str) -> Decoded | None:
     if name not in ATOMICS:
         return None
@@ -253,6 +271,8 @@ def decode(statement: Statement) -> Decoded | None:
     statement.unread.difference_update(CACHE_POLICIES)
     if match := VECTOR_ACCESS.fullmatch(opcode):
         return _vector_access(statement, *match.groups())
+    if opcode in LDS_TRANSPOSING:
+        return _transposing_read(statement, LDS_TRANSPOSING[opcode])
     if match := LDS_ACCESS.fullmatch(opcode):
         return _lds_access(statement, *match.groups())
     if match := LDS_ATOMIC.fullmatch(opcode):
