@@ -41,7 +41,8 @@ def measure(
 ) -> Measurement:
     """`request` has Layouts. With `init` none, the inputs are whatever the device's memory held."""
     results = request.operation.result_layouts(request.arrays, request.options)
-    layouts = {name: each for name, each in request.arrays.items() if name != "out"}
+    reads_out = request.operation.reads_out(request.scalars)
+    layouts = {name: each for name, each in request.arrays.items() if name != "out" or reads_out}
     on_host = {}
     if init == "none":
         arrays = {name: _uninitialised(layout) for name, layout in layouts.items()}
@@ -50,7 +51,8 @@ def measure(
         require_room([*layouts.values(), *results.values()])
         on_host = made_up(request._replace(arrays=layouts), init)
         arrays = {name: tensor(values) for name, values in on_host.items()}
-        arrays["out"] = _poisoned(results["out"])
+        if not reads_out:
+            arrays["out"] = _poisoned(results["out"])
 
     on_device, wrong = request._replace(arrays=arrays), None
     if check.verify:

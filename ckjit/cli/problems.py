@@ -7,11 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ckjit.core import checks
-from ckjit.core.array_tables import read_dtype
-from ckjit.core.operation import Operation, Request
-from ckjit.core.reference import Reference, Workload, reference_of
-from ckjit.core.tables import read_arguments
+from ckjit.core.operation import Request
+from ckjit.core.reference import Reference, reference_of
 from ckjit.ops import FOLDERS
 from ckjit.ops.catalogue import find_operation
 from ckjit.targets import Target
@@ -43,17 +40,8 @@ def _joined(reference: Reference, action: Callable[..., None]) -> Callable[..., 
 
     def command(dtype: str, **flags: Any) -> None:
         workload = reference.workload(**{name: flags.pop(name) for name in own})
-        action(partial(_bound, reference.operation, workload, dtype), **flags)
+        action(partial(workload.bound, reference.operation, dtype), **flags)
 
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     return command
-
-
-def _bound(
-    operation: Operation[Any], workload: Workload, type_name: str, target: Target
-) -> tuple[str, Request]:
-    dtype = read_dtype(type_name, "--dtype", target)
-    checks.require_type(dtype, "--dtype", operation.dtypes)
-    arguments = read_arguments(operation, workload.entry | {"dtype": dtype}, target)
-    return workload.title.format(dtype.name), operation.bind(arguments)

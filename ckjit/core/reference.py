@@ -9,9 +9,14 @@ from numpy.typing import NDArray
 
 from ckjit.arrays.dtypes import FP64, to_dtype
 from ckjit.arrays.views import integers
-from ckjit.core.operation import Operation, part_of
+from ckjit.core import checks
+from ckjit.core.array_tables import read_dtype
+from ckjit.core.fusion import Expression
+from ckjit.core.operation import Operation, Request, part_of
+from ckjit.core.tables import read_arguments
 from ckjit.errors import ArgumentError
 from ckjit.storage.lines import Table
+from ckjit.targets import Target
 
 Array = NDArray[Any]
 Lengths = Annotated[str, typer.Option("-D", help="The input's lengths.")]
@@ -53,6 +58,24 @@ class Workload(NamedTuple):
         lengths, reduced = (",".join(map(str, values)) for values in (shape, axes))
         return cls(f"{what} ({lengths}) axes {reduced} {{}}", {"shape": list(shape), **entry})
 
+    def bound(
+        self, operation: Operation[Any], type_name: str, target: Target
+    ) -> tuple[str, Request]:
+        """Returns its title, and its request with Layouts."""
+        dtype = read_dtype(type_name, "--dtype", target)
+        checks.require_type(dtype, "--dtype", operation.dtypes)
+        arguments = read_arguments(operation, self.entry | {"dtype": dtype}, target)
+        return self.title.format(dtype.name), operation.bind(arguments)
+
+
+class Comparison(NamedTuple):
+    """A call by which an operation's speed is judged."""
+
+    workload: Workload
+    dtype: str
+    in_pytorch: Callable[..., Any] | None
+    """Takes the module, then the call's arrays by name."""
+
 
 class Reference(ABC):
     samples: ClassVar[Sequence[Table]]
@@ -67,6 +90,15 @@ class Reference(ABC):
     @abstractmethod
     def expected(self, call: HostCall) -> list[Expected]:
         """Returns each result of a call with no expression or activation, in float64."""
+
+    @abstractmethod
+    def comparisons(self, side: int) -> list[Comparison]:
+        """Returns the main workloads, whose arrays have about `side` squared elements."""
+
+
+def has_reference(request: Request) -> bool:
+    options = request.options._asdict()
+    return not options.get("activation") and Expression not in map(type, options.values())
 
 
 def reference_of(operation: Operation[Any]) -> Reference:

@@ -8,8 +8,8 @@ import pytest
 import ckjit
 from ckjit.bench.inputs import made_up
 from ckjit.bench.measure import REFERENCES, Check, count_wrong
-from ckjit.core.fusion import Expression, slot_name
-from ckjit.core.reference import HostCall, reference_of
+from ckjit.core.fusion import slot_name
+from ckjit.core.reference import HostCall, has_reference, reference_of
 from ckjit.core.tables import read_arguments
 from ckjit.ops import FOLDERS
 from ckjit.ops.catalogue import find_operation
@@ -48,8 +48,7 @@ class Sample:
 
     @property
     def has_reference(self):
-        options = self.request.options._asdict()
-        return not options.get("activation") and Expression not in map(type, options.values())
+        return has_reference(self.request)
 
     def data(self, seed=0):
         return made_up(self.request, "decimal", seed)

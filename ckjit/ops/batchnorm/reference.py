@@ -6,7 +6,15 @@ import numpy as np
 import typer
 
 from ckjit.core import checks
-from ckjit.core.reference import Expected, HostCall, Lengths, Reference, Workload, integer_list
+from ckjit.core.reference import (
+    Comparison,
+    Expected,
+    HostCall,
+    Lengths,
+    Reference,
+    Workload,
+    integer_list,
+)
 from ckjit.errors import ArgumentError
 from ckjit.ops.batchnorm.problem import channel_axis_of
 from ckjit.rows.standardised import Standardised
@@ -35,6 +43,12 @@ class BatchnormReference(Reference):
         title = "batchnorm" if training else "batchnorm inference"
         return _over_channels(title, lengths, axes, training=training, **_PARAMETERS)
 
+    def comparisons(self, side: int) -> list[Comparison]:
+        def train(torch: Any, x: Any, **parameters: Any) -> Any:
+            return torch.nn.functional.batch_norm(x.movedim(-1, 1), **parameters, training=True)
+
+        return [Comparison(self.workload(_images(side)), "fp32", train)]
+
     def expected(self, call: HostCall) -> list[Expected]:
         given, channels = _standardised(call)
         if call.options.training is False:
@@ -54,6 +68,10 @@ class BatchnormBackwardReference(Reference):
         """batchnorm's gradients, with the statistics recomputed."""
         return _over_channels("batchnorm_backward", lengths, axes, weight=True)
 
+    def comparisons(self, side: int) -> list[Comparison]:
+        """PyTorch has no call that recomputes the statistics."""
+        return [Comparison(self.workload(_images(side)), "fp32", None)]
+
     def expected(self, call: HostCall) -> list[Expected]:
         given, channels = _standardised(call)
         if "mean" in given:
@@ -68,6 +86,10 @@ class BatchnormBackwardReference(Reference):
             Expected((dy * standard).sum(along), share * (np.abs(dy) * spread).sum(along)),
             Expected(dy.sum(along), share * np.abs(dy).sum(along)),
         ]
+
+
+def _images(side: int) -> str:
+    return f"{side // 64},{side // 16},16,64"
 
 
 def _over_channels(title: str, lengths: str, axes: str | None, **entry: Any) -> Workload:

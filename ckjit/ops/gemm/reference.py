@@ -6,7 +6,7 @@ import numpy as np
 import typer
 
 from ckjit.arrays.dtypes import FP8_TYPES, to_dtype
-from ckjit.core.reference import Expected, HostCall, Reference, Workload
+from ckjit.core.reference import Comparison, Expected, HostCall, Reference, Workload
 from ckjit.errors import ArgumentError, suggestion
 from ckjit.ops.gemm.configurations import LAYOUTS
 
@@ -36,6 +36,17 @@ class GemmReference(Reference):
             raise ArgumentError(f"layout is {layout!r}; {advice}")
         entry = {"m": m, "n": n, "k": k, "layout": layout}
         return Workload(f"gemm {m}x{n}x{k} {{}} {layout}", entry)
+
+    def comparisons(self, side: int) -> list[Comparison]:
+        square, ragged = (side, side, side), (side - 1, side + 1, side - 3)
+        floats = [(square, layout, "bf16") for layout in ("rcr", "rrr", "crr")]
+        floats += [(shape, "rcr", "fp16") for shape in (ragged, (1, side, side))]
+        floats += [((side // 8, side, side), "rcr", "fp16"), (square, "rcr", "fp32")]
+        products = [
+            Comparison(self.workload(*shape, layout), dtype, lambda _, a, b: a @ b)
+            for shape, layout, dtype in floats
+        ]
+        return products + [Comparison(self.workload(*square), it, None) for it in ("int8", "fp8")]
 
     def expected(self, call: HostCall) -> list[Expected]:
         arrays, scalars, _, widen = call

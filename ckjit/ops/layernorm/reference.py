@@ -1,12 +1,20 @@
 """The float64 references, sample calls and flags of layernorm and rmsnorm."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 
 from ckjit.core import checks
-from ckjit.core.reference import Expected, HostCall, Lengths, Reference, Workload, integer_list
+from ckjit.core.reference import (
+    Comparison,
+    Expected,
+    HostCall,
+    Lengths,
+    Reference,
+    Workload,
+    integer_list,
+)
 from ckjit.rows.standardised import Standardised
 
 RowAxes = Annotated[str, typer.Option("-R", help="The axes to normalise over.")]
@@ -31,6 +39,13 @@ class LayernormReference(Reference):
         arrays = {"weight": True, "bias": self.is_centred, "residual": residual}
         title = "add + " * residual + self.operation.name
         return Workload.over(title, shape, along, axis=along, **arrays)
+
+    def comparisons(self, side: int) -> list[Comparison]:
+        def normalise(torch: Any, x: Any, **parameters: Any) -> Any:
+            peer = getattr(torch.nn.functional, "layer_norm" if self.is_centred else "rms_norm")
+            return peer(x, [side], **parameters)
+
+        return [Comparison(self.workload(f"{side},{side}"), "fp16", normalise)]
 
     def expected(self, call: HostCall) -> list[Expected]:
         arrays, widen = call.arrays, call.widen

@@ -1,11 +1,20 @@
 """reduce's float64 reference, sample calls and flags."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
-from ckjit.core.reference import Expected, HostCall, Lengths, Reference, Workload, integer_list
+from ckjit.core.reference import (
+    Comparison,
+    Expected,
+    HostCall,
+    Lengths,
+    Reference,
+    Workload,
+    integer_list,
+)
 from ckjit.ops.reduce import reduced_axes
 from ckjit.ops.reduce.reducers import EXTREMES, INDEX_OPS, OPS, canonical_op
 
@@ -33,6 +42,14 @@ class ReduceReference(Reference):
         shape, op = integer_list(lengths, "-D"), canonical_op(op)
         reduced = tuple(range(len(shape))) if axes is None else integer_list(axes, "-R")
         return Workload.over(f"reduce {op}", shape, reduced, op=op, axis=reduced, indices=indices)
+
+    def comparisons(self, side: int) -> list[Comparison]:
+        over = partial(self.workload, f"{side},{side}")
+        return [
+            Comparison(over("1"), "bf16", lambda _, x: x.sum(1)),
+            Comparison(over("0"), "bf16", lambda _, x: x.sum(0)),
+            Comparison(over("1", "argmax"), "fp32", lambda _, x: x.argmax(1)),
+        ]
 
     def expected(self, call: HostCall) -> list[Expected]:
         options, scalars, given = call.options, call.scalars, call.arrays["x"]

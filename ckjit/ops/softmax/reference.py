@@ -5,7 +5,15 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from ckjit.core.reference import Expected, HostCall, Lengths, Reference, Workload, integer_list
+from ckjit.core.reference import (
+    Comparison,
+    Expected,
+    HostCall,
+    Lengths,
+    Reference,
+    Workload,
+    integer_list,
+)
 
 RowAxes = Annotated[str, typer.Option("-R", help="The axes that make a row.")]
 Log = Annotated[bool, typer.Option("--log", help="Its logarithm.")]
@@ -24,6 +32,9 @@ class SoftmaxReference(Reference):
         """softmax along some axes."""
         shape, along = integer_list(lengths, "-D"), integer_list(axes, "-R")
         return Workload.over("log-" * log + "softmax", shape, along, axis=along, log=log)
+
+    def comparisons(self, side: int) -> list[Comparison]:
+        return [Comparison(self.workload(f"{side},{side}"), "fp16", lambda _, x: x.softmax(-1))]
 
     def expected(self, call: HostCall) -> list[Expected]:
         x, along = call.widen(call.arrays["x"]), call.options.axis
