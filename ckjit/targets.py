@@ -36,6 +36,11 @@ class Target(NamedTuple):
             return "fnuz"
         return "ocp" if self.name == "gfx950" or self.name.startswith("gfx120") else None
 
+    @property
+    def has_async_copies(self) -> bool:
+        """Whether it copies 16 bytes a lane from global to shared memory, past the registers."""
+        return self.platform == "cuda" or self.name == "gfx950"
+
     def registers_per_thread(self, block_threads: int) -> int:
         """Of 32 bits, when one block has a compute unit to itself. The cpu has no such limit."""
         waves_per_simd = -(-block_threads // (4 * self.wave_size))

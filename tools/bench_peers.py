@@ -14,6 +14,7 @@ import statistics
 import sys
 import time
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,14 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from functools import partial
-
 import host_time
 from peers import Contender, eager, make_inputs, vendor_fused
-from workloads import SWEEP, WORKLOADS, Workload
+from workloads import PORTABLE, STAGED, SWEEP, WORKLOADS, Workload
 
 import ckjit
+from ckjit.core.spec import Spec
+from ckjit.ops.catalogue import find_operation
+from ckjit.targets import find_target
 
 ROTATED_BYTES = 400e6
 MIN_CALLS_PER_GRAPH = 4
@@ -40,6 +42,7 @@ TIMED_SECONDS = 1.5
 ROUNDS_PER_WAIT = 8
 # Of the error's norm to the result's: a little over what rounding the result alone gives.
 TOLERANCES = {torch.float16: 5e-4, torch.bfloat16: 4e-3, torch.float32: 1e-5}
+BEST_STAGED = "gemm_tiled_bf16_rcr_128x192x64_2x4x1_16x16x16_compv4_intrawave"
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,32 @@ class Row:
 
 def ours(workload: Workload) -> Contender:
     op, arguments = workload.call()
+    if workload in PORTABLE:
+        request = find_operation(op).bind(workload.layouts() | arguments)
+        arguments["instance"] = Spec.of(request, find_target("sm_80")).select().id
+    elif workload in STAGED:
+        arguments["instance"] = BEST_STAGED
     return partial(getattr(ckjit, op), **arguments)
 
 
-def check(workload: Workload) -> None:
+def peers_of(workload: Workload, with_compile: bool) -> dict[str, Contender]:
+    if workload in PORTABLE + STAGED:
+        from triton_gemm import CONTENDERS
+
+        for contender in CONTENDERS.values():
+            check(workload, contender)
+        return dict(CONTENDERS)
+    peers = {"eager": eager(workload), **vendor_fused(workload)}
+    if with_compile:
+        torch.compiler.reset()
+        peers["compile"] = torch.compile(eager(workload), dynamic=False)
+    return peers
+
+
+def check(workload: Workload, contender: Contender) -> None:
     inputs = make_inputs(workload)
     exact = eager(workload)(**{name: each.double() for name, each in inputs.items()})
-    result = ours(workload)(**inputs)
+    result = contender(**inputs)
     exact, result = (each[0] if isinstance(each, tuple) else each for each in (exact, result))
     norm = torch.linalg.vector_norm
     error = float(norm(result.double() - exact) / norm(exact.double()))
@@ -107,11 +129,8 @@ def replay_in_turns(graphs: dict[str, Any], seconds: float) -> dict[str, list[fl
 
 
 def run(workload: Workload, with_compile: bool) -> Row:
-    check(workload)
-    contenders = {"ckjit": ours(workload), "eager": eager(workload), **vendor_fused(workload)}
-    if with_compile:
-        torch.compiler.reset()
-        contenders["compile"] = torch.compile(eager(workload), dynamic=False)
+    check(workload, ours(workload))
+    contenders = {"ckjit": ours(workload), **peers_of(workload, with_compile)}
     times = time_together(contenders, input_sets(workload))
     best_peer = min(taken for name, taken in times.items() if name != "ckjit")
     return Row(workload.group, str(workload), times, best_peer / times["ckjit"])
@@ -134,15 +153,16 @@ def main() -> None:
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; microseconds a call")
     rows = []
-    for workload in WORKLOADS + SWEEP:
+    on_nvidia = [] if torch.version.hip else PORTABLE + STAGED
+    for workload in WORKLOADS + SWEEP + on_nvidia:
         if arguments.only.search(f"{workload.group} {workload}"):
             rows.append(row := run(workload, not arguments.no_compile))
             times = "  ".join(f"{name} {taken:8.1f}" for name, taken in row.microseconds.items())
-            print(f"{row.group:12} {row.workload:48} {times}  ratio {row.ratio:.2f}", flush=True)
+            print(f"{row.group:13} {row.workload:48} {times}  ratio {row.ratio:.2f}", flush=True)
     for group in dict.fromkeys(row.group for row in rows):
         ratios = [row.ratio for row in rows if row.group == group]
         print(
-            f"{group:12} geomean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
+            f"{group:13} geomean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
         )
     if arguments.only.search("host"):
         host_time.repeated_calls()

@@ -201,3 +201,11 @@ def _sweep(count: int) -> list[Workload]:
 
 
 SWEEP = _sweep(40)
+
+PORTABLE: list[Workload] = [
+    *(Gemm("gemm-portable", 4096, 4096, 4096, "bf16", each) for each in ("rcr", "rrr", "crr")),
+    Gemm("gemm-portable", 2048, 2048, 2048, "bf16"),
+    Gemm("gemm-portable", 512, 4096, 4096, "bf16"),
+]
+"""Timed with sm_80's default instance, and STAGED with the best that stages through registers."""
+STAGED: list[Workload] = [Gemm("gemm-staged", 4096, 4096, 4096, "bf16")]

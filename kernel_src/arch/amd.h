@@ -48,7 +48,7 @@ template <class Word> CKJIT_INLINE void store_once(Word* pointer, Word word) {
   __builtin_nontemporal_store(word, pointer);
 }
 
-CKJIT_INLINE Bits128 load_from_run(const Bits128* pointer) { return *pointer; }
+CKJIT_INLINE Bits128 load_from_run(const Bits128* pointer) { return load_once(pointer); }
 
 CKJIT_INLINE float reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
 CKJIT_INLINE float inverse_root(float value) { return __builtin_amdgcn_rsqf(value); }
@@ -90,6 +90,12 @@ CKJIT_INLINE void sync_shared() {
 #elif defined(__GFX11__)
   asm volatile("s_waitcnt lgkmcnt(0)\n s_barrier" ::: "memory");
 #else
+#if defined(__GFX9__)
+  // LLVM 22 drops the barrier's own wait for LDS at the head of a loop that is entered with none
+  // due.
+  constexpr int kLdsCountOfZero = 0xc07f;
+  __builtin_amdgcn_s_waitcnt(kLdsCountOfZero);
+#endif
   __syncthreads();
 #endif
 }

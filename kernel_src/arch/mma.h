@@ -1,5 +1,5 @@
 // One wave's multiply-accumulate of a kM x kK piece of A with a kN x kK piece of B, both read from
-// shared tiles whose rows run along k. Each implementation defines:
+// shared tiles. Each implementation defines:
 //
 //   Operand                               the element type in shared memory
 //   Sum                                   that of the result: float, double or int
@@ -8,7 +8,13 @@
 //   multiply(accumulator, a, b)
 //   row(lane, i), column(lane, i)         where value i of an accumulator lies in the result
 //   kValues, kRun                         how many values, in runs of how many adjacent columns
+//   kRowsOfLane, row_of_lane(i)           how many rows they lie in, and value i in which
+//   kRowLanes, kRowLaneStride             how many lanes share a row, and how far apart they are
+//   as_operand(accumulators, k, lane)     columns k on of a row of accumulators, as a FragmentA;
+//                                         on matrix cores, for 16-bit operands only
 //   kInstructions, kReads                 per multiply and per fragment, for scheduling
+//   kTransposesReads                      whether it also reads tiles whose lines run across k,
+//   kTransposedUnit, line_of(k)           in units of how many bytes, and from which line for a k
 //
 // MatrixMma<Operand, kM, kN, kK> uses the chip's matrix cores, whose fp8 is one flavour, FNUZ or
 // OCP. FmaMma<Sum, kM, kN, kK> runs anywhere.
@@ -24,3 +30,15 @@
 #elif defined(__GFX11__) || defined(__GFX12__)
 #include "arch/mma_wmma.h"
 #endif
+
+namespace ckjit {
+
+struct Shape {
+  int m, n, k;
+};
+
+template <class Mma> inline constexpr Shape kShapeOf = {};
+template <template <class, int, int, int> class Mma, class Element, int kM, int kN, int kK>
+inline constexpr Shape kShapeOf<Mma<Element, kM, kN, kK>> = {kM, kN, kK};
+
+}  // namespace ckjit

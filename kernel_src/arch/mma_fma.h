@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arch/schedule.h"
+#include "common/block_reduce.h"
 
 namespace ckjit {
 
@@ -13,6 +14,8 @@ template <class Number, int kM, int kN, int kK> struct FmaMma {
   static_assert(kM % kLaneRows == 0 && kN % kLaneColumns == 0 && kK == 4);
 
   static constexpr int kValues = kRows * kColumns, kRun = 1, kInstructions = 0, kReads = kRows;
+  static constexpr int kRowsOfLane = kRows, kRowLanes = kLaneColumns, kRowLaneStride = 2;
+  static constexpr bool kTransposesReads = false;
   using Operand = Number;
   using Sum = Number;
   using FragmentA = Array<Array<Number, kK>, kRows>;
@@ -43,6 +46,17 @@ template <class Number, int kM, int kN, int kK> struct FmaMma {
   static CKJIT_INLINE int row(int lane, int i) { return lane_row(lane) + i / kColumns * kLaneRows; }
   static CKJIT_INLINE int column(int lane, int i) {
     return lane_column(lane) + i % kColumns * kLaneColumns;
+  }
+  static CKJIT_INLINE int row_of_lane(int i) { return i / kColumns; }
+
+  static CKJIT_INLINE FragmentA as_operand(const Accumulator* totals, int k, int lane) {
+    return array_of<kRows>([&](int row) {
+      return array_of<kK>([&](int i) {
+        const int column = (k + i) % kN, owner = column % kLaneColumns;
+        return shuffle_state(totals[k / kN][row * kColumns + column / kLaneColumns],
+                             (lane_column(lane) ^ owner) * kRowLaneStride);
+      });
+    });
   }
 
  private:

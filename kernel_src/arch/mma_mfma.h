@@ -10,19 +10,25 @@ namespace ckjit {
 template <class Element, int kM, int kN, int kK> struct MatrixMma {
   static_assert(kM == kN && (kM == 16 || kM == 32));
   static constexpr int kLaneGroups = kWaveSize / kM;
-  static constexpr int kLaneDepth = kK / kLaneGroups;
+  static constexpr int kLaneDepth = kK / kLaneGroups, kLaneBytes = kLaneDepth * sizeof(Element);
   // What one instruction takes from a lane: one wide element, or several bytes of narrow ones.
 #if defined(__gfx950__)
-  static constexpr int kPieceBytes = sizeof(Element) == 2 ? 2 * kLaneDepth : 8;
+  static constexpr int kPieceBytes = kIsFloat8<Element> && kLaneBytes < 32 ? 8 : kLaneBytes;
+  static constexpr bool kTransposesReads = sizeof(Element) <= 2 && kLaneBytes >= 16;
 #elif defined(__gfx90a__)
   static constexpr int kPieceBytes = sizeof(Element) == 1 ? 4 : 8;
+  static constexpr bool kTransposesReads = false;
 #else
   static constexpr int kPieceBytes = 8;
+  static constexpr bool kTransposesReads = false;
 #endif
   static constexpr int kInstructionDepth = sizeof(Element) >= 4 ? 1 : kPieceBytes / sizeof(Element);
 
   static constexpr int kValues = kM * kN / kWaveSize, kRun = kSame<Element, double> ? 1 : 4;
-  static constexpr int kInstructions = kLaneDepth / kInstructionDepth, kReads = 1;
+  static constexpr int kRowsOfLane = 1, kRowLanes = kLaneGroups, kRowLaneStride = kM;
+  static constexpr int kInstructions = kLaneDepth / kInstructionDepth;
+  static constexpr int kReads = kMax<1, kLaneBytes / 16>, kReadDepth = kLaneDepth / kReads;
+  static constexpr int kTransposedUnit = 16 * sizeof(Element);
   using Operand = Element;
   using Sum = SumOf<Element>;
   using FragmentA = Vector<Element, kLaneDepth>;
@@ -31,12 +37,22 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
 
   template <class Tile>
   static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
-    return FragmentA::load(tile.at(row + lane % kM, k + lane / kM * kLaneDepth));
+    return bit_cast<FragmentA>(array_of<kReads>([&](int i) {
+      const int first = k + i * kLaneGroups * kReadDepth, lane_k = lane / kM * kReadDepth;
+      if constexpr (Tile::kIsTransposed) return read_transposed(tile, row, first, lane_k, lane);
+      else return Vector<Element, kReadDepth>::load(tile.at(row + lane % kM, first + lane_k));
+    }));
   }
 
   template <class Tile>
   static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
     return read_a(tile, row, k, lane);
+  }
+
+  // Half a wave reads together, from two runs of k that are a run apart. This makes them adjacent.
+  static CKJIT_INLINE u32 line_of(u32 k) {
+    constexpr u32 kLow = kTransposedDepth, kHigh = 2 * kTransposedDepth;
+    return (k & ~(kLow | kHigh)) | (k & kLow) << 1 | (k & kHigh) >> 1;
   }
 
   static CKJIT_INLINE void multiply(Accumulator& total, const FragmentA& a, const FragmentB& b) {
@@ -51,12 +67,54 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
     return (i / kRun * kLaneGroups + lane / kM) * kRun + i % kRun;
   }
 
+  static CKJIT_INLINE int row_of_lane(int) { return 0; }
+
+  static CKJIT_INLINE FragmentA as_operand(const Accumulator* totals, int k, int lane) {
+    static_assert(sizeof(Element) == 2);
+    auto runs = array_of<kLaneDepth / kRun>([&](int run) {
+      const int first = k / kLaneGroups + run * kRun;
+      return bit_cast<u64>(array_of<kRun>(
+          [&](int i) { return Element(totals[first / kValues][first % kValues + i]); }));
+    });
+    // Runs are dealt to the groups of lanes in turn, while an operand has two in a row.
+    if constexpr (kLaneDepth > kRun) {
+#pragma unroll
+      for (int mask = kWaveSize / 2; mask >= kM; mask /= 2) {
+        const u64 low = runs[0], high = runs[1];
+        const u64 received = shuffle_state(lane & mask ? low : high, mask);
+        runs = {{lane & mask ? received : low, lane & mask ? high : received}};
+      }
+    }
+    return bit_cast<FragmentA>(runs);
+  }
+
  private:
+  static constexpr int kTransposedDepth = 8 / sizeof(Element);
   using Scalar =
       Choose<kSame<Element, f16>, _Float16, Choose<kInstructionDepth == 8, __bf16, short>>;
-  using Bytes = Choose<kPieceBytes == 8, long, int>;
+  using Bytes = Choose<kPieceBytes == 4, int,
+                       Choose<kPieceBytes == 8, long, Native<int, kMax<kPieceBytes / 4, 2>>>>;
   using Piece = Choose<(sizeof(Element) >= 4), Sum,
                        Choose<sizeof(Element) == 1, Bytes, Native<Scalar, kInstructionDepth>>>;
+
+#if defined(__gfx950__)
+  // Sixteen lanes each name 8 bytes of a block that is 16 rows wide, and get one row's k.
+  template <class Tile>
+  static CKJIT_INLINE auto read_transposed(const Tile& tile, int row, int k, int lane_k, u32 lane) {
+    constexpr u32 kLanesPerLine = 16 / kTransposedDepth;
+    row += lane % kM / 16 * 16 + lane % kLanesPerLine * kTransposedDepth;
+    return array_of<2>([&](int half) {
+      using Words = Choose<sizeof(Element) == 2, Native<short, 4>, Native<int, 2>>;
+      const auto from =
+          (__attribute__((address_space(3))) Words*)tile.deeper(k + half * kTransposedDepth)
+              .at(row, lane_k + lane % 16 / kLanesPerLine);
+      if constexpr (sizeof(Element) == 2) return __builtin_amdgcn_ds_read_tr16_b64_v4i16(from);
+      else return __builtin_amdgcn_ds_read_tr8_b64_v2i32(from);
+    });
+  }
+#else
+  template <class Tile> static CKJIT_INLINE void read_transposed(const Tile&, int, int, int, u32);
+#endif
 
   static CKJIT_INLINE Accumulator instruction(Piece first, Piece second, Accumulator total) {
 #define CKJIT_MFMA(large, small)                                                               \
@@ -66,6 +124,15 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
       return __builtin_amdgcn_mfma_f64_16x16x4f64(first, second, total, 0, 0, 0);
     } else if constexpr (kSame<Element, float>) {
       CKJIT_MFMA(f32_32x32x2f32, f32_16x16x4f32)
+#if defined(__gfx950__)
+    } else if constexpr (kSame<Sum, int>) {
+      CKJIT_MFMA(i32_32x32x32_i8, i32_16x16x64_i8)
+    } else if constexpr (kPieceBytes == 32) {
+      // Scales that are the constant 0 pick the instruction that has none.
+      constexpr int kFormat = kSame<Element, e5m2>;
+      return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(first, second, total, kFormat,
+                                                              kFormat, 0, 0, 0, 0);
+#endif
 #if defined(__gfx90a__)
     } else if constexpr (kSame<Sum, int>) {
       CKJIT_MFMA(i32_32x32x8i8, i32_16x16x16i8)

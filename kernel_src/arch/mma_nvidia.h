@@ -11,12 +11,22 @@ CKJIT_INLINE void multiply_doubles(double* total, Array<double, 4> a, Array<doub
       : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
 }
 
+// A 16 x 16 result, as every instruction here lays it out.
+struct AccumulatorLayout {
+  static constexpr int kValues = 8, kRun = 2, kRowsOfLane = 2, kRowLanes = 4, kRowLaneStride = 1;
+
+  static CKJIT_INLINE int row(int lane, int i) { return lane / 4 + i / 2 % 2 * 8; }
+  static CKJIT_INLINE int column(int lane, int i) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
+  static CKJIT_INLINE int row_of_lane(int i) { return i / 2 % 2; }
+};
+
 // fp32 has no instruction of its own, and takes that of fp64, which holds every product exactly.
-template <class Element, int kM, int kN, int kK> struct MatrixMma {
+template <class Element, int kM, int kN, int kK> struct MatrixMma : AccumulatorLayout {
   static_assert(kM == 16 && kN == 16 && kK * sizeof(Element) == 32 && sizeof(Element) <= 4);
   static constexpr int kChunk = kVectorWidth<Element>;
 
-  static constexpr int kValues = 8, kRun = 2, kInstructions = 2, kReads = 1;
+  static constexpr int kInstructions = 2, kReads = 1, kTransposedUnit = 16;
+  static constexpr bool kTransposesReads = sizeof(Element) == 2;
   using Operand = Element;
   using Sum = SumOf<Element>;
   using FragmentA = Array<u32, 4>;
@@ -25,12 +35,12 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
 
   template <class Tile>
   static CKJIT_INLINE FragmentA read_a(const Tile& tile, int row, int k, int lane) {
-    return load_matrices(tile.at(row + lane % 16, k + lane / 16 * kChunk));
+    return load_matrices(tile, row + lane / 8 % 2 * 8, k, lane / 16 * kChunk, lane % 8);
   }
 
   template <class Tile>
   static CKJIT_INLINE FragmentB read_b(const Tile& tile, int row, int k, int lane) {
-    return load_matrices(tile.at(row + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * kChunk));
+    return load_matrices(tile, row + lane / 16 * 8, k, lane / 8 % 2 * kChunk, lane % 8);
   }
 
   static CKJIT_INLINE void multiply(Accumulator& total, const FragmentA& a, const FragmentB& b) {
@@ -52,30 +62,42 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
 #undef CKJIT_MMA
   }
 
-  static CKJIT_INLINE int row(int lane, int i) { return lane / 4 + i / 2 % 2 * 8; }
-  static CKJIT_INLINE int column(int lane, int i) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
+  static CKJIT_INLINE u32 line_of(u32 k) { return k; }
+
+  static CKJIT_INLINE FragmentA as_operand(const Accumulator* totals, int k, int) {
+    return bit_cast<FragmentA>(
+        array_of<kValues>([&](int i) { return Element(totals[k / kN][i]); }));
+  }
 
  private:
   template <int kCount> static CKJIT_INLINE auto doubles(const Array<u32, 4>& words, int first) {
     return array_of<kCount>([&](int i) { return double(bit_cast<float>(words[first + i])); });
   }
 
-  // Four 8x8 matrices; each lane names one row of one.
-  static CKJIT_INLINE Array<u32, 4> load_matrices(const void* row) {
+  // Four 8x8 matrices. Each lane names one line of the one that starts at (row, k + lane_k).
+  template <class Tile> static CKJIT_INLINE Array<u32, 4> load_matrices(const Tile& tile, int row,
+                                                                        int k, int lane_k,
+                                                                        int line) {
     Array<u32, 4> words;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "r"(shared_address(row))
-                 : "memory");
+#define CKJIT_LDMATRIX(order, address)                                                     \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])            \
+               : "r"(shared_address(address))                                              \
+               : "memory")
+    if constexpr (Tile::kIsTransposed)
+      CKJIT_LDMATRIX(".trans", tile.deeper(k).at(row, lane_k + line));
+    else CKJIT_LDMATRIX("", tile.at(row + line, k + lane_k));
+#undef CKJIT_LDMATRIX
     return words;
   }
 };
 
-// As mma.sync of 8x8x4, with the same layout of the result. A lane reads two consecutive k, and
+// As mma.sync of 8x8x4. A lane reads two consecutive k, and
 // gives them to successive instructions: A and B agree on that order, so the sum is the same. Two
 // steps take alternate chunks of 16 k, which keeps neighbouring rows in different banks.
-template <> struct MatrixMma<double, 16, 16, 8> {
-  static constexpr int kValues = 8, kRun = 2, kInstructions = 8, kReads = 2;
+template <> struct MatrixMma<double, 16, 16, 8> : AccumulatorLayout {
+  static constexpr int kInstructions = 8, kReads = 2;
+  static constexpr bool kTransposesReads = false;
   using Operand = double;
   using Sum = double;
   using FragmentA = Array<Array<double, 2>, 2>;
@@ -113,11 +135,6 @@ template <> struct MatrixMma<double, 16, 16, 8> {
       }
     }
 #endif
-  }
-
-  static CKJIT_INLINE int row(int lane, int i) { return MatrixMma<f16, 16, 16, 16>::row(lane, i); }
-  static CKJIT_INLINE int column(int lane, int i) {
-    return MatrixMma<f16, 16, 16, 16>::column(lane, i);
   }
 };
 

@@ -15,6 +15,8 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
 
   static constexpr int kValues = 8, kRun = kHalvesSplitK ? 4 : 1;
   static constexpr int kInstructions = kK / 16, kReads = kHalvesSplitK ? 1 : 2;
+  static constexpr int kRowsOfLane = 1, kRowLanes = 2, kRowLaneStride = 16;
+  static constexpr bool kTransposesReads = false;
   using Operand = Element;
   using Sum = SumOf<Element>;
   using FragmentA = Array<Vector<Element, kChunk>, kReads>;
@@ -47,6 +49,20 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
   static CKJIT_INLINE int row(int lane, int) { return lane % 16; }
   static CKJIT_INLINE int column(int lane, int i) {
     return kHalvesSplitK ? lane / 16 * 8 + i : 2 * i + lane / 16;
+  }
+  static CKJIT_INLINE int row_of_lane(int) { return 0; }
+
+  static CKJIT_INLINE FragmentA as_operand(const Accumulator* totals, int k, int lane) {
+    const auto own = array_of<kValues>([&](int i) { return Element(totals[k / kN][i]); });
+    if constexpr (kHalvesSplitK) {
+      return bit_cast<FragmentA>(own);
+    } else {
+      const auto other = shuffle_state(own, kRowLaneStride);
+      return bit_cast<FragmentA>(array_of<kK>([&](int i) {
+        const u16 mine = own[i / 2].bits, theirs = other[i / 2].bits;
+        return u16(i % 2 == lane / 16 ? mine : theirs);
+      }));
+    }
   }
 
  private:

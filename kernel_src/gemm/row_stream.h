@@ -2,9 +2,11 @@
 #pragma once
 
 #include "common/straddling.h"
-#include "gemm/access.h"
+#include "tile/access.h"
 
 namespace ckjit::gemm {
+
+using namespace tile;
 
 // A step is kRun consecutive k of each row. Whatever lies past an edge is loaded from the edge
 // instead, so that no load needs a guard. Only a step with kRagged may pass the end of k.

@@ -5,11 +5,12 @@
 // short operand and a few of the long one, and its waves take stretches of k in turn: it reads long
 // runs, and few tiles fill the chip. Blocks along the grid's y split k, as in tiled.hip.
 #include "arch/mma_direct.h"
-#include "gemm/epilogue.h"
+#include "tile/epilogue.h"
 #include "gemm/row_stream.h"
 
 using namespace ckjit;
 using namespace ckjit::gemm;
+using namespace ckjit::tile;
 
 using Short = SHORT_TYPE;
 using Long = LONG_TYPE;

@@ -12,6 +12,7 @@
 
 using namespace ckjit;
 using namespace ckjit::gemm;
+using namespace ckjit::tile;
 using namespace ckjit::sm90;
 
 using Element = OPERAND_TYPE;

@@ -3,10 +3,12 @@
 
 #include "arch/sm90_copy.h"
 #include "common/straddling.h"
-#include "gemm/epilogue.h"
-#include "gemm/shared_tile.h"
+#include "tile/epilogue.h"
+#include "tile/shared_tile.h"
 
 namespace ckjit::gemm {
+
+using namespace tile;
 
 inline constexpr int kStagingColumns = 64, kStagingBytes = 16 * kStagingColumns * 2,
                      kStagingBuffers = 2;

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "arch/sm90_copy.h"
-#include "gemm/tile_order.h"
+#include "tile/scheduler.h"
 
 namespace ckjit::gemm {
+
+using namespace tile;
 
 // One tile over one split of k.
 struct WorkTile {

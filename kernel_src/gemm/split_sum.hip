@@ -1,9 +1,9 @@
 // Finishes a product that was split along k: adds the splits' sums, in a fixed order.
 #include "common/block_reduce.h"
-#include "gemm/epilogue.h"
+#include "tile/epilogue.h"
 
 using namespace ckjit;
-using namespace ckjit::gemm;
+using namespace ckjit::tile;
 
 using Sum = SUM_TYPE;
 EPILOGUE_DEFINITION;

@@ -1,61 +1,63 @@
-// c = epilogue(a @ b) on every platform. A block computes one tile; its waves form a grid
-// over the tile, and each repeats the warp tile over its part.
-//
-// Blocks along the grid's y each take `split_depth` of k and leave their sums to split_sum.hip.
-#include "gemm/block_product.h"
-#include "gemm/tile_store.h"
-#include "gemm/pipelines.h"
-#include "gemm/tile_order.h"
+// c = epilogue(a @ b) on every platform. A block computes one tile, over one split of k. With
+// several splits, it leaves its sums to split_sum.hip.
+#include "tile/async_pipeline.h"
+#include "tile/block_product.h"
+#include "tile/epilogue.h"
+#include "tile/staged_pipelines.h"
+#include "tile/store.h"
 
 using namespace ckjit;
-using namespace ckjit::gemm;
+using namespace ckjit::tile;
 
 struct Config {
-  using A = A_TYPE;
-  using B = B_TYPE;
+  using A = GlobalOperand<A_TYPE, A_ALONG_K, A_ACCESS>;
+  using B = GlobalOperand<B_TYPE, B_ALONG_K, B_ACCESS>;
   using Mma = MMA;
-  static constexpr Shape kTile = {TILE}, kWaves = {WAVES}, kWarp = {WARP};
-  static constexpr bool kAAlongK = A_ALONG_K, kBAlongK = B_ALONG_K;
-  static constexpr Access kAAccess = A_ACCESS, kBAccess = B_ACCESS;
+  using Pipeline = PIPELINE;
+  static constexpr Shape kTile = {TILE}, kWaves = {WAVES};
 };
 
 EPILOGUE_DEFINITION;
 using Product = BlockProduct<Config>;
-using Pipeline = PIPELINE;
-constexpr int kSharedBytes =
-    kMax<Pipeline::kBuffers * Product::kBufferBytes, TileStore<Product>::kSharedBytes>;
+using Store = TileStore<Product::Totals>;
+constexpr int kWaves = Product::kThreads / kWaveSize;
+constexpr int kSharedBytes = kMax<Product::kSharedBytes, kWaves * Store::kFewestBytes>;
+constexpr int kStagingBytes = kSharedBytes / kWaves / Store::kFewestBytes * Store::kFewestBytes;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 
 // Held to two waves a SIMD, CDNA keeps accumulators in ordinary registers and never copies them.
 constexpr int kWavesPerSimd = Product::kAccumulators <= 64 ? 2 : 1;
 
 __global__ void CKJIT_BLOCK_OF(Product::kThreads, kWavesPerSimd)
-    gemm_tiled(Epilogue::Stack<Config::A> a, Epilogue::Stack<Config::B> b, Epilogue epilogue,
-               Config::Mma::Sum* partials, i64 m, i64 n, i64 k, i64 split_depth, i64 partial_pitch,
-               u32 tile_rows, u32 tile_columns, u32 batches, bool c_takes_vectors) {
-  // The grid's z carries on where its x reaches the launch limit.
-  const u32 block = blockIdx.z * gridDim.x + blockIdx.x, tiles = tile_rows * tile_columns;
-  if (block >= tiles * batches) return;
-  const u32 tile = gather_by_chiplet(block, tiles * batches), batch = tile / tiles;
-  const TilePlace place = place_in_bands<8>(tile % tiles, tile_rows, tile_columns);
-  const i64 row = i64(place.row) * Product::kTileM, column = i64(place.column) * Product::kTileN;
-  const Extent extent = {int(lesser<i64>(m - row, Product::kTileM)),
-                         int(lesser<i64>(n - column, Product::kTileN))};
-  const i64 first_k = blockIdx.y * split_depth;
-  const auto index = epilogue.batches[batch];
+    gemm_tiled(Epilogue::Stack<Config::A::Element> a, Epilogue::Stack<Config::B::Element> b,
+               Epilogue epilogue, Config::Mma::Sum* partials, i64 m, i64 n, i64 k, i64 split_depth,
+               i64 partial_pitch, u32 tile_rows, u32 tile_columns, u32 batches,
+               bool c_takes_vectors) {
+  const GridScheduler<Product::kTileM, Product::kTileN> scheduler{
+      m, n, k, split_depth, tile_rows, tile_columns, batches};
+  if (!scheduler.has_work()) return;
+  const BlockWork work = scheduler.work();
+  const auto index = epilogue.batches[work.batch];
 
-  Product product({a.at({index, row, first_k}), {a.row_stride, a.column_stride}, extent.rows},
-                  {b.at({index, column, first_k}), {b.row_stride, b.column_stride}, extent.columns},
-                  lesser(k - first_k, split_depth), block_storage<kSharedBytes>());
+  Product product(
+      {a.at({index, work.row, work.first_k}), a.row_stride, a.column_stride, work.extent.rows},
+      {b.at({index, work.column, work.first_k}), b.row_stride, b.column_stride,
+       work.extent.columns},
+      work.depth, block_storage<kSharedBytes>());
   await_earlier_kernels();
-  admit_next_kernel(gridDim.y > 1);
-  Pipeline::run(product);
+  admit_next_kernel(scheduler.splits_k());
+  product.run();
 
-  if (gridDim.y > 1) {
-    const i64 partial_row = (i64(blockIdx.y) * batches + batch) * m + row;
-    TileStore<Product>::store_partial(product, partials + partial_row * partial_pitch + column,
-                                      partial_pitch, extent);
+  const i64 row = work.row + product.wave_row, column = work.column + product.wave_column;
+  const Extent inside = {work.extent.rows - product.wave_row,
+                         work.extent.columns - product.wave_column};
+  if (scheduler.splits_k()) {
+    const i64 partial_row = (i64(work.split) * batches + work.batch) * m + row;
+    Store::store_partial(product.totals, partials + partial_row * partial_pitch + column,
+                         partial_pitch, inside);
   } else {
-    TileStore<Product>::store(product, epilogue, {index, row, column}, extent, c_takes_vectors);
+    sync_shared();  // The operands lay where the sums are staged.
+    Store::store<kStagingBytes>(product.totals, product.shared + product.wave * kStagingBytes,
+                                epilogue, {index, row, column}, inside, c_takes_vectors);
   }
 }

@@ -26,10 +26,12 @@ from tests.support import (
 LAYOUTS = ["".join(letters) for letters in itertools.product("rc", repeat=3)]
 
 
-def check_product(m, n, k, dtype=FP16, layout="rcr", placements=({}, {}, {}), **options):
+def check_product(
+    m, n, k, dtype=FP16, layout="rcr", placements=({}, {}, {}), result=None, **options
+):
     """Runs over an output full of NaN, among guard values."""
     a, b = integers((m, k), dtype), integers((k, n), dtype, seed=1)
-    values = (a, b, np.full((m, n), np.nan if np.dtype(dtype).kind != "i" else 0, dtype))
+    values = (a, b, np.full((m, n), np.nan if np.dtype(dtype).kind != "i" else 0, result or dtype))
     first, second, out = (
         Placed(each, order, **placement)
         for each, order, placement in zip(values, layout, placements, strict=True)

@@ -1,5 +1,7 @@
 """Every pipeline and scheduler of the tiled kernel, over as many tiles of k as take each path."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,29 @@ def test_pipeline(device, pipeline, layout, monkeypatch):
     for wave_order in ("forward", "reverse") if device.is_simulated else ():
         monkeypatch.setenv("AMDSIM_ORDER", wave_order)
         check_product(72, 40, 456, FP16, layout, instance=instance)
+
+
+@pytest.mark.every_card
+@pytest.mark.parametrize(
+    ("dtype", "layout", "stages"),
+    [(FP16, "rcr", 2), (FP16, "crr", 3), (BF16, "rrr", 4), (np.dtype("int8"), "crr", 2)],
+    ids=str,
+)
+def test_the_async_pipeline(device, dtype, layout, stages, monkeypatch):
+    result, depth = np.int32 if dtype == "int8" else dtype, 128 // dtype.itemsize
+    signature = Signature.parse(own(dtype).name, layout)._replace(c=own(np.dtype(result)))
+    warp = best_warp(device.target, dtype)
+    instance = TiledGemm(signature, (64, 96, depth), (2, 2, 1), warp, "async", stages=stages)
+    check = partial(check_product, 80, 112, dtype=dtype, layout=layout, result=result)
+    if not device.target.has_async_copies or (dtype == "int8" and device.target.platform == "cuda"):
+        with pytest.raises(ValueError, match="the async pipeline"):
+            check(16, instance=instance)
+        return
+    for k in (16, depth, depth + 16, 3 * depth, 4 * depth + 16, 9 * depth + 32):
+        check(k, instance=instance)
+    for wave_order in ("forward", "reverse") if device.is_simulated else ():
+        monkeypatch.setenv("AMDSIM_ORDER", wave_order)
+        check(6 * depth, instance=instance)
 
 
 @pytest.mark.every_card

@@ -3,9 +3,14 @@
 import math
 import random
 import re
+from itertools import product
 
 import pytest
 
+from ckjit.ops.gemm.problem import Signature
+from ckjit.ops.gemm.tiled import TiledGemm
+from ckjit.ops.gemm.tilings import tiled_family
+from ckjit.ops.gemm.types import OPERAND_TYPES
 from ckjit.targets import find_target
 from tests.ops.test_gemm import LAYOUTS
 from tests.support import (
@@ -35,12 +40,26 @@ def kernel_ids(operation, problems, arch):
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "sm_90"])
-def test_200_values_of_m_need_at_most_10_kernels(arch, thorough):
+def test_a_layer_needs_at_most_40_kernels_over_every_m(arch, thorough):
     for layout in LAYOUTS if thorough else ("rcr", "crr"):
         for n, k in ((256, 256), (4096, 4096), (1001, 1024)):
-            for sweep in SWEEPS:
-                problems = [gemm_problem(m, n, k, FP16, layout) for m in sweep]
-                assert len(kernel_ids(GEMM, problems, arch)) <= 10, (layout, n, k)
+            problems = [gemm_problem(m, n, k, FP16, layout) for sweep in SWEEPS for m in sweep]
+            assert len(kernel_ids(GEMM, problems, arch)) <= 40, (layout, n, k)
+
+
+@pytest.mark.parametrize("arch", [*ARCHS, "sm_89"])
+def test_every_pair_of_types_has_a_tiling_for_every_way_of_loading(arch):
+    ways = [("", ""), ("a", ""), ("ab", ""), ("a", "b"), ("", "ab")]
+    for a, b, along_k, way in product(OPERAND_TYPES, OPERAND_TYPES, (True, False), ways):
+        assert tiled_family(Signature(a, b, a, along_k, along_k), find_target(arch), *way)
+
+
+def test_gfx942_takes_large_tiles_in_nearly_whole_rounds():
+    (launch,) = default_launches(GEMM, gemm_problem(4096, 4096, 4096, FP16, "rcr"), "gfx942")
+    m, n, _ = TiledGemm.from_id(launch.kernel.id).tile
+    blocks = math.prod(launch.grid)
+    assert m * n >= 256 * 192
+    assert blocks / (math.ceil(blocks / 304) * 304) >= 0.9
 
 
 def plans_of(request, arch):

@@ -1,5 +1,7 @@
 """The standard to which the AMD code is held, since there is no card to time it on."""
 
+import json
+import statistics
 from dataclasses import replace
 
 import amdsim
@@ -7,6 +9,7 @@ import clang_for_amd
 import pytest
 from amd_code.cases import case_of_id, case_of_workload
 from amd_code.report import examine
+from check_tile_choice import THIN_SIDE, is_near_winner
 from workloads import WORKLOADS, Gemm
 
 from ckjit.targets import find_target
@@ -15,6 +18,7 @@ from tests.ops.test_gemm_pipelines import SHOWCASE
 from tests.support import GEMM, ROOT, SIMULATED, require_compiler, run_python
 
 GFX942 = find_target("gfx942")
+WINNERS = ROOT.parent / "shared" / "data" / "amd_winners.jsonl"
 LARGE = Gemm("", 4096, 4096, 4096)
 
 
@@ -29,7 +33,10 @@ def tools_are_present():
 def test_gfx942_defaults_load_vectors_do_not_spill_and_fill_the_card(workload):
     report = examine(case_of_workload(workload, GFX942), GFX942)
     assert report.failures == []
-    assert report.blocks >= 304 or workload.group == "norm-more"
+    assert (
+        report.blocks >= (152 if isinstance(workload, Gemm) else 304)
+        or workload.group == "norm-more"
+    )
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
@@ -53,6 +60,55 @@ def test_the_main_loop_of_a_large_product(arch):
     assert mix["valu"] <= mix["matrix"] or arch in ("gfx1100", "gfx1201")
 
 
+@pytest.mark.parametrize(
+    ("dtype", "layout", "instruction"),
+    [
+        ("bf16", "crr", "v_mfma_f32_16x16x32_bf16"),
+        ("int8", "rrr", "v_mfma_i32_16x16x64_i8"),
+        ("e4m3fn", "rcr", "v_mfma_f32_16x16x128_f8f6f4"),
+    ],
+)
+def test_gfx950_loads_straight_to_lds_for_its_deepest_instructions(dtype, layout, instruction):
+    require_compiler("gfx950")
+    target = find_target("gfx950")
+    case = case_of_workload(Gemm("", 4096, 4096, 4096, dtype, layout), target)
+    (launch,) = case.instance.plan(case.workload.problem, target, 256).launches
+    with clang_for_amd.compiler_for("gfx950"):
+        assert examine(case, target).failures == []
+        entry = launch.kernel.compile("gfx950")
+    code = [str(each) for each in amdsim.CodeObject(entry.code).kernels[entry.symbol].instructions]
+    assert {each[1:].split()[0] for each in code if "v_mfma" in each} == {instruction}
+    assert any("offen lds" in each for each in code)
+    assert any("ds_read_b64_tr" in each for each in code) == (layout != "rcr")
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
+def test_a_widened_operand_is_written_without_conflicts(arch):
+    require_compiler(arch)
+    id, target = (
+        "gemm_tiled_fp16-int8-fp16_rcr_32x64x128_2x2x1_16x16x32_mem2_intrawave",
+        find_target(arch),
+    )
+    with clang_for_amd.compiler_for(arch):
+        assert examine(case_of_id(id, target), target).failures == []
+
+
+def test_bank_conflicts_fail():
+    uneven = "gemm_tiled_int8-int8-int32_crr_96x128x128_2x2x1_16x16x64_compv3_intrawave"
+    assert examine(case_of_id(uneven, GFX942), GFX942).failures == [
+        "its main loop has bank conflicts"
+    ]
+
+
+def test_the_default_tiles_are_near_those_that_won_on_real_cards():
+    if not WINNERS.exists():
+        pytest.skip(f"{WINNERS} is absent")
+    rows = map(json.loads, WINNERS.read_text().splitlines())
+    wide = [row for row in rows if min(row["M"], row["N"]) > THIN_SIDE]
+    for arch in ("gfx942", "gfx950"):
+        assert statistics.mean(is_near_winner(row) for row in wide if row["arch"] == arch) >= 0.7
+
+
 def test_the_showcase_fills_the_lds_exactly():
     report = examine(case_of_id(SHOWCASE, GFX942), GFX942)
     assert (report.lds_bytes, report.occupancy, report.failures) == (65536, 1, [])
@@ -74,8 +130,8 @@ def test_the_pipelines_and_schedulers_are_different_code():
 
 
 def test_narrow_loads_and_too_few_blocks_fail():
-    case = case_of_workload(Gemm("", 1024, 1024, 1024), GFX942)
-    general = GEMM.instances(case.workload.problem, GFX942)[-1]
+    case = case_of_workload(Gemm("", 1024, 512, 2000), GFX942)
+    general = replace(GEMM.instances(case.workload.problem, GFX942)[-1], split_k=1)
     narrow, too_few = examine(replace(case, instance=general), GFX942).failures
     assert "under 16 bytes" in narrow
     assert "too few blocks" in too_few

@@ -9,11 +9,15 @@ import amdsim
 from amd_code.cases import Case
 from amd_code.profile import MainLoop, profile, reads_input
 from ckjit.core.plan import Launch
+from ckjit.ops.gemm.problem import GemmProblem
+from ckjit.ops.gemm.tiled import is_bound_by_mfma
 from ckjit.support.arithmetic import ceil_div, round_up
 from ckjit.targets import KIB, Target
 
 _SIMDS = 4
 _BYTES_TO_FILL_A_CARD = 5 * 10**6
+# Large tiles keep the matrix cores busier, and win on real cards even where they leave units idle.
+_SHARE_FOR_LARGE_TILES = 0.5
 
 
 class _Capacity(NamedTuple):
@@ -69,7 +73,12 @@ def examine(case: Case, target: Target) -> Report:
         failures.append("it spills or uses scratch")
     if case.workload and case.workload.allows_vectors and any(map(_loads_narrowly, reading, loops)):
         failures.append("its main loop has loads under 16 bytes")
-    if blocks is not None and is_large and blocks < target.compute_units:
+    is_product = isinstance(call.problem, GemmProblem)
+    # A kernel that loads element by element is bound by those loads.
+    if is_product and loops[0].conflicts and "_any-" not in case.instance.id:
+        failures.append("its main loop has bank conflicts")
+    share = _SHARE_FOR_LARGE_TILES if is_product and is_bound_by_mfma(call.problem, target) else 1
+    if blocks is not None and is_large and blocks < share * target.compute_units:
         failures.append(f"it has too few blocks for {target.compute_units} compute units")
     return Report(
         workload=case.name,

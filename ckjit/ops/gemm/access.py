@@ -1,4 +1,4 @@
-"""How a kernel loads an operand: the Access of kernel_src/gemm/access.h."""
+"""How a kernel loads an operand: the Access of kernel_src/tile/access.h."""
 
 from collections.abc import Callable
 from enum import Enum

@@ -13,8 +13,8 @@ from ckjit.ops.gemm.problem import GemmProblem, Matrix, Signature
 from ckjit.ops.gemm.repack import Repacked, repacked
 from ckjit.ops.gemm.sm90 import Sm90Gemm, copy_engine_reads, copy_engine_writes
 from ckjit.ops.gemm.space import GemmSpace
-from ckjit.ops.gemm.tiled import TiledGemm, loads_vectors
-from ckjit.ops.gemm.tilings import rank_tiled
+from ckjit.ops.gemm.tiled import PIPELINES_WITH_STAGES, TiledGemm, loads_vectors
+from ckjit.ops.gemm.tiled_ranking import rank_tiled
 from ckjit.ops.gemm.types import OPERAND_TYPES, RESULT_TYPES, natural_result
 from ckjit.targets import Target
 
@@ -65,7 +65,7 @@ class GemmConfigurations(Configurations):
                 "split_k": instance.split_k,
             }
         names = ["tile", "wave", "warp", "pipeline", "scheduler", "split_k"]
-        names += ["stages"] * (instance.pipeline == "mem")
+        names += ["stages"] * (instance.pipeline in PIPELINES_WITH_STAGES)
         return signature, {name: getattr(instance, name) for name in names}
 
     def fitted(self, declared: Any, problem: GemmProblem, target: Target) -> Instance[Any] | str:
@@ -78,7 +78,8 @@ class GemmConfigurations(Configurations):
             reads = copy_engine_reads
         elif has_unit_side and declared.unsupported_reason(problem, target):
             # An axis of one element leaves the layout open.
-            general: Instance[Any] = replace(declared, strided="ab")
+            pipeline = "mem" if declared.pipeline == "async" else declared.pipeline
+            general: Instance[Any] = replace(declared, pipeline=pipeline, strided="ab")
             return general.unsupported_reason(problem, target) or general
         copied = "a" * (not reads(problem.a)) + "b" * (not reads(problem.b))
         fitted: Instance[Any] = Repacked(declared, copied) if copied else declared

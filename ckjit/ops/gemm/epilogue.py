@@ -1,4 +1,4 @@
-"""What a product's kernels do to each sum: the Epilogue of kernel_src/gemm/epilogue.h."""
+"""What a product's kernels do to each sum: the Epilogue of kernel_src/tile/epilogue.h."""
 
 from typing import NamedTuple
 

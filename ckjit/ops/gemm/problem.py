@@ -80,7 +80,7 @@ class Matrix:
 
     @property
     def struct(self) -> Struct:
-        """Matrices, of kernel_src/gemm/epilogue.h."""
+        """Matrices, of kernel_src/tile/epilogue.h."""
         strides = (self.row_stride, self.step, *self.batch_strides)
         return Struct((("Q", self.slot), *(("q", stride) for stride in strides)))
 

@@ -12,11 +12,11 @@ from ckjit.ops.gemm import sm90
 from ckjit.ops.gemm.problem import Signature
 from ckjit.ops.gemm.sm90 import Sm90Gemm
 from ckjit.ops.gemm.split import MAX_SPLITS
-from ckjit.ops.gemm.tiled import FMA_WARP, TiledGemm, matrix_warps
+from ckjit.ops.gemm.tiled import FMA_WARP, PIPELINES_WITH_STAGES, TiledGemm, matrix_warps
 from ckjit.ops.gemm.tilings import tiled_family
 from ckjit.targets import Dim3, Target
 
-TILED_PIPELINES, HOPPER_PIPELINES = ("compv4", "compv3", "mem"), ("tma", "tma_pingpong")
+TILED_PIPELINES, HOPPER_PIPELINES = ("compv4", "compv3", "mem", "async"), ("tma", "tma_pingpong")
 _SIDES, _DEPTHS = (16, 32, 64, 96, 128, 192, 256), (16, 32, 64, 128, 256)
 _TILES = tuple(itertools.product(_SIDES, _SIDES, _DEPTHS))
 # The most usual first.
@@ -24,6 +24,10 @@ _WAVES = (
     *((2, 2, 1), (4, 2, 1), (2, 4, 1), (1, 4, 1), (4, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 1)),
     *((4, 4, 1), (1, 8, 1), (8, 1, 1), (2, 8, 1), (8, 2, 1)),
 )
+_FALLBACKS = {
+    "async": ("compv4", "the async pipeline cannot copy this tile"),
+    "compv4": ("compv3", "two buffers do not fit in shared memory"),
+}
 _TILED_ONLY = ("wave", "warp", "scheduler")
 
 
@@ -119,14 +123,21 @@ class GemmSpace(Space):
             "tile": ([*(each.tile for each in defaults), *self._tiles_of(values)], reason),
             "warp": (warps, why_warp),
             "wave": ([usual.wave, *_WAVES], "the most usual that divides the tile"),
-            "pipeline": ([pipeline], "only mem has stages and interwave" if needs_mem else reason),
+            "pipeline": (
+                [pipeline],
+                "mem has stages and interwave" if needs_mem else reason,
+            ),
             "scheduler": (["intrawave"], "every pipeline has it"),
         }
         if pipeline == "mem":
             options["stages"] = ([2], "the fewest, which leave the most registers")
+        elif pipeline == "async":
+            options["stages"] = ([3, 2], "a third buffer where shared memory holds it")
         yield from _products(values, **options)
-        if "pipeline" not in values and pipeline == "compv4":
-            options["pipeline"] = (["compv3"], "two buffers do not fit in shared memory")
+        options.pop("stages", None)
+        while "pipeline" not in values and pipeline in _FALLBACKS:
+            pipeline, why = _FALLBACKS[pipeline]
+            options["pipeline"] = ([pipeline], why)
             yield from _products(values, **options)
 
     def _tiles_of(self, values: Values) -> list[Dim3]:
@@ -139,7 +150,7 @@ class GemmSpace(Space):
 def _has_field(pipeline: str, field: str) -> bool:
     if pipeline in HOPPER_PIPELINES:
         return field not in _TILED_ONLY
-    return field != "cluster" and (field != "stages" or pipeline == "mem")
+    return field != "cluster" and (field != "stages" or pipeline in PIPELINES_WITH_STAGES)
 
 
 def _apart(area: int | None, other: int) -> float:

@@ -5,7 +5,8 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 
-from ckjit.arrays.dtypes import FP32, DType
+from ckjit.arrays.dtypes import FP8_TYPES, FP32, DType
+from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.core.instance import Instance, Rejection
 from ckjit.core.plan import PARTIALS, Launch, Plan
 from ckjit.jit.template import Kernel, built_in_kernel
@@ -21,6 +22,7 @@ from ckjit.targets import MAX_BLOCK_THREADS, Dim3, Target, max_grid_x
 
 FMA_WARP = (16, 16, 4)
 """The warp tile that stands for plain arithmetic."""
+PIPELINES_WITH_STAGES = ("mem", "async")
 
 # By family of matrix instructions and bytes per element.
 _MATRIX_WARPS: dict[tuple[str | None, int], tuple[Dim3, ...]] = {
@@ -35,14 +37,15 @@ _MATRIX_WARPS: dict[tuple[str | None, int], tuple[Dim3, ...]] = {
     ("mma", 4): ((16, 16, 8),),
     ("mma", 8): ((16, 16, 8),),
 }
+_CDNA4_FP8_WARP = (16, 16, 128)
 _MAX_TILE = 512
+_THIN_SIDE = 64
 _MAX_ACCUMULATOR_BYTES = 1024
-_EPILOGUE_ROW_BYTES = 256
 _ADDRESS_REGISTERS = 16
 _TRIPLE = "[1-9][0-9]{0,3}x[1-9][0-9]{0,3}x[1-9][0-9]{0,3}"
 _ID = (
     rf"gemm_tiled_{SIGNATURE_PATTERN}_(?P<tile>{_TRIPLE})_(?P<wave>{_TRIPLE})_(?P<warp>{_TRIPLE})"
-    r"_(?P<pipeline>mem|compv3|compv4)(?P<stages>(?<=mem)[0-9]|(?<!mem))"
+    r"_(?P<pipeline>mem|async|compv3|compv4)(?P<stages>(?<![34])[0-9]|(?<=[34]))"
     rf"_(?P<scheduler>intrawave|interwave){ACCESS_PATTERN}{SPLIT_PATTERN}"
 )
 
@@ -53,7 +56,8 @@ def matrix_warps(target: Target, signature: Signature) -> tuple[Dim3, ...]:
     # NVIDIA has fp32 only by way of fp64, which on Hopper alone is faster than plain arithmetic.
     if target.platform == "cuda" and operand is FP32 and target.name != "sm_90":
         return ()
-    return _MATRIX_WARPS.get((target.matrix_cores, operand.itemsize), ())
+    deeper = (_CDNA4_FP8_WARP,) * (target.name == "gfx950" and operand in FP8_TYPES)
+    return deeper + _MATRIX_WARPS.get((target.matrix_cores, operand.itemsize), ())
 
 
 def fastest_access(operand: Matrix) -> Access:
@@ -65,6 +69,11 @@ def fastest_access(operand: Matrix) -> Access:
 
 def loads_vectors(operand: Matrix) -> bool:
     return fastest_access(operand) is Access.ALIGNED
+
+
+def is_bound_by_mfma(problem: GemmProblem, target: Target) -> bool:
+    """A thinner product is bound by memory, and needs more blocks in flight than large tiles."""
+    return target.matrix_cores == "mfma" and min(problem.m, problem.n) > _THIN_SIDE
 
 
 @value_class
@@ -80,7 +89,7 @@ class TiledGemm(Instance[GemmProblem]):
     pipeline: str = "compv4"
     scheduler: str = "intrawave"
     stages: int = 2
-    """Tiles on their way in registers, in the mem pipeline."""
+    """Tiles on their way in registers, in the mem pipeline; in async, shared buffers."""
     unaligned: str = ""
     """The operands whose contiguous lines may start and end anywhere."""
     strided: str = ""
@@ -91,7 +100,7 @@ class TiledGemm(Instance[GemmProblem]):
     @property
     def id(self) -> str:
         shapes = "_".join(_spelled(shape) for shape in (self.tile, self.wave, self.warp))
-        pipeline = f"mem{self.stages}" if self.pipeline == "mem" else self.pipeline
+        pipeline = self.pipeline + str(self.stages) * (self.pipeline in PIPELINES_WITH_STAGES)
         access = access_suffix(self.unaligned, self.strided)
         split = split_suffix(self.split_k)
         return f"gemm_tiled_{self.signature}_{shapes}_{pipeline}_{self.scheduler}{access}{split}"
@@ -117,10 +126,9 @@ class TiledGemm(Instance[GemmProblem]):
     def shared_bytes(self, target: Target) -> int:
         (m, n, k), (warp_m, warp_n, _) = self.tile, self.warp
         buffer = (m + n) * k * self.shared_type(target).itemsize
-        repeats_n = n // (self.wave[1] * warp_n)
-        staged_row = (repeats_n & -repeats_n) * warp_n * self.signature.sum.itemsize
-        staging = math.prod(self.wave) * warp_m * min(staged_row, _EPILOGUE_ROW_BYTES)
-        return max(buffer * (2 if self.pipeline == "compv4" else 1), staging)
+        buffers = {"compv4": 2, "async": self.stages}.get(self.pipeline, 1)
+        staging = math.prod(self.wave) * warp_m * warp_n * self.signature.sum.itemsize
+        return max(buffers * buffer, staging)
 
     def threads(self, target: Target) -> int:
         return math.prod(self.wave) * target.wave_size
@@ -154,7 +162,9 @@ class TiledGemm(Instance[GemmProblem]):
             reason = "only the mem pipeline has the interwave scheduler"
             return Rejection("scheduler", "pipeline", reason)
         if not 2 <= self.stages <= 8:
-            return Rejection("stages", "pipeline", "the mem pipeline has 2 to 8 stages")
+            return Rejection(
+                "stages", "pipeline", f"the {self.pipeline} pipeline has 2 to 8 stages"
+            )
         sides = zip(self.tile, self.wave, self.warp, strict=True)
         if any(tile < 1 or tile % (wave * warp) for tile, wave, warp in sides):
             return Rejection("tile", "divisibility", "the tile must be a multiple of wave x warp")
@@ -165,10 +175,38 @@ class TiledGemm(Instance[GemmProblem]):
             return Rejection(
                 "tile", "registers", f"a thread can hold {most} results, not {m * n // threads}"
             )
+        if self.pipeline == "async" and (rejection := self.async_rejection(target)):
+            return rejection
         if (needed := self.shared_bytes(target)) > target.shared_bytes:
             reason = f"it needs {needed} bytes of shared memory, of {target.shared_bytes}"
             return Rejection("tile", "shared memory", reason)
         return None
+
+    def async_rejection(self, target: Target) -> Rejection | None:
+        """Its copies neither convert, shift nor transpose, and every thread makes as many."""
+        a, b, _, *along_k = self.signature
+        (m, n, k), element = self.tile, self.shared_type(target)
+        round_bytes = VECTOR_BYTES * self.threads(target)
+        if not target.has_async_copies:
+            reason = "only NVIDIA and gfx950 have the async pipeline"
+        elif not a is b is element or self.unaligned or self.strided:
+            reason = f"the async pipeline takes aligned operands of {element.name} with this warp"
+        elif not all(along_k) and not self._transposes_reads(target):
+            reason = "with this type and warp, the async pipeline takes only the layout rcr"
+        elif math.gcd(m, n) * k * element.itemsize % round_bytes:
+            reason = f"each operand's tile must be a multiple of {round_bytes} bytes, to be copied"
+            return Rejection("tile", "divisibility", reason)
+        else:
+            return None
+        return Rejection("pipeline", "pipeline", reason)
+
+    def _transposes_reads(self, target: Target) -> bool:
+        """kTransposesReads, of kernel_src/arch/mma.h."""
+        itemsize = self.shared_type(target).itemsize
+        lane_bytes = self.warp[0] * self.warp[2] * itemsize // target.wave_size
+        return lane_bytes >= VECTOR_BYTES and itemsize in (
+            (1, 2) if target.name == "gfx950" else (2,)
+        )
 
     def spilling(self, target: Target) -> Rejection | None:
         """From what a thread must hold at once. It is a floor: one that passes may still spill."""
@@ -176,9 +214,10 @@ class TiledGemm(Instance[GemmProblem]):
         a, b, *_ = self.signature
         sums = m * n * self.signature.sum.itemsize // threads
         on_their_way = (m * a.itemsize + n * b.itemsize) * k // threads
-        on_their_way *= self.stages if self.pipeline == "mem" else 1
+        on_their_way *= {"mem": self.stages, "async": 0}.get(self.pipeline, 1)
         depth = k if self.pipeline == "compv3" else self.warp[2]
-        lines = m // waves_m + n // waves_n
+        # The async pipeline holds two steps of B at once.
+        lines = m // waves_m + n // waves_n * (2 if self.pipeline == "async" else 1)
         fragments = lines * depth * self.shared_type(target).itemsize // target.wave_size
         needed = (sums + on_their_way + fragments) // 4 + _ADDRESS_REGISTERS
         if needed > (there := target.registers_per_thread(threads)):
@@ -187,9 +226,11 @@ class TiledGemm(Instance[GemmProblem]):
         return None
 
     def split(self, problem: GemmProblem, target: Target) -> Split:
-        """Aims for two blocks on each compute unit and no more, since a third would run alone."""
+        """Aims for one round of the blocks that a compute unit runs together, and no more."""
         tiles = max(1, math.prod(problem.tiles(self.tile)))
-        wanted = 2 * target.compute_units // tiles if tiles < target.compute_units else 1
+        is_alone = is_bound_by_mfma(problem, target)
+        together = 1 if is_alone or 2 * self.shared_bytes(target) > target.shared_bytes else 2
+        wanted = together * target.compute_units // tiles if tiles < target.compute_units else 1
         return Split.of(problem, self.split_k or Split.worthwhile(problem, wanted), self.tile[2])
 
     def fills_chip(self, problem: GemmProblem, target: Target) -> bool:
@@ -219,8 +260,12 @@ def _kernel(instance: TiledGemm, epilogue: Epilogue, target: Target) -> Kernel:
     signature = instance.signature
     tile, wave, warp = (_spelled(it, ", ") for it in (instance.tile, instance.wave, instance.warp))
     is_fma = instance.warp == FMA_WARP
-    in_registers = f"Mem<{instance.stages}, {instance.scheduler.title()}>"
-    pipelines = {"mem": in_registers, "compv3": "CompV3", "compv4": "CompV4"}
+    pipelines = {
+        "mem": f"Mem<{instance.stages}, {instance.scheduler.title()}>",
+        "compv3": "CompV3",
+        "compv4": "CompV4",
+        "async": f"Async<{instance.stages}>",
+    }
     return built_in_kernel(
         "gemm/tiled.hip",
         instance.id + epilogue.suffix,
@@ -230,7 +275,6 @@ def _kernel(instance: TiledGemm, epilogue: Epilogue, target: Target) -> Kernel:
         MMA=f"{'Fma' if is_fma else 'Matrix'}Mma<{instance.shared_type(target).cpp}, {warp}>",
         TILE=tile,
         WAVES=wave,
-        WARP=warp,
         PIPELINE=pipelines[instance.pipeline],
         A_ALONG_K=signature.a_along_k,
         B_ALONG_K=signature.b_along_k,

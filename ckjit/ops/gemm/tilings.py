@@ -1,12 +1,13 @@
-"""The tiled kernel's instances on each architecture, and their order for a product."""
+"""The tiled kernel's instances on each architecture."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from ckjit.arrays.dtypes import DType
 from ckjit.ops.gemm.problem import GemmProblem, Signature
 from ckjit.ops.gemm.tiled import FMA_WARP, TiledGemm, matrix_warps
+from ckjit.ops.gemm.tiled_ranking import rank_tiled
 from ckjit.ops.gemm.types import multiplied_type
 from ckjit.targets import Target
 
@@ -20,32 +21,44 @@ class Tiling(NamedTuple):
     waves_n: int
     pipeline: str
     stages: int = 2
-    warp_m: int = 16
 
 
-# Each list is short, since every entry that a stream of shapes reaches costs a compile. Tilings run
-# from the largest to the smallest.
+# Every entry that a stream of shapes reaches costs a compile. Tilings run from the largest to the
+# smallest, and one that is too large for a type or a chip is left out.
+_CDNA_THIN = (Tiling(16, 64, 256, 1, 4, "mem", 3), Tiling(64, 16, 256, 4, 1, "mem", 3))
 _CDNA = (
+    *(Tiling(256, n, 128, 2, 2, "compv3") for n in (256, 224, 192, 160)),
     Tiling(256, 128, 128, 4, 2, "compv3"),
-    Tiling(128, 128, 128, 2, 2, "compv3"),
-    Tiling(128, 64, 128, 2, 2, "compv3"),
+    *(Tiling(m, 128, 128, 2, 2, "compv3") for m in (224, 192, 160, 128, 96)),
+    *(Tiling(m, 64, 128, 2, 2, "compv3") for m in (128, 96)),
     Tiling(64, 64, 128, 2, 2, "compv4"),
-    Tiling(32, 64, 256, 2, 2, "mem"),
-    Tiling(16, 64, 256, 1, 4, "mem", 3),
-    Tiling(64, 16, 256, 4, 1, "mem", 3),
+    Tiling(48, 64, 256, 1, 4, "mem"),
+    *(Tiling(m, n, 256, 2, 2, "mem") for m, n in ((96, 32), (32, 64), (32, 32))),
+    *_CDNA_THIN,
+    Tiling(16, 32, 256, 1, 2, "mem"),
 )
-# 160 KiB of shared memory hold two buffers even of the largest tiles.
-_CDNA4 = (
-    Tiling(256, 256, 128, 2, 4, "compv4", warp_m=32),
-    Tiling(128, 128, 128, 2, 2, "compv4"),
-    Tiling(128, 64, 128, 2, 2, "compv4"),
-    *_CDNA[3:],
+_CDNA4_ASYNC = (
+    Tiling(256, 256, 128, 2, 4, "async", 2),
+    Tiling(192, 256, 128, 2, 4, "async", 2),
+    Tiling(256, 128, 128, 4, 2, "async", 3),
+    Tiling(128, 128, 128, 2, 2, "async", 4),
+    Tiling(128, 64, 128, 2, 2, "async", 3),
+    Tiling(64, 64, 128, 2, 2, "async", 4),
+    Tiling(32, 64, 256, 2, 2, "async", 3),
+    *_CDNA_THIN,
 )
 _WAVE32 = (
     Tiling(128, 128, 64, 2, 4, "compv4"),
     Tiling(64, 64, 128, 2, 2, "compv4"),
     Tiling(16, 64, 128, 1, 4, "mem", 4),
     Tiling(64, 16, 128, 4, 1, "mem", 4),
+)
+_NVIDIA_STAGED = (Tiling(128, 128, 128, 2, 4, "compv4"), *_WAVE32[1:])
+_NVIDIA_ASYNC = (
+    Tiling(128, 256, 128, 2, 4, "async", 3),
+    Tiling(128, 128, 128, 2, 2, "async", 3),
+    Tiling(64, 64, 128, 2, 2, "async", 4),
+    *_WAVE32[2:],
 )
 _FMA = (
     Tiling(128, 64, 64, 4, 2, "mem"),
@@ -74,9 +87,6 @@ _UNALIGNED = (
 _STRIDED = (Tiling(128, 64, 64, 4, 2, "compv4"), Tiling(64, 64, 64, 4, 2, "compv4"))
 _STRIDED_SMALL = (Tiling(64, 64, 64, 4, 2, "mem"),)
 _CPU = (Tiling(64, 64, 128, 2, 1, "mem"),)
-
-# A tile may pad the result to this many times what the tightest tile would.
-_TOLERATED_PADDING = 1.4
 
 
 def tiled_instances(
@@ -109,14 +119,31 @@ def tiled_family(
     elif unaligned:
         unaligned, strided = "", "".join(sorted(unaligned + strided))
         tilings = _tilings(target, bool(warps), True, element.itemsize)
-    found = []
-    for tiling in tilings:
-        warp = next((warp for warp in warps if warp[0] == tiling.warp_m), FMA_WARP)
+
+    def built(tiling: Tiling) -> TiledGemm:
         tile = (tiling.m, tiling.n, max(16, tiling.k_bytes // element.itemsize))
         wave = (tiling.waves_m, tiling.waves_n, 1)
-        order = tiling.pipeline, TiledGemm.scheduler, min(tiling.stages, most_stages)
-        found.append(TiledGemm(signature, tile, wave, warp, *order, unaligned, strided))
-    return found
+        warp = next((each for each in warps if each[0] == 16 and each[2] <= tile[2]), FMA_WARP)
+        stages = min(tiling.stages, most_stages) if tiling.pipeline == "mem" else tiling.stages
+        order = tiling.pipeline, TiledGemm.scheduler, stages
+        return TiledGemm(signature, tile, wave, warp, *order, unaligned, strided)
+
+    copying = _NVIDIA_ASYNC if target.platform == "cuda" else _CDNA4_ASYNC
+    if warps and element.itemsize <= 2 and not built(copying[1]).async_rejection(target):
+        tilings = copying
+    elif tilings is _CDNA:
+        tilings = _staged_on_cdna(signature, element)
+    found = map(built, tilings)
+    return [each for each in found if not (each.rejection(target) or each.spilling(target))]
+
+
+def _staged_on_cdna(signature: Signature, element: DType) -> Sequence[Tiling]:
+    a, b, _, *along_k = signature
+    is_light = element.itemsize == 2 or (element.itemsize == 1 and all(along_k))
+    if a is b is element and is_light:
+        return _CDNA
+    # The other loaders take more registers, and their writes conflict in uneven tiles.
+    return [it for it in _CDNA if it.m * it.n <= 256 * 128 and it.m.bit_count() == 1]
 
 
 def _tilings(
@@ -132,20 +159,6 @@ def _tilings(
         return _NVIDIA_FP64
     if itemsize == 8:
         return _FP64
-    if target.matrix_cores == "mfma":
-        return _CDNA4 if target.name == "gfx950" else _CDNA
-    return _WAVE32
-
-
-def rank_tiled(
-    usable: Sequence[TiledGemm], problem: GemmProblem, target: Target
-) -> list[TiledGemm]:
-    """First the largest tile that wastes little on padding and still fills the chip.
-
-    If none fills it, the smallest comes nearest.
-    """
-    padded = {it: math.prod(problem.tiles(it.tile)) * math.prod(it.tile[:2]) for it in usable}
-    snug = [each for each in usable if padded[each] <= _TOLERATED_PADDING * min(padded.values())]
-    filling = [each for each in snug if each.fills_chip(problem, target)]
-    smallest = sorted(snug, key=lambda each: math.prod(each.tile[:2]))
-    return list(dict.fromkeys([*filling, *smallest, *usable]))
+    if target.platform == "cuda":
+        return _NVIDIA_STAGED
+    return _CDNA if target.matrix_cores == "mfma" else _WAVE32

@@ -1,12 +1,40 @@
-// The orders in which a block walks k, named as in Composable Kernel.
+// The pipelines that stage operands through registers, named as in Composable Kernel.
 //
 // Each has a steady loop without conditions, which AMD's scheduler can treat as one piece, and a
-// drain for the last tiles, when there is nothing more to load.
+// drain for the last turns, when there is nothing more to load.
 #pragma once
 
 #include "arch/schedule.h"
+#include "tile/staged_loader.h"
 
-namespace ckjit::gemm {
+namespace ckjit::tile {
+
+struct Staged {
+  template <class Global, class Mma, int kRows, int kDepth, int kThreads> using Loader =
+      StagedLoader<Global, Mma, kRows, kDepth, kThreads>;
+};
+
+// One block of k of both operands, on its way to shared memory.
+template <class Product> struct Stage {
+  static constexpr int kWrites = Product::LoaderA::kWrites + Product::LoaderB::kWrites;
+  typename Product::LoaderA::Registers a;
+  typename Product::LoaderB::Registers b;
+
+  CKJIT_INLINE void load_first(const Product& product) {
+    product.a.template load<true>(a, product.turns - 1, product.last_depth);
+    product.b.template load<true>(b, product.turns - 1, product.last_depth);
+  }
+
+  CKJIT_INLINE void load(const Product& product, int turn) {
+    product.a.template load<false>(a, turn - 1);
+    product.b.template load<false>(b, turn - 1);
+  }
+
+  CKJIT_INLINE void store(const Product& product, int buffer) const {
+    product.a.store(a, product.tile_a(buffer));
+    product.b.store(b, product.tile_b(buffer));
+  }
+};
 
 // A wave overlaps its own reads with its own matrix instructions.
 struct Intrawave {
@@ -43,34 +71,36 @@ struct Interwave {
 };
 
 // For problems bound by memory: one shared buffer, and kStages tiles on their way in registers.
-template <int kStages, class Scheduler> struct Mem {
+template <int kStages, class Scheduler> struct Mem : Staged {
   static constexpr int kBuffers = 1;
 
-  template <class Product> static CKJIT_INLINE void run(Product& product) {
-    typename Product::Registers stages[kStages];
-    product.load_first(stages[0]);
+  template <class Product, class Hook> static CKJIT_INLINE void run(Product& product, Hook hook) {
+    Stage<Product> stages[kStages];
+    stages[0].load_first(product);
 #pragma unroll
     for (int stage = 1; stage < kStages; ++stage) {
-      if (stage < product.tiles) product.load(stages[stage], stage);
+      if (stage < product.turns) stages[stage].load(product, stage);
     }
     int turn = 0;
 #pragma unroll 1
-    for (; turn + 2 * kStages <= product.tiles; turn += kStages) round<true>(product, stages, turn);
+    for (; turn + 2 * kStages <= product.turns; turn += kStages)
+      round<true>(product, stages, turn, hook);
 #pragma unroll 1
-    for (; turn < product.tiles; turn += kStages) round<false>(product, stages, turn);
+    for (; turn < product.turns; turn += kStages) round<false>(product, stages, turn, hook);
   }
 
-  template <bool kSteady, class Product>
-  static CKJIT_INLINE void round(Product& product, typename Product::Registers (&stages)[kStages],
-                                 int first) {
+  template <bool kSteady, class Product, class Hook>
+  static CKJIT_INLINE void round(Product& product, Stage<Product> (&stages)[kStages], int first,
+                                 Hook hook) {
 #pragma unroll
     for (int stage = 0; stage < kStages; ++stage) {
       const int turn = first + stage;
-      if (!kSteady && turn >= product.tiles) break;
-      product.store(stages[stage], 0);
-      if (kSteady || turn + kStages < product.tiles) product.load(stages[stage], turn + kStages);
+      if (!kSteady && turn >= product.turns) break;
+      stages[stage].store(product, 0);
+      if (kSteady || turn + kStages < product.turns) stages[stage].load(product, turn + kStages);
       sync_shared();
       Scheduler::consume_tile(product);
+      hook(turn);
     }
   }
 };
@@ -78,40 +108,46 @@ template <int kStages, class Scheduler> struct Mem {
 // One shared buffer. A whole tile waits in fragments, so the buffer is refilled while it
 // multiplies: tile t is in fragments, t + 1 goes to shared memory, and t + 2 comes from global
 // memory.
-struct CompV3 {
+struct CompV3 : Staged {
   static constexpr int kBuffers = 1;
 
-  template <class Product> static CKJIT_INLINE void run(Product& product) {
-    typename Product::Registers registers;
+  template <class Product, class Hook> static CKJIT_INLINE void run(Product& product, Hook hook) {
+    Stage<Product> stage;
     typename Product::Fragments fragments[Product::kSteps];
-    product.load_first(registers);
-    product.store(registers, 0);
-    if (product.tiles > 1) product.load(registers, 1);
+    stage.load_first(product);
+    stage.store(product, 0);
+    if (product.turns > 1) stage.load(product, 1);
     sync_shared();
 #pragma unroll
     for (int step = 0; step < Product::kSteps; ++step) product.read(fragments[step], 0, step);
 
 #pragma unroll 1
-    for (int turn = 2; turn < product.tiles; ++turn)
-      advance<true>(product, registers, fragments, turn);
-    if (product.tiles > 1) advance<false>(product, registers, fragments, 0);
+    for (int turn = 2; turn < product.turns; ++turn) {
+      advance<true>(product, stage, fragments, turn);
+      hook(turn - 2);
+    }
+    if (product.turns > 1) {
+      advance<false>(product, stage, fragments, 0);
+      hook(product.turns - 2);
+    }
 #pragma unroll
     for (int step = 0; step < Product::kSteps; ++step) product.multiply(fragments[step]);
+    hook(product.turns - 1);
   }
 
   template <bool kLoads, class Product>
-  static CKJIT_INLINE void advance(Product& product, typename Product::Registers& registers,
+  static CKJIT_INLINE void advance(Product& product, Stage<Product>& stage,
                                    typename Product::Fragments (&fragments)[Product::kSteps],
                                    int turn) {
     // The last step multiplies after the second barrier, to cover the reads of the next tile.
     constexpr int kLast = Product::kSteps - 1;
     sync_shared();
     schedule::fence();
-    product.store(registers, 0);
-    if constexpr (kLoads) product.load(registers, turn);
+    stage.store(product, 0);
+    if constexpr (kLoads) stage.load(product, turn);
 #pragma unroll
     for (int step = 0; step < kLast; ++step) product.multiply(fragments[step]);
-    schedule::interleave<kLast * Product::kStepMultiplies, 0, Product::kWrites,
+    schedule::interleave<kLast * Product::kStepMultiplies, 0, Stage<Product>::kWrites,
                          kLoads * Product::kLoads>();
 
     sync_shared();
@@ -124,37 +160,37 @@ struct CompV3 {
 };
 
 // Two shared buffers in turn, so one barrier a tile. Fragments are read one step ahead.
-struct CompV4 {
+struct CompV4 : Staged {
   static constexpr int kBuffers = 2;
 
-  template <class Product> static CKJIT_INLINE void run(Product& product) {
-    typename Product::Registers registers;
+  template <class Product, class Hook> static CKJIT_INLINE void run(Product& product, Hook hook) {
+    Stage<Product> stage;
     typename Product::Fragments fragments;
-    product.load_first(registers);
-    product.store(registers, 0);
-    if (product.tiles > 1) product.load(registers, 1);
+    stage.load_first(product);
+    stage.store(product, 0);
+    if (product.turns > 1) stage.load(product, 1);
     sync_shared();
     product.read(fragments, 0, 0);
 
     int turn = 0;
 #pragma unroll 1
-    for (; turn + 2 < product.tiles; ++turn) advance<2>(product, registers, fragments, turn);
-    if (product.tiles > 1) advance<1>(product, registers, fragments, turn++);
-    advance<0>(product, registers, fragments, turn);
+    for (; turn + 2 < product.turns; ++turn) advance<2>(product, stage, fragments, turn, hook);
+    if (product.turns > 1) advance<1>(product, stage, fragments, turn++, hook);
+    advance<0>(product, stage, fragments, turn, hook);
   }
 
   // kAhead is how many of the next two tiles exist.
-  template <int kAhead, class Product>
-  static CKJIT_INLINE void advance(Product& product, typename Product::Registers& registers,
-                                   typename Product::Fragments& fragments, int turn) {
+  template <int kAhead, class Product, class Hook>
+  static CKJIT_INLINE void advance(Product& product, Stage<Product>& stage,
+                                   typename Product::Fragments& fragments, int turn, Hook hook) {
     constexpr int kLast = Product::kSteps - 1;
     const int buffer = turn % 2;
     typename Product::Fragments next;
 
     schedule::fence();
     if constexpr (kLast > 0) product.read(next, buffer, 1);
-    if constexpr (kAhead >= 1) product.store(registers, 1 - buffer);
-    if constexpr (kAhead == 2) product.load(registers, turn + 2);
+    if constexpr (kAhead >= 1) stage.store(product, 1 - buffer);
+    if constexpr (kAhead == 2) stage.load(product, turn + 2);
 #pragma unroll
     for (int step = 0; step < kLast; ++step) {
       product.multiply(fragments);
@@ -162,7 +198,8 @@ struct CompV4 {
       if (step + 2 <= kLast) product.read(next, buffer, step + 2);
     }
     schedule::interleave<kLast * Product::kStepMultiplies, (kLast > 0) * Product::kStepReads,
-                         (kAhead >= 1) * Product::kWrites, (kAhead == 2) * Product::kLoads>();
+                         (kAhead >= 1) * Stage<Product>::kWrites,
+                         (kAhead == 2) * Product::kLoads>();
 
     // Every wave has read this buffer to its end, and filled the other.
     if constexpr (kAhead >= 1) {
@@ -174,7 +211,8 @@ struct CompV4 {
       schedule::interleave<Product::kStepMultiplies, Product::kStepReads, 0, 0>();
       fragments = next;
     }
+    hook(turn);
   }
 };
 
-}  // namespace ckjit::gemm
+}  // namespace ckjit::tile

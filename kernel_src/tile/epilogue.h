@@ -10,7 +10,7 @@
 #include "common/axes.h"
 #include "common/optional.h"
 
-namespace ckjit::gemm {
+namespace ckjit::tile {
 
 // The batch axes, the fastest first. There is always at least one.
 template <int kRank> struct Batches {
@@ -194,4 +194,4 @@ struct FusedEpilogue {
   }
 };
 
-}  // namespace ckjit::gemm
+}  // namespace ckjit::tile

@@ -1,0 +1,45 @@
+"""The order of the tiled kernel's instances for a product."""
+
+import math
+from collections.abc import Sequence
+
+from ckjit.ops.gemm.problem import GemmProblem
+from ckjit.ops.gemm.tiled import TiledGemm, is_bound_by_mfma
+from ckjit.support.arithmetic import ceil_div
+from ckjit.targets import Target
+
+# A tile may pad the result to this many times what the tightest tile would.
+_TOLERATED_PADDING = 1.4
+# In a compute unit's multiplies. tools/check_tile_choice.py says how these were fitted.
+_LOAD_COST, _SPLIT_COST = 256, 32_000_000
+
+
+def rank_tiled(
+    usable: Sequence[TiledGemm], problem: GemmProblem, target: Target
+) -> list[TiledGemm]:
+    """The fastest first. `usable` runs from the largest tile to the smallest."""
+    if is_bound_by_mfma(problem, target):
+        return sorted(usable, key=lambda each: _cost(each, problem, target))
+    return _by_filling(usable, problem, target)
+
+
+def _cost(instance: TiledGemm, problem: GemmProblem, target: Target) -> int:
+    """The multiplies and loads of the busiest compute unit, over its rounds of blocks."""
+    (m, n, _), split = instance.tile, instance.split(problem, target)
+    rounds = ceil_div(math.prod(problem.tiles(instance.tile)) * split.count, target.compute_units)
+    depth = ceil_div(problem.k, split.count)
+    return rounds * depth * (m * n + _LOAD_COST * (m + n)) + _SPLIT_COST * (split.count > 1)
+
+
+def _by_filling(
+    usable: Sequence[TiledGemm], problem: GemmProblem, target: Target
+) -> list[TiledGemm]:
+    """First the largest tile that wastes little on padding and still fills the chip.
+
+    If none fills it, the smallest comes nearest.
+    """
+    padded = {it: math.prod(problem.tiles(it.tile)) * math.prod(it.tile[:2]) for it in usable}
+    snug = [each for each in usable if padded[each] <= _TOLERATED_PADDING * min(padded.values())]
+    filling = [each for each in snug if each.fills_chip(problem, target)]
+    smallest = sorted(snug, key=lambda each: math.prod(each.tile[:2]))
+    return list(dict.fromkeys([*filling, *smallest, *usable]))

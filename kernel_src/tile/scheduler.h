@@ -1,0 +1,62 @@
+// Which tile of the result, and which part of k, a block computes.
+#pragma once
+
+#include "common/numeric.h"
+
+namespace ckjit::tile {
+
+struct TilePlace {
+  u32 row, column;
+};
+
+// Blocks are dealt to chiplets in turn, and each chiplet has its own L2. This renumbers them so
+// that a chiplet gets consecutive tiles.
+CKJIT_INLINE u32 gather_by_chiplet(u32 block, u32 blocks) {
+  const u32 chiplet = block % kChiplets;
+  return chiplet * (blocks / kChiplets) + lesser(chiplet, blocks % kChiplets) + block / kChiplets;
+}
+
+// Walks bands of kBandRows rows column by column, so that the tiles in flight form a patch that is
+// nearly square and share their operands in L2.
+template <u32 kBandRows> CKJIT_INLINE TilePlace place_in_bands(u32 tile, u32 rows, u32 columns) {
+  const u32 first_row = tile / columns / kBandRows * kBandRows;
+  const u32 within = tile - first_row * columns;
+  const u32 height = lesser(kBandRows, rows - first_row);
+  return {first_row + within % height, within / height};
+}
+
+// How much of a block's tile is inside the result.
+struct Extent {
+  int rows, columns;
+};
+
+struct BlockWork {
+  u32 batch, split;
+  i64 row, column, first_k, depth;
+  Extent extent;
+};
+
+// One block for each tile and split. The splits lie along the grid's y, and its z carries on where
+// its x reaches the launch limit.
+template <int kTileM, int kTileN> struct GridScheduler {
+  i64 m, n, k, split_depth;
+  u32 tile_rows, tile_columns, batches;
+
+  static CKJIT_INLINE bool splits_k() { return gridDim.y > 1; }
+  CKJIT_INLINE bool has_work() const { return block() < tile_rows * tile_columns * batches; }
+
+  CKJIT_INLINE BlockWork work() const {
+    const u32 tiles = tile_rows * tile_columns, tile = gather_by_chiplet(block(), tiles * batches);
+    const TilePlace place = place_in_bands<8>(tile % tiles, tile_rows, tile_columns);
+    const i64 row = i64(place.row) * kTileM, column = i64(place.column) * kTileN;
+    const i64 first_k = blockIdx.y * split_depth;
+    const Extent extent = {int(lesser<i64>(m - row, kTileM)), int(lesser<i64>(n - column, kTileN))};
+    return {tile / tiles, blockIdx.y, row, column, first_k, lesser(k - first_k, split_depth),
+            extent};
+  }
+
+ private:
+  static CKJIT_INLINE u32 block() { return blockIdx.z * gridDim.x + blockIdx.x; }
+};
+
+}  // namespace ckjit::tile

@@ -1,0 +1,106 @@
+// Writes a wave's accumulators: through an epilogue, or as one split's share of the result.
+#pragma once
+
+#include "tile/register_tile.h"
+#include "tile/scheduler.h"
+#include "tile/shared_tile.h"
+
+namespace ckjit::tile {
+
+template <class Totals> class TileStore;
+
+template <class Mma, int kRows, int kColumns>
+class TileStore<AccumulatorTile<Mma, kRows, kColumns>> {
+  using Totals = AccumulatorTile<Mma, kRows, kColumns>;
+  using Sum = typename Mma::Sum;
+  static constexpr int kPieceRows = kShapeOf<Mma>.m, kPieceColumns = kShapeOf<Mma>.n;
+
+ public:
+  static constexpr int kFewestBytes = kPieceRows * kPieceColumns * sizeof(Sum);
+
+  // A lane's sums are scattered. The wave passes them through kBytes of shared memory of its own,
+  // after which neighbouring lanes hold neighbouring vectors of a row.
+  template <int kBytes, class Epilogue>
+  static CKJIT_INLINE void store(const Totals& totals, char* shared, const Epilogue& epilogue,
+                                 typename Epilogue::At corner, Extent inside, bool in_vectors) {
+    constexpr int kMost =
+        kMin<kMin<kBytes / kFewestBytes, 256 / sizeof(Sum) / kPieceColumns>, Totals::kAcross>;
+    constexpr int kGroup = kMost >= 4 ? 4 : kMost >= 2 ? 2 : 1;
+    constexpr int kGroups = (Totals::kAcross + kGroup - 1) / kGroup,
+                  kPasses = Totals::kDown * kGroups;
+    const SharedTile<Sum, kPieceRows, kGroup * kPieceColumns> staging{shared};
+    inside.columns = lesser(inside.columns, kColumns);
+    // A rolled loop keeps the code and its compile short. It also keeps every accumulator alive to
+    // the end, which the largest tiles cannot afford.
+    constexpr int kUnrolled = kRows * kColumns * sizeof(Sum) / kWaveSize > 512 ? kPasses : 1;
+#pragma unroll kUnrolled
+    for (int pass = 0; pass < kPasses; ++pass) {
+#pragma unroll
+      for (int known = 0; known < kPasses; ++known) {
+        if (pass == known) stage(totals, staging, known / kGroups, known % kGroups * kGroup);
+      }
+      sync_wave();
+      const int row = pass / kGroups * kPieceRows, column = pass % kGroups * staging.kLength;
+      const auto at = corner.moved(row, column);
+      const Extent left = {inside.rows - row, inside.columns - column};
+      if (in_vectors) drain<kVectorWidth<typename Epilogue::Out>>(staging, epilogue, at, left);
+      else drain<1>(staging, epilogue, at, left);
+      sync_wave();
+    }
+  }
+
+  // Rows of partial results are padded to whole runs.
+  static CKJIT_INLINE void store_partial(const Totals& totals, Sum* corner, i64 pitch,
+                                         Extent inside) {
+#pragma unroll
+    for (int m = 0; m < Totals::kDown; ++m) {
+#pragma unroll
+      for (int n = 0; n < Totals::kAcross; ++n) {
+#pragma unroll
+        for (int i = 0; i < Mma::kValues; i += Mma::kRun) {
+          const int row = m * kPieceRows + Mma::row(lane_index(), i);
+          const int column = n * kPieceColumns + Mma::column(lane_index(), i);
+          if (row >= inside.rows || column >= inside.columns) continue;
+          Vector<Sum, Mma::kRun>::pack(run_at(totals.pieces[m][n], i))
+              .store(corner + row * pitch + column);
+        }
+      }
+    }
+  }
+
+ private:
+  static CKJIT_INLINE Array<Sum, Mma::kRun> run_at(const typename Mma::Accumulator& total,
+                                                   int first) {
+    Array<Sum, Mma::kRun> run;
+#pragma unroll
+    for (int i = 0; i < Mma::kRun; ++i) run[i] = total[first + i];
+    return run;
+  }
+
+  template <class Staging>
+  static CKJIT_INLINE void stage(const Totals& totals, Staging staging, int m, int first_n) {
+#pragma unroll
+    for (int n = 0; n < lesser(Staging::kLength / kPieceColumns, Totals::kAcross - first_n); ++n) {
+#pragma unroll
+      for (int i = 0; i < Mma::kValues; i += Mma::kRun) {
+        staging.write(Mma::row(lane_index(), i), n * kPieceColumns + Mma::column(lane_index(), i),
+                      run_at(totals.pieces[m][first_n + n], i));
+      }
+    }
+  }
+
+  template <int kWidth, class Staging, class Epilogue>
+  static CKJIT_INLINE void drain(Staging staging, const Epilogue& epilogue,
+                                 typename Epilogue::At corner, Extent inside) {
+    constexpr u32 kAcross = Staging::kLength / kWidth;
+#pragma unroll 1
+    for (u32 first = 0; first < Staging::kRows * kAcross; first += kWaveSize) {
+      const u32 vector = first + lane_index();
+      const int row = vector / kAcross, column = vector % kAcross * kWidth;
+      if (row >= Staging::kRows || row >= inside.rows || column >= inside.columns) continue;
+      epilogue.store(corner.moved(row, column), staging.template read<kWidth>(row, column));
+    }
+  }
+};
+
+}  // namespace ckjit::tile
