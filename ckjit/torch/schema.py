@@ -25,7 +25,11 @@ class Schema:
         at = next(at for at, it in enumerate(kept) if it.name.startswith(("return_", "dtype")))
         switch = Option(checks.switch, "bool")
         kept[at:at] = [Parameter(it.switch, switch, False, False) for it in self.outputs.values()]
-        self.parameters = [*kept, Parameter("instance", Option(format, "str?"), None, False)]
+        # An op takes its arguments by position, so those of a later release come after `stream`.
+        order = list(operation.signature.parameters)
+        later = [each for each in kept if each.name in order[order.index("instance") :]]
+        instance = Parameter("instance", Option(format, "str?"), None, False)
+        self.parameters = [*kept[: len(kept) - len(later)], instance, *later]
         """Of the function."""
         statistics_switch = gradient_of(operation).statistics_switch
         of_op = [each for each in self.parameters if each.name != statistics_switch]

@@ -23,6 +23,7 @@ template <class Source, class Direct, Access kAccess, int kRepeats, int kRun> cl
   static constexpr int kPieces = kRun / Direct::kDepth;
   using Fragments = Array<typename Direct::Fragment, kPieces>;
 
+  RowStream() = default;
   CKJIT_INLINE RowStream(const Source* origin, i64 row_stride, i64 k_stride, int rows, int depth)
       : k_stride_(k_stride), depth_(depth) {
 #pragma unroll
@@ -86,8 +87,8 @@ template <class Source, class Direct, Access kAccess, int kRepeats, int kRun> cl
   }
 
   const Source* rows_[kRows];
-  const i64 k_stride_;
-  const int depth_;
+  i64 k_stride_;
+  int depth_;
 };
 
 }  // namespace ckjit::gemm

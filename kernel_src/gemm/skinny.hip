@@ -19,6 +19,7 @@ using Mma = Direct::Mma;
 using Sum = Mma::Sum;
 EPILOGUE_DEFINITION;
 constexpr bool kAIsLong = A_IS_LONG;
+constexpr int kProducts = PRODUCTS;  // A gate streams beside B.
 constexpr int kLongRows = LONG_ROWS, kRepeats = kLongRows / 16, kWaves = WAVES, kSteps = STEPS;
 constexpr int kTileM = kAIsLong ? kLongRows : 16, kTileN = kAIsLong ? 16 : kLongRows;
 constexpr int kThreads = kWaves * kWaveSize;
@@ -30,15 +31,16 @@ static_assert(kStretch == STRETCH, "the planner and the kernel disagree on a wav
 // The long operand always goes in second: NVIDIA takes that one's registers as they were loaded.
 struct Product {
   RowStream<Short, Direct, SHORT_ACCESS, 1, kRun> few;
-  RowStream<Long, Direct, LONG_ACCESS, kRepeats, kRun> many;
-  Mma::Accumulator totals[kRepeats] = {};
+  using Many = RowStream<Long, Direct, LONG_ACCESS, kRepeats, kRun>;
+  Array<Many, kProducts> many;
+  Mma::Accumulator totals[kProducts * kRepeats] = {};
 
   // All the loads of a stretch are in flight at once.
   template <bool kRagged> CKJIT_INLINE void add_stretch(int first) {
     const int in_step = Direct::group(threadIdx.x % kWaveSize) * kRun;
     const auto k = [&](int step) { return first + step * kStepDepth + in_step; };
-    const auto of_many =
-        array_of<kSteps>([&](int step) { return many.load<kRagged, true>(k(step)); });
+    const auto of_many = array_of<kProducts * kSteps>(
+        [&](int i) { return many[i / kSteps].load<kRagged, true>(k(i % kSteps)); });
     const auto of_few =
         array_of<kSteps>([&](int step) { return few.load<kRagged, false>(k(step)); });
     schedule::fence();
@@ -46,19 +48,21 @@ struct Product {
     for (int step = 0; step < kSteps; ++step) {
       const auto left = few.fragments<kRagged>(of_few[step], 0, k(step));
 #pragma unroll
-      for (int repeat = 0; repeat < kRepeats; ++repeat) {
-        const auto right = many.fragments<kRagged>(of_many[step], repeat, k(step));
+      for (int piece = 0; piece < kProducts * kRepeats; ++piece) {
+        const int product = piece / kRepeats;
+        const auto right = many[product].fragments<kRagged>(of_many[product * kSteps + step],
+                                                            piece % kRepeats, k(step));
 #pragma unroll
-        for (int i = 0; i < few.kPieces; ++i) Direct::multiply(totals[repeat], left[i], right[i]);
+        for (int i = 0; i < few.kPieces; ++i) Direct::multiply(totals[piece], left[i], right[i]);
       }
     }
   }
 };
 
 __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
-    gemm_skinny(Epilogue::Stack<Short> few, Epilogue::Stack<Long> many, Epilogue epilogue,
-                Sum* partials, i64 m, i64 n, i64 k, int split_depth, i64 partial_pitch,
-                u32 short_tiles, u32 long_tiles, u32 batches) {
+    gemm_skinny(Epilogue::Stack<Short> few, Array<Epilogue::Stack<Long>, kProducts> many,
+                Epilogue epilogue, Sum* partials, i64 m, i64 n, i64 k, int split_depth,
+                i64 partial_pitch, u32 short_tiles, u32 long_tiles, u32 batches) {
   const u32 batch = blockIdx.x / short_tiles / long_tiles;
   const i64 short_row = i64(blockIdx.x % short_tiles) * 16;
   const i64 long_row = i64(blockIdx.x / short_tiles % long_tiles) * kLongRows;
@@ -71,8 +75,10 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
 
   Product product{{few.at({index, short_row, first_k}), few.row_stride, few.column_stride,
                    kAIsLong ? columns : rows, depth},
-                  {many.at({index, long_row, first_k}), many.row_stride, many.column_stride,
-                   kAIsLong ? rows : columns, depth}};
+                  array_of<kProducts>([&](int i) {
+                    return Product::Many(many[i].at({index, long_row, first_k}), many[i].row_stride,
+                                         many[i].column_stride, kAIsLong ? rows : columns, depth);
+                  })};
   await_earlier_kernels();
   int first = wave * kStretch;
 #pragma unroll 1
@@ -81,14 +87,15 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
   admit_next_kernel(true);
 
   // The padding keeps a wave's rows in different banks.
-  __shared__ Sum of_waves[kWaves][kTileM][kTileN + 4];
+  __shared__ Sum of_waves[kProducts][kWaves][kTileM][kTileN + 4];
 #pragma unroll
-  for (int repeat = 0; repeat < kRepeats; ++repeat) {
+  for (int piece = 0; piece < kProducts * kRepeats; ++piece) {
 #pragma unroll
     for (int i = 0; i < Mma::kValues; ++i) {
-      const int of_few = Mma::row(lane, i), of_many = 16 * repeat + Mma::column(lane, i);
-      of_waves[wave][kAIsLong ? of_many : of_few][kAIsLong ? of_few : of_many] =
-          product.totals[repeat][i];
+      const int of_few = Mma::row(lane, i),
+                of_many = 16 * (piece % kRepeats) + Mma::column(lane, i);
+      of_waves[piece / kRepeats][wave][kAIsLong ? of_many : of_few][kAIsLong ? of_few : of_many] =
+          product.totals[piece][i];
     }
   }
   sync_shared();
@@ -97,13 +104,20 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
   for (u32 done = 0; done < kTileM * kTileN; done += kThreads) {
     const int down = (done + threadIdx.x) / kTileN, across = (done + threadIdx.x) % kTileN;
     if (down >= rows || across >= columns) break;
-    const Sum total = fold<kWaves>([&](int each) { return of_waves[each][down][across]; },
-                                   [](Sum x, Sum y) { return x + y; });
+    const auto total = [&](int which) {
+      return Array<Sum, 1>{
+          {fold<kWaves>([&](int each) { return of_waves[which][each][down][across]; },
+                        [](Sum x, Sum y) { return x + y; })}};
+    };
     if (gridDim.y > 1) {
-      const i64 partial_row = (i64(blockIdx.y) * batches + batch) * m + row + down;
-      partials[partial_row * partial_pitch + column + across] = total;
+#pragma unroll
+      for (int which = 0; which < kProducts; ++which) {
+        const i64 partial_row =
+            (i64(which * gridDim.y + blockIdx.y) * batches + batch) * m + row + down;
+        partials[partial_row * partial_pitch + column + across] = total(which)[0];
+      }
     } else {
-      epilogue.store({index, row + down, column + across}, Array<Sum, 1>{{total}});
+      epilogue.store_products<kProducts>({index, row + down, column + across}, total);
     }
   }
 }

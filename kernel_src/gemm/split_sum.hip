@@ -7,7 +7,7 @@ using namespace ckjit::tile;
 
 using Sum = SUM_TYPE;
 EPILOGUE_DEFINITION;
-constexpr int kWidth = 4, kSplitsInFlight = 8;
+constexpr int kProducts = PRODUCTS, kWidth = 4, kSplitsInFlight = 8;
 using Sums = Vector<Sum, kWidth>;
 // A split is short enough for an int32, but the whole of k may not be.
 using Totals = Array<Choose<kIsFloat<Sum>, Sum, i64>, kWidth>;
@@ -20,6 +20,7 @@ struct Adding {
 
 // A split's sums are the rows of every batch, `pitch` apart. They number less than 2^31. Each
 // vector of them has `sharers` lanes of one wave, a power of two, which take the splits in turn.
+// A gate's splits follow the product's.
 __global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
     gemm_split_sum(const Sum* partials, Epilogue epilogue, u32 rows, u32 m, u32 n, u32 pitch,
                    int splits, int sharers, bool c_takes_vectors) {
@@ -34,25 +35,31 @@ __global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
   admit_next_kernel(true);
   await_earlier_kernels();
 
-  Totals totals = {};
-  for (int batch = sharer; batch < splits; batch += kSplitsInFlight * sharers) {
-    const auto shares = array_of<kSplitsInFlight>([&](int i) {
-      const int split = batch + i * sharers;
-      return split < splits ? Sums::load(partials + u64(split) * rows * pitch + first) : Sums{};
-    });
+  const auto totals = array_of<kProducts>([&](int product) {
+    Totals own = {};
+    for (int batch = sharer; batch < splits; batch += kSplitsInFlight * sharers) {
+      const auto shares = array_of<kSplitsInFlight>([&](int i) {
+        const int split = batch + i * sharers;
+        return split < splits
+                   ? Sums::load(partials + u64(product * splits + split) * rows * pitch + first)
+                   : Sums{};
+      });
 #pragma unroll
-    for (int i = 0; i < kSplitsInFlight; ++i) totals = Adding::merge(totals, shares[i].unpack());
-  }
-  totals = merge_in_wave<Adding>(totals, side_by_side, sharers);
+      for (int i = 0; i < kSplitsInFlight; ++i) own = Adding::merge(own, shares[i].unpack());
+    }
+    return merge_in_wave<Adding>(own, side_by_side, sharers);
+  });
   if (sharer > 0 || wanted != first) return;
 
   if (c_takes_vectors && kVectorWidth<Epilogue::Out> >= kWidth) {
-    epilogue.store(at, totals);
+    epilogue.store_products<kProducts>(at, [&](int product) { return totals[product]; });
   } else {
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      if (column + i < n)
-        epilogue.store(at.moved(0, i), array_of<1>([&](int) { return totals[i]; }));
+      if (column + i >= n) continue;
+      epilogue.store_products<kProducts>(at.moved(0, i), [&](int product) {
+        return array_of<1>([&](int) { return totals[product][i]; });
+      });
     }
   }
 }

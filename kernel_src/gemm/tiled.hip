@@ -9,9 +9,13 @@
 using namespace ckjit;
 using namespace ckjit::tile;
 
+// With a gate, there are two.
+constexpr int kProducts = PRODUCTS;
+using GlobalB = GlobalOperand<B_TYPE, B_ALONG_K, B_ACCESS>;
+
 struct Config {
   using A = GlobalOperand<A_TYPE, A_ALONG_K, A_ACCESS>;
-  using B = GlobalOperand<B_TYPE, B_ALONG_K, B_ACCESS>;
+  using B = Choose<kProducts == 1, GlobalB, Pair<GlobalB>>;
   using Mma = MMA;
   using Pipeline = PIPELINE;
   static constexpr Shape kTile = {TILE}, kWaves = {WAVES};
@@ -19,7 +23,7 @@ struct Config {
 
 EPILOGUE_DEFINITION;
 using Product = BlockProduct<Config>;
-using Store = TileStore<Product::Totals>;
+using Store = TileStore<Product::Totals, kProducts>;
 constexpr int kWaves = Product::kThreads / kWaveSize;
 constexpr int kSharedBytes = kMax<Product::kSharedBytes, kWaves * Store::kFewestBytes>;
 constexpr int kStagingBytes = kSharedBytes / kWaves / Store::kFewestBytes * Store::kFewestBytes;
@@ -29,21 +33,23 @@ static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree
 constexpr int kWavesPerSimd = Product::kAccumulators <= 64 ? 2 : 1;
 
 __global__ void CKJIT_BLOCK_OF(Product::kThreads, kWavesPerSimd)
-    gemm_tiled(Epilogue::Stack<Config::A::Element> a, Epilogue::Stack<Config::B::Element> b,
-               Epilogue epilogue, Config::Mma::Sum* partials, i64 m, i64 n, i64 k, i64 split_depth,
-               i64 partial_pitch, u32 tile_rows, u32 tile_columns, u32 batches,
-               bool c_takes_vectors) {
+    gemm_tiled(Epilogue::Stack<Config::A::Element> a,
+               Array<Epilogue::Stack<GlobalB::Element>, kProducts> b, Epilogue epilogue,
+               Config::Mma::Sum* partials, i64 m, i64 n, i64 k, i64 split_depth, i64 partial_pitch,
+               u32 tile_rows, u32 tile_columns, u32 batches, bool c_takes_vectors) {
   const GridScheduler<Product::kTileM, Product::kTileN> scheduler{
       m, n, k, split_depth, tile_rows, tile_columns, batches};
   if (!scheduler.has_work()) return;
   const BlockWork work = scheduler.work();
   const auto index = epilogue.batches[work.batch];
 
+  const auto columns = array_of<kProducts>([&](int i) {
+    return GlobalB{b[i].at({index, work.column, work.first_k}), b[i].row_stride, b[i].column_stride,
+                   work.extent.columns};
+  });
   Product product(
       {a.at({index, work.row, work.first_k}), a.row_stride, a.column_stride, work.extent.rows},
-      {b.at({index, work.column, work.first_k}), b.row_stride, b.column_stride,
-       work.extent.columns},
-      work.depth, block_storage<kSharedBytes>());
+      bit_cast<Config::B>(columns), work.depth, block_storage<kSharedBytes>());
   await_earlier_kernels();
   admit_next_kernel(scheduler.splits_k());
   product.run();
@@ -54,7 +60,7 @@ __global__ void CKJIT_BLOCK_OF(Product::kThreads, kWavesPerSimd)
   if (scheduler.splits_k()) {
     const i64 partial_row = (i64(work.split) * batches + work.batch) * m + row;
     Store::store_partial(product.totals, partials + partial_row * partial_pitch + column,
-                         partial_pitch, inside);
+                         partial_pitch, i64(gridDim.y) * batches * m * partial_pitch, inside);
   } else {
     sync_shared();  // The operands lay where the sums are staged.
     Store::store<kStagingBytes>(product.totals, product.shared + product.wave * kStagingBytes,

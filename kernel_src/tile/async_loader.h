@@ -12,7 +12,8 @@ template <class Global, class Mma, int kRows, int kDepth, int kThreads> class As
  public:
   using Tile = Choose<Global::kAlongK, SharedTile<typename Mma::Operand, kRows, kDepth>,
                       TransposedTile<Mma, kRows, kDepth>>;
-  static constexpr int kRoundBytes = 16 * kThreads, kLoads = Tile::kBytes / kRoundBytes;
+  static constexpr int kRoundBytes = 16 * kThreads, kLoads = Tile::kBytes / kRoundBytes,
+                       kWrites = 0;
   static_assert(kSame<typename Global::Element, typename Mma::Operand>);
   static_assert(Global::kAccess == kAligned && Tile::kBytes % kRoundBytes == 0);
 

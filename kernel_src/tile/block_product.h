@@ -1,6 +1,7 @@
 // One block's product, as the steps that a pipeline puts in order.
 #pragma once
 
+#include "tile/paired_loader.h"
 #include "tile/register_tile.h"
 #include "tile/shared_tile.h"
 
@@ -12,7 +13,8 @@ struct NoHook {
 };
 
 // Config has the GlobalOperands A and B, the Mma, the Pipeline, and the Shapes kTile and kWaves.
-// The waves form a grid over the tile.
+// The waves form a grid over the tile. If B is a Pair, a wave has its columns of the first product,
+// and beside them the same of the second.
 template <class Config> struct BlockProduct {
   using Mma = typename Config::Mma;
   using Pipeline = typename Config::Pipeline;
@@ -23,16 +25,19 @@ template <class Config> struct BlockProduct {
   static_assert(kTileM % kWavesM == 0 && kTileN % kWavesN == 0 && Config::kWaves.k == 1);
   static_assert(kTileK % kStepDepth == 0);
 
-  using Totals = AccumulatorTile<Mma, kTileM / kWavesM, kTileN / kWavesN>;
+  static constexpr int kProducts = kOperandsIn<typename Config::B>, kWaveColumns = kTileN / kWavesN;
+  using Totals = AccumulatorTile<Mma, kTileM / kWavesM, kProducts * kWaveColumns>;
   template <class Global, int kRows> using Loader =
       typename Pipeline::template Loader<Global, Mma, kRows, kTileK, kThreads>;
+  template <class Global> using ColumnLoader = Loader<Global, kTileN>;
   using LoaderA = Loader<typename Config::A, kTileM>;
-  using LoaderB = Loader<typename Config::B, kTileN>;
+  using LoaderB = typename LoaderFor<typename Config::B, ColumnLoader, kWaveColumns>::Type;
   static constexpr int kBufferBytes = LoaderA::Tile::kBytes + LoaderB::Tile::kBytes;
   static constexpr int kSharedBytes = Pipeline::kBuffers * kBufferBytes;
 
   // In 32-bit registers.
-  static constexpr int kAccumulators = kTileM * kTileN / kThreads * sizeof(typename Mma::Sum) / 4;
+  static constexpr int kAccumulators =
+      kProducts * kTileM * kTileN / kThreads * sizeof(typename Mma::Sum) / 4;
   // Instructions for a block of k, and for a step.
   static constexpr int kLoads = LoaderA::kLoads + LoaderB::kLoads;
   static constexpr int kStepReads = (Totals::kDown + Totals::kAcross) * Mma::kReads;
@@ -49,7 +54,7 @@ template <class Config> struct BlockProduct {
   char* const shared;
   const int wave = wave_index();
   const int wave_row = wave / kWavesN * (kTileM / kWavesM);
-  const int wave_column = wave % kWavesN * (kTileN / kWavesN);
+  const int wave_column = wave % kWavesN * kWaveColumns;
   const int turns;  // Blocks of k: at least one, which is all zeros for an empty k.
   const int last_depth;
 

@@ -2,6 +2,12 @@
 //
 //   c = expression(activation(alpha * scale_a * scale_b * sum + beta * c + bias), inputs...)
 //
+// or, for a gated product:
+//
+//   c = expression(activation(alpha * scale_a * gate_sum) * (alpha * scale_a * scale_b * sum +
+//   bias)
+//                  + beta * c, inputs...)
+//
 // ckjit/ops/gemm/epilogue.py defines a Fusion, with the activation and the expression, and packs
 // the struct. Every member of it takes 8 bytes.
 #pragma once
@@ -191,6 +197,28 @@ struct FusedEpilogue {
       results = array_of<kCount>([&](int i) { return convert<Out>(values[i]); });
     }
     Vector<Out, kCount>::pack(results).store(c.template at<(kCount > 1)>(at));
+  }
+
+  template <class Sum, int kCount>
+  CKJIT_INLINE void store(const At& at, const Array<Sum, kCount>& sums,
+                          const Array<Sum, kCount>& gate_sums) const {
+    const auto of_a = scale_a.template read<Real, kCount>(at, 1);
+    const auto added = bias.template read<Real, kCount>(at, -0.0f);
+    auto values = scaled(at, sums);
+    values = array_of<kCount>([&](int i) {
+      return Fusion::activate(alpha.value * of_a[i] * Real(gate_sums[i])) * (values[i] + added[i]);
+    });
+    if (beta.value != 0) values = with_c(at, values);
+    values = inputs.template express<Fusion>(at, values);
+    const auto results = array_of<kCount>([&](int i) { return convert<Out>(values[i]); });
+    Vector<Out, kCount>::pack(results).store(c.template at<(kCount > 1)>(at));
+  }
+
+  // sums_of(0) gives the product's sums and, if there are two, sums_of(1) the gate's.
+  template <int kProducts, class SumsOf>
+  CKJIT_INLINE void store_products(const At& at, SumsOf sums_of) const {
+    if constexpr (kProducts == 1) store(at, sums_of(0));
+    else store(at, sums_of(0), sums_of(1));
   }
 };
 

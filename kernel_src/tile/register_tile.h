@@ -25,7 +25,7 @@ template <class Mma, Side kSide, int kRows> struct OperandTile {
   }
 
   template <class Tile> CKJIT_INLINE void read_piece(int piece, const Tile& tile, int row, int k) {
-    const Tile part = tile.below(piece * kPieceRows);
+    const auto part = tile.below(piece * kPieceRows);
     if constexpr (kSide == kA) pieces[piece] = Mma::read_a(part, row, k, lane_index());
     else pieces[piece] = Mma::read_b(part, row, k, lane_index());
   }

@@ -7,16 +7,18 @@
 
 namespace ckjit::tile {
 
-template <class Totals> class TileStore;
+// The accumulators hold kProducts side by side, as a BlockProduct leaves them.
+template <class Totals, int kProducts = 1> class TileStore;
 
-template <class Mma, int kRows, int kColumns>
-class TileStore<AccumulatorTile<Mma, kRows, kColumns>> {
+template <class Mma, int kRows, int kColumns, int kProducts>
+class TileStore<AccumulatorTile<Mma, kRows, kColumns>, kProducts> {
   using Totals = AccumulatorTile<Mma, kRows, kColumns>;
   using Sum = typename Mma::Sum;
   static constexpr int kPieceRows = kShapeOf<Mma>.m, kPieceColumns = kShapeOf<Mma>.n;
+  static constexpr int kPiecesAcross = Totals::kAcross / kProducts;
 
  public:
-  static constexpr int kFewestBytes = kPieceRows * kPieceColumns * sizeof(Sum);
+  static constexpr int kFewestBytes = kProducts * kPieceRows * kPieceColumns * sizeof(Sum);
 
   // A lane's sums are scattered. The wave passes them through kBytes of shared memory of its own,
   // after which neighbouring lanes hold neighbouring vectors of a row.
@@ -24,12 +26,12 @@ class TileStore<AccumulatorTile<Mma, kRows, kColumns>> {
   static CKJIT_INLINE void store(const Totals& totals, char* shared, const Epilogue& epilogue,
                                  typename Epilogue::At corner, Extent inside, bool in_vectors) {
     constexpr int kMost =
-        kMin<kMin<kBytes / kFewestBytes, 256 / sizeof(Sum) / kPieceColumns>, Totals::kAcross>;
+        kMin<kMin<kBytes / kFewestBytes, 256 / sizeof(Sum) / kPieceColumns>, kPiecesAcross>;
     constexpr int kGroup = kMost >= 4 ? 4 : kMost >= 2 ? 2 : 1;
-    constexpr int kGroups = (Totals::kAcross + kGroup - 1) / kGroup,
+    constexpr int kGroups = (kPiecesAcross + kGroup - 1) / kGroup,
                   kPasses = Totals::kDown * kGroups;
-    const SharedTile<Sum, kPieceRows, kGroup * kPieceColumns> staging{shared};
-    inside.columns = lesser(inside.columns, kColumns);
+    const SharedTile<Sum, kProducts * kPieceRows, kGroup * kPieceColumns> staging{shared};
+    inside.columns = lesser(inside.columns, kColumns / kProducts);
     // A rolled loop keeps the code and its compile short. It also keeps every accumulator alive to
     // the end, which the largest tiles cannot afford.
     constexpr int kUnrolled = kRows * kColumns * sizeof(Sum) / kWaveSize > 512 ? kPasses : 1;
@@ -49,9 +51,9 @@ class TileStore<AccumulatorTile<Mma, kRows, kColumns>> {
     }
   }
 
-  // Rows of partial results are padded to whole runs.
+  // Rows of partial results are padded to whole runs. The products lie `product_step` apart.
   static CKJIT_INLINE void store_partial(const Totals& totals, Sum* corner, i64 pitch,
-                                         Extent inside) {
+                                         i64 product_step, Extent inside) {
 #pragma unroll
     for (int m = 0; m < Totals::kDown; ++m) {
 #pragma unroll
@@ -59,10 +61,10 @@ class TileStore<AccumulatorTile<Mma, kRows, kColumns>> {
 #pragma unroll
         for (int i = 0; i < Mma::kValues; i += Mma::kRun) {
           const int row = m * kPieceRows + Mma::row(lane_index(), i);
-          const int column = n * kPieceColumns + Mma::column(lane_index(), i);
+          const int column = n % kPiecesAcross * kPieceColumns + Mma::column(lane_index(), i);
           if (row >= inside.rows || column >= inside.columns) continue;
           Vector<Sum, Mma::kRun>::pack(run_at(totals.pieces[m][n], i))
-              .store(corner + row * pitch + column);
+              .store(corner + n / kPiecesAcross * product_step + row * pitch + column);
         }
       }
     }
@@ -80,11 +82,15 @@ class TileStore<AccumulatorTile<Mma, kRows, kColumns>> {
   template <class Staging>
   static CKJIT_INLINE void stage(const Totals& totals, Staging staging, int m, int first_n) {
 #pragma unroll
-    for (int n = 0; n < lesser(Staging::kLength / kPieceColumns, Totals::kAcross - first_n); ++n) {
+    for (int n = 0; n < lesser(Staging::kLength / kPieceColumns, kPiecesAcross - first_n); ++n) {
 #pragma unroll
-      for (int i = 0; i < Mma::kValues; i += Mma::kRun) {
-        staging.write(Mma::row(lane_index(), i), n * kPieceColumns + Mma::column(lane_index(), i),
-                      run_at(totals.pieces[m][first_n + n], i));
+      for (int product = 0; product < kProducts; ++product) {
+#pragma unroll
+        for (int i = 0; i < Mma::kValues; i += Mma::kRun) {
+          staging.write(product * kPieceRows + Mma::row(lane_index(), i),
+                        n * kPieceColumns + Mma::column(lane_index(), i),
+                        run_at(totals.pieces[m][product * kPiecesAcross + first_n + n], i));
+        }
       }
     }
   }
@@ -94,11 +100,13 @@ class TileStore<AccumulatorTile<Mma, kRows, kColumns>> {
                                  typename Epilogue::At corner, Extent inside) {
     constexpr u32 kAcross = Staging::kLength / kWidth;
 #pragma unroll 1
-    for (u32 first = 0; first < Staging::kRows * kAcross; first += kWaveSize) {
+    for (u32 first = 0; first < kPieceRows * kAcross; first += kWaveSize) {
       const u32 vector = first + lane_index();
       const int row = vector / kAcross, column = vector % kAcross * kWidth;
-      if (row >= Staging::kRows || row >= inside.rows || column >= inside.columns) continue;
-      epilogue.store(corner.moved(row, column), staging.template read<kWidth>(row, column));
+      if (row >= kPieceRows || row >= inside.rows || column >= inside.columns) continue;
+      epilogue.template store_products<kProducts>(corner.moved(row, column), [&](int product) {
+        return staging.template read<kWidth>(product * kPieceRows + row, column);
+      });
     }
   }
 };

@@ -62,6 +62,18 @@ def test_the_gradient_of_each_activation(torch, random, activation):
     assert_same_gradients(torch, ours, theirs, (x, weight), 1e-6)
 
 
+@pytest.mark.parametrize("activation", ["silu", None])
+def test_the_gradients_of_a_gated_product(torch, random, activation):
+    x, weight, bias = (random(*shape, grad=True) for shape in ((2, 6, 8), (8, 8), (4,)))
+    gate, up = weight[:4].T, weight[4:].T
+    activate = getattr(torch.nn.functional, activation) if activation else torch.clone
+    theirs = activate(0.5 * x @ gate) * (0.5 * x @ up + bias)
+    ours = ckjit.torch.gemm(
+        x, weight[4:].T, gate=weight[:4].T, alpha=0.5, bias=bias, activation=activation
+    )
+    assert_same_gradients(torch, ours, theirs, (x, weight, bias), 1e-6)
+
+
 def test_a_linear_layer_in_bf16_gets_a_gradient_in_its_weights_layout(torch, random):
     x, weight = (random(*shape, dtype=torch.bfloat16, grad=True) for shape in ((2, 8, 16), (8, 16)))
     ours = ckjit.torch.gemm(x, weight.T)

@@ -14,7 +14,7 @@ from ckjit.core import parameters as takes
 from ckjit.core.instance import Instance
 from ckjit.core.operation import Operation, Result
 from ckjit.core.operation import Request as Request
-from ckjit.errors import ArgumentError
+from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.launch.function import declares
 from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.ops.gemm.repack import REPACKED_ID, Repacked
@@ -33,10 +33,16 @@ Operand = Annotated[Any, takes.ArrayKind(OPERAND_TYPES)]
 
 class Gemm(Operation[GemmProblem]):
     has_one_result, autocast = True, "warns"
-    id_differences = r"(?<=_direct)-[a-z]+|_(batched|split)\d+|_fused-\w+$|_repack-[abk-]+"
+    id_differences = r"(?<=_direct)-[a-z]+|_(batched|split)\d+|_gated|_fused-\w+$|_repack-[abk-]+"
 
     def check_layouts(self, layouts: Layouts, options: Any) -> None:
-        Shapes(layouts["a"], layouts["b"]).check()
+        Shapes(layouts["a"], b := layouts["b"]).check()
+        if gate := layouts.get("gate"):
+            checks.require_shape(gate, "gate", b.shape, "b's")
+            if gate.dtype is not b.dtype:
+                raise ArgumentTypeError(
+                    f"gate is {gate.dtype.name}, but b is {b.dtype.name}; give them one type"
+                )
 
     def results(self, layouts: Layouts, options: Any, dtype: DType | None) -> dict[str, Result]:
         a, b, has_scales = layouts["a"], layouts["b"], any(name in layouts for name in _SCALES)
@@ -47,7 +53,9 @@ class Gemm(Operation[GemmProblem]):
         shapes = Shapes(layouts["a"], layouts["b"])
         stacks = dict(zip("ab", shapes.operands, strict=True))
         for name in ("out", *layouts):
-            if name not in stacks:
+            if name == "gate":
+                stacks[name] = Shapes(layouts["a"], layouts[name]).operands[1]
+            elif name not in stacks:
                 as_stack = shapes.scale if name in _SCALES else shapes.like_result
                 stacks[name] = as_stack(layouts[name], name)
         problem = GemmProblem.of(stacks)
@@ -82,13 +90,15 @@ class Gemm(Operation[GemmProblem]):
         yield from (each for instance in unlisted for each in (instance, _unsplit(instance)))
 
     def flops(self, problem: GemmProblem) -> int:
-        return 2 * problem.batches * problem.m * problem.n * problem.k
+        return 2 * problem.products * problem.batches * problem.m * problem.n * problem.k
 
     def is_exact_on_integers(self, options: Any) -> bool:
         return True
 
     def with_batch_axis(self, arguments: dict[str, Any], batched: set[str]) -> Any:
         """The new axis must be the result's first, with nothing else broadcast along it."""
+        if "b" in batched and arguments["gate"] is not None:
+            return None
         ranks = {name: arguments[name].ndim - (name in batched) for name in "ab"}
         if batched == {"a"} and ranks["a"] == 1 and arguments["scale_a"] is None:
             return arguments if ranks["b"] <= 2 else None
@@ -113,12 +123,16 @@ def gemm(
     dtype: takes.ResultType = None,
     instance: Any = None,
     stream: Any = None,
+    gate: Operand = None,
 ) -> Any:
     """activation(alpha * scale_a * scale_b * (a @ b) + beta * out + bias), shaped as in matmul.
 
     A scale is an array of one value, or of one for each row of a or column of b. `epilogue` is a
     C++ expression in acc, that value, whose own value is stored; `inputs` gives its other names:
     numbers, or arrays that broadcast to the result. With beta 0, `out` is not read.
+
+    With a `gate` of b's shape and type, the activation is of alpha * scale_a * (a @ gate) instead.
+    That multiplies the scaled a @ b plus bias, and then beta * out is added.
 
     The result's type is `dtype`, else that of `out`, else the wider operand's: int32 for int8, and
     bf16 for fp8 and for int8 with scales.

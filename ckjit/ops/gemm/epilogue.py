@@ -31,7 +31,7 @@ class Epilogue(NamedTuple):
         """For a kernel's id."""
         rank = len(self.problem.batch_sizes)
         fused = "" if self.is_plain else f"_fused-{digest(self.definition)[:8]}"
-        return f"_batched{rank}" * (rank > 1) + fused
+        return f"_batched{rank}" * (rank > 1) + "_gated" * bool(self.problem.b.gate) + fused
 
     @property
     def definition(self) -> str:

@@ -47,6 +47,8 @@ class GemmForm(Form):
         for operand, layout in (("a", a), ("b", b)):
             checks.require_type(layout.dtype, operand, OPERAND_TYPES)
         (shapes := Shapes(a, b)).check()
+        if slot == "gate":
+            return b
         shape = shapes.result[-1:] if slot == "bias" else shapes.result
         return Layout.row_major(shape, natural_result(a.dtype, b.dtype, has_scales=True))
 

@@ -1,6 +1,7 @@
 """A matrix product as its kernels see it."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -35,12 +36,20 @@ class Matrix:
     batch_strides: tuple[int, ...] = (0,)
     padded: bool = False
     """Each line goes on with zeros to the end of its last vector."""
+    gate: "Matrix | None" = None
+    """Of B. A kernel loads the two in one way, so what is said below of lines holds for both."""
 
     @property
     def transposed(self) -> "Matrix":
-        return replace(
+        turned = replace(
             self, rows=self.length, length=self.rows, row_stride=self.step, step=self.row_stride
         )
+        return replace(turned, gate=self.gate.transposed) if self.gate else turned
+
+    @property
+    def lies_as_its_gate(self) -> bool:
+        gate = self.gate
+        return not gate or (gate.row_stride, gate.step) == (self.row_stride, self.step)
 
     @cached_property
     def along_rows(self) -> bool:
@@ -64,14 +73,18 @@ class Matrix:
 
     @property
     def has_contiguous_lines(self) -> bool:
-        return (self.step if self.along_rows else self.row_stride) == 1
+        return (self.step if self.along_rows else self.row_stride) == 1 and self.lies_as_its_gate
 
     @cached_property
     def has_aligned_lines(self) -> bool:
         """Whether every line is contiguous and starts at a multiple of 16 bytes."""
         steps = [self.pitch_bytes, *(step * self.dtype.itemsize for step in self.batch_strides)]
         is_aligned = self.aligned and all(step % VECTOR_BYTES == 0 for step in steps)
-        return self.has_contiguous_lines and is_aligned
+        return (
+            self.has_contiguous_lines
+            and is_aligned
+            and (self.gate is None or self.gate.has_aligned_lines)
+        )
 
     @cached_property
     def has_whole_vectors(self) -> bool:
@@ -80,9 +93,10 @@ class Matrix:
 
     @property
     def struct(self) -> Struct:
-        """Matrices, of kernel_src/tile/epilogue.h."""
+        """Matrices, of kernel_src/tile/epilogue.h. The gate's follows."""
         strides = (self.row_stride, self.step, *self.batch_strides)
-        return Struct((("Q", self.slot), *(("q", stride) for stride in strides)))
+        own = Struct((("Q", self.slot), *(("q", stride) for stride in strides)))
+        return own + self.gate.struct if self.gate else own
 
 
 class Signature(NamedTuple):
@@ -115,7 +129,7 @@ class Signature(NamedTuple):
 
 @value_class
 class GemmProblem:
-    """C is always written along its rows: a column-major one is computed as C.T = B.T @ A.T."""
+    """C is written along its rows. Without a gate, a column-major one is C.T = B.T @ A.T."""
 
     a: Matrix
     b: Matrix
@@ -129,33 +143,40 @@ class GemmProblem:
 
     @classmethod
     def of(cls, stacks: dict[str, Layout]) -> "GemmProblem":
-        """From a, b, out and then the extras, broadcast to their shapes with the batch axes."""
-        a, b, c, *extras = stacks.values()
+        """From a, b, out and then the others, broadcast to their shapes with the batch axes."""
+        a, _, c, *_ = stacks.values()
         k, (*batch, m, n) = a.shape[-1], c.shape
+        of_b = [at for at, name in enumerate(stacks) if name in ("b", "gate")]
 
-        def axis(at: int, size: int, without: int | None = None) -> Axis:
+        def axis(at: int, size: int, without: Collection[int] = ()) -> Axis:
             # The stride of an axis of one element means nothing, and must not pick the kernel.
-            strides = [each.strides[at] * (each.shape[at] > 1) for each in (a, b, c, *extras)]
-            return Axis(size, tuple(it * (at != without) for at, it in enumerate(strides)))
+            strides = [each.strides[at] * (each.shape[at] > 1) for each in stacks.values()]
+            return Axis(size, tuple(it * (at not in without) for at, it in enumerate(strides)))
 
-        down, across = axis(-2, m, without=1), axis(-1, n, without=0)
+        down, across = axis(-2, m, without=of_b), axis(-1, n, without=[0])
         batches = list(axes.merged(map(axis, range(len(batch)), batch), 2, len(stacks)))
         # Where the batches share B, and the rest follow each other, they are one tall product.
         for each in list(batches):
-            if down.size == 1 and each.strides[1] == 0:
+            if down.size == 1 and not any(each.strides[at] for at in of_b):
                 down = batches.pop(batches.index(each))
             elif each.strides == down.scaled(down.size):
                 down = down._replace(size=down.size * batches.pop(batches.index(each)).size)
         batches = batches or [Axis(1, (0,) * len(stacks))]
 
-        matrices = []
+        matrices = {}
         for at, (name, layout) in enumerate(stacks.items()):
-            steps = down.strides[at], across.strides[at], tuple(it.strides[at] for it in batches)
-            matrices.append(Matrix(Slot(name), layout.dtype, layout.aligned, down.size, n, *steps))
-        first = replace(matrices[0], length=k, step=a.strides[-1] * (k > 1))
-        second = replace(matrices[1].transposed, length=k, step=b.strides[-2] * (k > 1))
-        results, sizes = matrices[2:], tuple(each.size for each in batches)
-        if not results[0].along_rows:
+            sides = down.size, n, down.strides[at], across.strides[at]
+            if at == 0:
+                sides = down.size, k, down.strides[at], layout.strides[-1] * (k > 1)
+            elif at in of_b:
+                sides = n, k, across.strides[at], layout.strides[-2] * (k > 1)
+            steps = tuple(each.strides[at] for each in batches)
+            matrices[name] = Matrix(Slot(name), layout.dtype, layout.aligned, *sides, steps)
+        gate, sizes = matrices.pop("gate", None), tuple(each.size for each in batches)
+        first, second, *results = matrices.values()
+        if gate:
+            second = replace(second, gate=gate)
+        elif not results[0].along_rows:
             first, second, results = second, first, [each.transposed for each in results]
         return cls(first, second, results[0], sizes, tuple(results[1:]))
 
@@ -174,6 +195,15 @@ class GemmProblem:
     @cached_property
     def batches(self) -> int:
         return math.prod(self.batch_sizes)
+
+    @property
+    def products(self) -> int:
+        """Two with a gate."""
+        return 2 if self.b.gate else 1
+
+    @property
+    def c_takes_vectors(self) -> bool:
+        return self.c.along_rows and self.c.has_whole_vectors
 
     @cached_property
     def signature(self) -> Signature:

@@ -1,6 +1,6 @@
 """gemm's float64 reference, sample calls and flags."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -12,6 +12,7 @@ from ckjit.ops.gemm.configurations import LAYOUTS
 
 # NVIDIA's matrix cores keep about 14 bits of a sum of fp8 products.
 _FP8_ERROR = 2.0**-12
+_SCALE_SHAPES = {"scale_a": (-1, 1), "scale_b": (1, -1)}
 _SIZES = {"m": 24, "n": 40, "k": 72}
 
 
@@ -21,6 +22,7 @@ class GemmReference(Reference):
         _SIZES | {"layout": "crc", "batch": 2, "alpha": 0.5, "beta": 2, "bias": True},
         _SIZES | {"scale_a": True, "scale_b": {"shape": ["n"]}, "out_dtype": "fp32"},
         _SIZES | {"activation": "relu", "epilogue": "acc * s + r", "inputs": {"s": 2.0, "r": True}},
+        _SIZES | {"gate": True, "alpha": 0.5, "bias": True},
     )
 
     def workload(
@@ -29,13 +31,14 @@ class GemmReference(Reference):
         n: Annotated[int, typer.Option("-N", "-n", min=1, help="Columns of B and C.")] = 512,
         k: Annotated[int, typer.Option("-K", "-k", min=0, help="Columns of A, rows of B.")] = 512,
         layout: Annotated[str, typer.Option(help="Row- or column-major, for A, B and C.")] = "rcr",
+        gate: Annotated[bool, typer.Option("--gate", help="Times A @ G, with G like B.")] = False,
     ) -> Workload:
         """C = A @ B."""
         if (layout := layout.strip().lower()) not in LAYOUTS:
             advice = "give r or c for each of A, B and C, as in rcr" + suggestion(layout, LAYOUTS)
             raise ArgumentError(f"layout is {layout!r}; {advice}")
-        entry = {"m": m, "n": n, "k": k, "layout": layout}
-        return Workload(f"gemm {m}x{n}x{k} {{}} {layout}", entry)
+        entry = {"m": m, "n": n, "k": k, "layout": layout} | ({"gate": True} if gate else {})
+        return Workload(f"{'gated ' * gate}gemm {m}x{n}x{k} {{}} {layout}", entry)
 
     def comparisons(self, side: int) -> list[Comparison]:
         square, ragged = (side, side, side), (side - 1, side + 1, side - 3)
@@ -50,12 +53,23 @@ class GemmReference(Reference):
 
     def expected(self, call: HostCall) -> list[Expected]:
         arrays, scalars, _, widen = call
-        a, b = widen(arrays["a"]), widen(arrays["b"])
-        factor, added = scalars["alpha"], widen(arrays.get("bias", np.zeros(())))
-        for name, shape in (("scale_a", (-1, 1)), ("scale_b", (1, -1))):
-            factor = factor * widen(arrays[name].reshape(shape)) if name in arrays else factor
-        added = added + scalars["beta"] * widen(arrays["out"]) if scalars["beta"] else added
-        largest = np.sqrt((a * a).sum(-1, keepdims=True) * (b * b).sum(-2, keepdims=True))
-        dtype = to_dtype(call.arrays["a"].dtype, "a")
+        a, dtype = widen(arrays["a"]), to_dtype(arrays["a"].dtype, "a")
         share = _FP8_ERROR if dtype in FP8_TYPES else call.error_share("a")
-        return [Expected(a @ b * factor + added, share * (largest * abs(factor) + abs(added)))]
+
+        def product(name: str, *scales: str) -> tuple[Any, Any]:
+            """Returns it, and a bound on its size."""
+            b, factor = widen(arrays[name]), scalars["alpha"]
+            for scale in (each for each in scales if each in arrays):
+                factor = factor * widen(arrays[scale].reshape(_SCALE_SHAPES[scale]))
+            largest = np.sqrt((a * a).sum(-1, keepdims=True) * (b * b).sum(-2, keepdims=True))
+            return a @ b * factor, largest * abs(factor)
+
+        (value, size), bias = product("b", *_SCALE_SHAPES), widen(arrays.get("bias", np.zeros(())))
+        value, size = value + bias, size + abs(bias)
+        if "gate" in arrays:
+            gate, gate_size = product("gate", "scale_a")
+            value, size = gate * value, abs(gate) * size + abs(value) * gate_size
+        if scalars["beta"]:
+            previous = scalars["beta"] * widen(arrays["out"])
+            value, size = value + previous, size + abs(previous)
+        return [Expected(value, share * size)]

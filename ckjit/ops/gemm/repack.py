@@ -44,8 +44,12 @@ class Repacked(Instance[GemmProblem]):
         product = self.inner.plan(after, target, compute_units)
         sizes = problem.batch_sizes
         copies = [_Copy(problem.a, after.a, sizes), _Copy(problem.b, after.b, sizes)]
+        launches = [_launch(*copies)]
+        if copies[1].is_made and problem.b.gate and after.b.gate:
+            copies.append(_Copy(problem.b.gate, after.b.gate, sizes))
+            launches.append(_launch(_Copy(problem.a, problem.a, sizes), copies[-1]))
         workspace = {each.copy.slot: each.nbytes for each in copies if each.is_made}
-        return Plan((_launch(*copies), *product.launches), {**product.workspace, **workspace})
+        return Plan((*launches, *product.launches), {**product.workspace, **workspace})
 
 
 def repacked(problem: GemmProblem, operands: str, along_k: bool) -> GemmProblem:
@@ -71,6 +75,8 @@ def _copy_of(source: Matrix, batch_sizes: tuple[int, ...], along_k: bool) -> Mat
     copy = Matrix(
         slot, source.dtype, True, lined.rows, lined.length, pitch, 1, tuple(batch_strides), True
     )
+    if lined.gate:
+        copy = replace(copy, gate=_copy_of(lined.gate, batch_sizes, along_k=True))
     return copy if lined is source else copy.transposed
 
 

@@ -68,7 +68,11 @@ def _copying(problem: GemmProblem, target: Target) -> list[Repacked]:
     has_hoppers_types = dtype is problem.b.dtype and dtype in sm90.OPERAND_TYPES
     unreadable = [name for name, each in operands.items() if not loads_vectors(each)]
     to_turn = []
-    if target.name == "sm_90" and has_hoppers_types and len(problem.batch_sizes) == 1:
+    if (
+        target.name == "sm_90"
+        and has_hoppers_types
+        and len(problem.batch_sizes) == problem.products == 1
+    ):
         unreadable = [name for name, each in operands.items() if not copy_engine_reads(each)]
         if dtype.itemsize == 1:  # Hopper transposes only 16-bit types.
             to_turn = [name for name, each in operands.items() if not each.along_rows]

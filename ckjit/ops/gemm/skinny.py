@@ -32,7 +32,7 @@ _ID = (
 
 
 def fastest_access(operand: Matrix) -> Access:
-    if operand.step != 1:
+    if operand.step != 1 or not operand.lies_as_its_gate:
         return Access.ANY_STRIDES
     return Access.ALIGNED if operand.along_rows and operand.has_aligned_lines else Access.UNALIGNED
 
@@ -95,6 +95,8 @@ class SkinnyGemm(Instance[GemmProblem]):
             return f"the call's types and layouts are {problem.signature}"
         if not matrix_warps(target, self.signature):
             return "it needs matrix cores for these types"
+        if problem.b.gate and self.long != "b":
+            return "a gate streams only beside a long b"
         for name, operand in (("a", problem.a), ("b", problem.b)):
             if not self.access(name).covers(fastest_access(operand)):
                 aligned = ", aligned to 16 bytes" * (self.access(name) is Access.ALIGNED)
@@ -141,8 +143,8 @@ def skinny_instances(problem: GemmProblem, target: Target) -> list[SkinnyGemm]:
         SkinnyGemm(problem.signature, long, *shape, unaligned, strided) for shape in shapes
     )
     per_unit = math.prod(problem.tiles(few.tile(target))) / target.compute_units
-    # Four steps fit in the registers only as they are loaded.
-    if unaligned or strided or a is not b:
+    # Four steps fit in the registers only as they are loaded, and for one product.
+    if unaligned or strided or a is not b or problem.b.gate:
         deep = []
     if deep and problem.k >= deep[0].tile(target)[2] and per_unit >= 0.5:
         # The last blocks to run must still keep enough loads in flight.
@@ -167,6 +169,7 @@ def _kernel(instance: SkinnyGemm, epilogue: Epilogue, target: Target) -> Kernel:
         OPERAND_TYPE=multiplied_type(signature.a, signature.b, target),
         EPILOGUE_DEFINITION=epilogue.definition,
         A_IS_LONG=long == "a",
+        PRODUCTS=epilogue.problem.products,
         LONG_ROWS=instance.rows,
         WAVES=instance.waves,
         STEPS=instance.steps,

@@ -137,6 +137,8 @@ class Sm90Gemm(Instance[GemmProblem]):
         if problem.signature != self.signature:
             return f"the call's types and layouts are {problem.signature}"
         a, b = problem.a, problem.b
+        if b.gate:
+            return "it takes no gate"
         if a.dtype != b.dtype or a.dtype not in OPERAND_TYPES:
             return "a and b need one type: fp16, bf16, int8 or OCP's fp8"
         if not (copy_engine_reads(a) and copy_engine_reads(b)):

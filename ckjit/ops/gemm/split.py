@@ -58,8 +58,9 @@ class Split:
     def most(problem: GemmProblem) -> int:
         """With more, the partial results would be larger than the operands."""
         a, b = problem.a, problem.b
-        operand_bytes = problem.k * (a.rows * a.dtype.itemsize + b.rows * b.dtype.itemsize)
-        return operand_bytes // max(1, a.rows * _pitch(problem) * problem.signature.sum.itemsize)
+        step_bytes = a.rows * a.dtype.itemsize + problem.products * b.rows * b.dtype.itemsize
+        sums = problem.products * a.rows * _pitch(problem)
+        return problem.k * step_bytes // max(1, sums * problem.signature.sum.itemsize)
 
     @staticmethod
     def unsupported_reason(problem: GemmProblem, forced: int | None) -> str | None:
@@ -77,15 +78,17 @@ class Split:
             f"gemm_splitsum_{total.name}-{problem.c.dtype.name}{epilogue.suffix}",
             SUM_TYPE=total,
             EPILOGUE_DEFINITION=epilogue.definition,
+            PRODUCTS=problem.products,
             THREADS=_THREADS,
         )
         rows = problem.batches * problem.m
         sharers = min(power_of_two_from(ceil_div(self.count, _SPLITS_PER_THREAD)), _MAX_SHARERS)
         grid = (ceil_div(rows * self.pitch * sharers, _THREADS * _SUMS_PER_THREAD), 1, 1)
         sizes = rows, problem.m, problem.n, self.pitch, self.count, sharers
-        arguments = (PARTIALS, epilogue.struct, *sizes, problem.c.has_whole_vectors)
+        arguments = (PARTIALS, epilogue.struct, *sizes, problem.c_takes_vectors)
         launches = (product, Launch(kernel, grid, _THREADS, arguments, start=Start.EARLY))
-        return Plan(launches, {PARTIALS: self.count * rows * self.pitch * total.itemsize})
+        sums = problem.products * self.count * rows * self.pitch
+        return Plan(launches, {PARTIALS: sums * total.itemsize})
 
 
 def _pitch(problem: GemmProblem) -> int:

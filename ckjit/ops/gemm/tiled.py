@@ -123,12 +123,12 @@ class TiledGemm(Instance[GemmProblem]):
         a, b, *_ = self.signature
         return self.signature.sum if self.warp == FMA_WARP else multiplied_type(a, b, target)
 
-    def shared_bytes(self, target: Target) -> int:
+    def shared_bytes(self, target: Target, products: int = 1) -> int:
         (m, n, k), (warp_m, warp_n, _) = self.tile, self.warp
-        buffer = (m + n) * k * self.shared_type(target).itemsize
+        buffer = (m + products * n) * k * self.shared_type(target).itemsize
         buffers = {"compv4": 2, "async": self.stages}.get(self.pipeline, 1)
         staging = math.prod(self.wave) * warp_m * warp_n * self.signature.sum.itemsize
-        return max(buffers * buffer, staging)
+        return max(buffers * buffer, products * staging)
 
     def threads(self, target: Target) -> int:
         return math.prod(self.wave) * target.wave_size
@@ -146,10 +146,11 @@ class TiledGemm(Instance[GemmProblem]):
             if not self.access(name).covers(fastest_access(operand)):
                 aligned = " of whole, aligned 16-byte vectors" * (name not in self.unaligned)
                 return f"its {name} needs contiguous lines{aligned}"
-        rejection = _remembered_rejection(self, target)
+        rejection = _remembered_rejection(self, target, problem.products)
         return rejection.reason if rejection else Split.unsupported_reason(problem, self.split_k)
 
-    def rejection(self, target: Target) -> Rejection | None:
+    def rejection(self, target: Target, products: int = 1) -> Rejection | None:
+        """`products` is 2 for a call with a gate."""
         warps = (*matrix_warps(target, self.signature), FMA_WARP)
         (m, n, k), threads = self.tile, self.threads(target)
         if self.warp not in warps:
@@ -171,13 +172,13 @@ class TiledGemm(Instance[GemmProblem]):
         if k < 16 or k & (k - 1) or max(self.tile) > _MAX_TILE:
             reason = f"the tile's k must be a power of two from 16, and no side over {_MAX_TILE}"
             return Rejection("tile", "divisibility", reason)
-        if m * n > (most := _MAX_ACCUMULATOR_BYTES // self.signature.sum.itemsize) * threads:
-            return Rejection(
-                "tile", "registers", f"a thread can hold {most} results, not {m * n // threads}"
-            )
+        most, sums = _MAX_ACCUMULATOR_BYTES // self.signature.sum.itemsize, products * m * n
+        if sums > most * threads:
+            reason = f"a thread can hold {most} results, not {sums // threads}"
+            return Rejection("tile", "registers", reason)
         if self.pipeline == "async" and (rejection := self.async_rejection(target)):
             return rejection
-        if (needed := self.shared_bytes(target)) > target.shared_bytes:
+        if (needed := self.shared_bytes(target, products)) > target.shared_bytes:
             reason = f"it needs {needed} bytes of shared memory, of {target.shared_bytes}"
             return Rejection("tile", "shared memory", reason)
         return None
@@ -208,10 +209,10 @@ class TiledGemm(Instance[GemmProblem]):
             (1, 2) if target.name == "gfx950" else (2,)
         )
 
-    def spilling(self, target: Target) -> Rejection | None:
+    def spilling(self, target: Target, products: int = 1) -> Rejection | None:
         """From what a thread must hold at once. It is a floor: one that passes may still spill."""
         (m, n, k), (waves_m, waves_n, _), threads = self.tile, self.wave, self.threads(target)
-        a, b, *_ = self.signature
+        (a, b, *_), n = self.signature, products * n
         sums = m * n * self.signature.sum.itemsize // threads
         on_their_way = (m * a.itemsize + n * b.itemsize) * k // threads
         on_their_way *= {"mem": self.stages, "async": 0}.get(self.pipeline, 1)
@@ -229,7 +230,8 @@ class TiledGemm(Instance[GemmProblem]):
         """Aims for one round of the blocks that a compute unit runs together, and no more."""
         tiles = max(1, math.prod(problem.tiles(self.tile)))
         is_alone = is_bound_by_mfma(problem, target)
-        together = 1 if is_alone or 2 * self.shared_bytes(target) > target.shared_bytes else 2
+        is_alone |= 2 * self.shared_bytes(target, problem.products) > target.shared_bytes
+        together = 1 if is_alone else 2
         wanted = together * target.compute_units // tiles if tiles < target.compute_units else 1
         return Split.of(problem, self.split_k or Split.worthwhile(problem, wanted), self.tile[2])
 
@@ -238,16 +240,16 @@ class TiledGemm(Instance[GemmProblem]):
         return blocks >= target.compute_units
 
     def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
-        a, b, c = problem.a, problem.b, problem.c
+        a, b = problem.a, problem.b
         threads, split = self.threads(target), self.split(problem, target)
         tiles = problem.tiles(self.tile)
         layers = ceil_div(math.prod(tiles), max_grid_x(threads))
         grid = (ceil_div(math.prod(tiles), layers), split.count, layers)
         arrays = a.struct, b.struct, Epilogue(problem).struct, PARTIALS
         sizes = problem.m, problem.n, problem.k, split.depth, split.pitch, *tiles
-        arguments = (*arrays, *sizes, c.has_whole_vectors)
+        arguments = (*arrays, *sizes, problem.c_takes_vectors)
         # Elsewhere the kernel's shared memory is static.
-        dynamic_bytes = self.shared_bytes(target) if target.platform == "cuda" else 0
+        dynamic_bytes = self.shared_bytes(target, problem.products) * (target.platform == "cuda")
         kernel = _kernel(replace(self, split_k=None), Epilogue(problem), target)
         launch = Launch(kernel, grid, threads, arguments, dynamic_bytes, Start.EARLY)
         return split.plan(problem, launch)
@@ -280,7 +282,8 @@ def _kernel(instance: TiledGemm, epilogue: Epilogue, target: Target) -> Kernel:
         B_ALONG_K=signature.b_along_k,
         A_ACCESS=instance.access("a").value,
         B_ACCESS=instance.access("b").value,
-        SHARED_BYTES=instance.shared_bytes(target),
+        PRODUCTS=epilogue.problem.products,
+        SHARED_BYTES=instance.shared_bytes(target, epilogue.problem.products),
     )
 
 

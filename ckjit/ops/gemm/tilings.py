@@ -1,6 +1,7 @@
 """The tiled kernel's instances on each architecture."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -99,8 +100,22 @@ def tiled_instances(
         square, *thin = family
         sides = (problem.m, problem.n)
         family = [square, *(each for each, side in zip(thin, sides, strict=True) if side <= 32)]
+    if problem.b.gate:
+        family = list(dict.fromkeys(filter(None, (_for_a_gate(it, target) for it in family))))
     usable = [each for each in family if each.unsupported_reason(problem, target) is None]
     return rank_tiled(usable, problem, target)
+
+
+@lru_cache(maxsize=1024)
+def _for_a_gate(plain: TiledGemm, target: Target) -> TiledGemm | None:
+    """Half as wide, it has the same sums and loads. A thin tile has room to stay as it is."""
+    m, n, k = plain.tile
+    halved = replace(plain, tile=(m, n // 2, k))
+    if not halved.rejection(target, products=2):
+        return halved
+    is_thin = min(m, n) == plain.warp[0]
+    shallow = replace(plain, stages=2)
+    return shallow if is_thin and not shallow.spilling(target, products=2) else None
 
 
 @lru_cache(maxsize=1024)
