@@ -102,6 +102,10 @@ class Operation(ABC, Generic[ProblemT]):
     def instances(self, problem: ProblemT, target: Target) -> Sequence[Instance[ProblemT]]:
         """Returns the instances that can serve the problem, the default first. Never empty."""
 
+    def default_instance(self, problem: ProblemT, target: Target) -> Instance[ProblemT]:
+        """Returns the first of `instances`, for an operation that finds it more quickly alone."""
+        return self.instances(problem, target)[0]
+
     def check_arguments(self, request: Request) -> None:
         """Refuses arguments that are each valid, but do not go together. It sees no layout."""
         return

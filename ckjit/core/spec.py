@@ -46,11 +46,11 @@ class Spec(NamedTuple):
 
     def select(self, wanted: Any = None) -> Instance[Any]:
         """Returns the default, or checks an Instance, an id or the name of an algorithm."""
-        operation, listed = self.operation, self.instances()
+        operation = self.operation
         if wanted is None:
-            return listed[0]
+            return operation.default_instance(self.problem, self.target)
         if isinstance(wanted, str):
-            id = wanted.strip().lower()
+            id, listed = wanted.strip().lower(), self.instances()
             named = (each for each in listed if id in (each.id, each.algorithm))
             wanted = next(named, None) or operation.parse_id(id)
             if wanted is None:

@@ -262,9 +262,19 @@ def load(entry: Entry, device: Device, start: Start = Start.IN_TURN) -> Launcher
 
 def built_in_kernel(path: str, id: str, /, **parameters: object) -> Kernel:
     """A kernel of kernel_src, whose folder there names its operation."""
-    kernel = _built_in_template(path).specialize(**parameters)
+    texts = tuple((name, _as_cpp(name, value)) for name, value in parameters.items())
+    # A kernel keeps its hash, which a header that a user's expression includes may outdate.
+    may_include = _MAY_INCLUDE.search(" ".join(text for _, text in texts))
+    return (_specialised if may_include else _remembered)(path, id, texts)
+
+
+def _specialised(path: str, id: str, parameters: tuple[tuple[str, str], ...]) -> Kernel:
+    kernel = _built_in_template(path).specialize(**dict(parameters))
     kernel.op, kernel.id = path.partition("/")[0], id
     return kernel
+
+
+_remembered = lru_cache(maxsize=1024)(_specialised)
 
 
 def built_in_hashes() -> set[str]:

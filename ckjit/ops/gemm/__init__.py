@@ -67,7 +67,10 @@ class Gemm(Operation[GemmProblem]):
         return replace(problem, activation=options.activation, epilogue=options.epilogue)
 
     def instances(self, problem: GemmProblem, target: Target) -> list[Instance[GemmProblem]]:
-        return ranked_instances(problem, target)
+        return list(dict.fromkeys(ranked_instances(problem, target)))
+
+    def default_instance(self, problem: GemmProblem, target: Target) -> Instance[GemmProblem]:
+        return next(ranked_instances(problem, target))
 
     def parse_id(self, id: str) -> Instance[GemmProblem] | None:
         parts = re.fullmatch(REPACKED_ID, id)

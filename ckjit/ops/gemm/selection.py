@@ -1,5 +1,8 @@
 """Which kernels an architecture offers for a product, and in which order."""
 
+from collections.abc import Iterator
+from itertools import chain
+
 from ckjit.core.instance import Instance
 from ckjit.ops.gemm import sm90
 from ckjit.ops.gemm.access import Access, slower_operands
@@ -27,21 +30,23 @@ _SMALL_RESULTS, _SMALL_MULTIPLIES = 2**17, 2**24
 _SKINNY_DEPTH = 128
 
 
-def ranked_instances(problem: GemmProblem, target: Target) -> list[Instance[GemmProblem]]:
+def ranked_instances(problem: GemmProblem, target: Target) -> Iterator[Instance[GemmProblem]]:
     """The skinny kernel where it suits, then Hopper's own, the tiled one and the general instance.
 
     Operands that the fastest kernel cannot read are repacked for it, by default where that pays.
+    Some come twice. Each family is ranked only when it is reached.
     """
-    first, *others = _in_place(problem, target)
+    first = next(in_place := _in_place(problem, target))
     copying = _copying(problem, target)
     pays = copying and _copy_pays(problem, target, copying[0])
-    ranked = [*copying, first, *others] if pays else [first, *copying, *others]
+    ranked = [*copying, first] if pays else [first, *copying]
     skinny = []
     if min(problem.m, problem.n) <= 2 * SHORT_ROWS or _is_small(problem):
         skinny = skinny_instances(problem, target)
-    suits = skinny and _suits(skinny[0], problem, ranked[0])
-    general = tiled_instances(problem, target, "", "ab")
-    return list(dict.fromkeys([*skinny[: bool(suits)], *ranked, *skinny, *general]))
+    if skinny and _suits(skinny[0], problem, ranked[0]):
+        yield skinny[0]
+    yield from chain(ranked, in_place, skinny)
+    yield from tiled_instances(problem, target, "", "ab")
 
 
 def _is_small(problem: GemmProblem) -> bool:
@@ -79,7 +84,7 @@ def _copying(problem: GemmProblem, target: Target) -> list[Repacked]:
     names = "".join(sorted({*unreadable, *to_turn}))
     if not names:
         return []
-    ranked = _in_place(repacked(problem, names, bool(to_turn)), target)
+    ranked = list(_in_place(repacked(problem, names, bool(to_turn)), target))
     return [Repacked(it, names, bool(to_turn)) for it in ranked if type(it) is type(ranked[0])]
 
 
@@ -94,13 +99,16 @@ def _copy_pays(problem: GemmProblem, target: Target, copying: Repacked) -> bool:
     return (is_deep or isinstance(copying.inner, Sm90Gemm)) and all(map(is_cheap, copying.operands))
 
 
-def _in_place(problem: GemmProblem, target: Target) -> list[TiledGemm | Sm90Gemm]:
+def _in_place(problem: GemmProblem, target: Target) -> Iterator[TiledGemm | Sm90Gemm]:
     unaligned, strided = slower_operands(problem, fastest_access)
     # Beside a long unaligned operand, the other's alignment is not worth a kernel of its own.
     if ("a" if problem.m > problem.n else "b") in unaligned and not strided:
         unaligned = "ab"
-    hopper = hopper_instances(problem, target)
-    tiled = tiled_instances(problem, target, unaligned, strided)
     across = (each for each in (problem.a, problem.b) if not each.along_rows)
     is_narrow = any(each.rows * each.dtype.itemsize <= _SHORT_LINE_BYTES for each in across)
-    return [*tiled, *hopper] if is_narrow and not (unaligned or strided) else [*hopper, *tiled]
+    is_hopper_last = is_narrow and not (unaligned or strided)
+    if not is_hopper_last:
+        yield from hopper_instances(problem, target)
+    yield from tiled_instances(problem, target, unaligned, strided)
+    if is_hopper_last:
+        yield from hopper_instances(problem, target)

@@ -4,6 +4,8 @@ import math
 import re
 import struct
 from dataclasses import replace
+from functools import cached_property
+from operator import itemgetter
 
 from ckjit.arrays.dtypes import BF16, FP16, FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES
@@ -98,11 +100,11 @@ class Sm90Gemm(Instance[GemmProblem]):
         found = cls(signature, m, n, down, across, stages, ping_pong, direct, split_k)
         return found if found.tile_k == int(parts["k"]) else None
 
-    @property
+    @cached_property
     def tile_k(self) -> int:
         return _LINE_BYTES // self.signature.a.itemsize
 
-    @property
+    @cached_property
     def tile(self) -> Dim3:
         """What one cluster computes."""
         return self.tile_m * self.cluster_m, self.tile_n * self.cluster_n, self.tile_k
@@ -175,23 +177,27 @@ class Sm90Gemm(Instance[GemmProblem]):
             return Rejection("stages", "shared memory", reason)
         return None
 
-    def split(self, problem: GemmProblem, target: Target) -> Split:
+    def _timed_split(self, problem: GemmProblem, target: Target) -> tuple[float, Split]:
         """One, or enough to fill the chip or half of it or more: whichever should be fastest."""
+        counts = [self.split_k or 1]
         tiles = max(1, math.prod(problem.tiles(self.tile)))
-        deepest = problem.k // (_MIN_TILES_PER_SPLIT * self.tile_k)
-        at_once = self.clusters_at_once(target.compute_units)
-        filling = min(at_once // tiles, deepest, Split.most(problem))
-        tried = [1, max(1, filling // 2), power_of_two_up_to(filling), max(1, filling)]
-        counts = [self.split_k] if self.split_k else tried
-        splits = [Split.of(problem, count, self.tile_k) for count in dict.fromkeys(counts)]
-        return min(splits, key=lambda it: sm90_cost.microseconds(self, problem, target, it.count))
+        room = self.clusters_at_once(target.compute_units) // tiles
+        if room > 1 and not self.split_k:
+            deepest = problem.k // (_MIN_TILES_PER_SPLIT * self.tile_k)
+            filling = min(room, deepest, Split.most(problem))
+            counts += [max(1, filling // 2), power_of_two_up_to(filling), max(1, filling)]
+        splits = (Split.of(problem, count, self.tile_k) for count in dict.fromkeys(counts))
+        timed = ((sm90_cost.microseconds(self, problem, target, it.count), it) for it in splits)
+        return min(timed, key=itemgetter(0))
+
+    def split(self, problem: GemmProblem, target: Target) -> Split:
+        return self._timed_split(problem, target)[1]
 
     def rank(self, problem: GemmProblem, target: Target) -> tuple[bool, float]:
         """Sorts the fastest first, and last of all a tile that would be half empty."""
-        sides = zip(self.tile, (problem.m, problem.n), strict=False)
-        is_oversized = any(tile >= 2 * max(_BOX_ROWS, side) for tile, side in sides)
-        splits = self.split(problem, target).count
-        return is_oversized, sm90_cost.microseconds(self, problem, target, splits)
+        m, n, _ = self.tile
+        is_oversized = m >= 2 * max(_BOX_ROWS, problem.m) or n >= 2 * max(_BOX_ROWS, problem.n)
+        return is_oversized, self._timed_split(problem, target)[0]
 
     def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
         a, b, c = problem.a, problem.b, problem.c
