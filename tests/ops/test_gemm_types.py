@@ -68,7 +68,7 @@ def test_every_fp8_code_times_fp8(device, dtype):
     if device.is_simulated:
         is_native = dtype in [each.numpy for each in native_fp8(device.target)]
         opcodes = " ".join(amdsim.last_launch().opcodes)
-        assert ("fp8_fp8" in opcodes or "bf8_bf8" in opcodes) == is_native
+        assert any(each in opcodes for each in ("fp8_fp8", "bf8_bf8", "f8f6f4")) == is_native
         assert used_matrix_cores()
 
 
