@@ -11,7 +11,8 @@ from ckjit.targets import Target
 # A tile may pad the result to this many times what the tightest tile would.
 _TOLERATED_PADDING = 1.4
 # In a compute unit's multiplies. tools/check_tile_choice.py says how these were fitted.
-_LOAD_COST, _SPLIT_COST = 256, 32_000_000
+_LOAD_COST, _STORE_COST = 384, 256
+_PARTIAL_COST, _SPLIT_SUM_COST = 4096, 32_000_000
 
 
 def rank_tiled(
@@ -24,11 +25,14 @@ def rank_tiled(
 
 
 def _cost(instance: TiledGemm, problem: GemmProblem, target: Target) -> int:
-    """The multiplies and loads of the busiest compute unit, over its rounds of blocks."""
+    """The multiplies, loads and stores of the busiest compute unit, over its rounds of blocks."""
     (m, n, _), split = instance.tile, instance.split(problem, target)
     rounds = ceil_div(math.prod(problem.tiles(instance.tile)) * split.count, target.compute_units)
     depth = ceil_div(problem.k, split.count)
-    return rounds * depth * (m * n + _LOAD_COST * (m + n)) + _SPLIT_COST * (split.count > 1)
+    main_loops = rounds * depth * (m * n + _LOAD_COST * (m + n))
+    splitting = rounds * m * n * _PARTIAL_COST + _SPLIT_SUM_COST
+    # Nothing overlaps the last tile's store.
+    return main_loops + splitting * (split.count > 1) + m * n * _STORE_COST
 
 
 def _by_filling(

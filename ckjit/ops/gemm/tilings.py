@@ -28,7 +28,9 @@ class Tiling(NamedTuple):
 # smallest, and one that is too large for a type or a chip is left out.
 _CDNA_THIN = (Tiling(16, 64, 256, 1, 4, "mem", 3), Tiling(64, 16, 256, 4, 1, "mem", 3))
 _CDNA = (
-    *(Tiling(256, n, 128, 2, 2, "compv3") for n in (224, 192, 160)),  # LLVM 22 spills 256.
+    Tiling(256, 224, 128, 2, 2, "compv3"),  # LLVM 22 spills 256x256.
+    Tiling(224, 256, 128, 2, 2, "compv3"),
+    *(Tiling(256, n, 128, 2, 2, "compv3") for n in (192, 160)),
     Tiling(256, 128, 128, 4, 2, "compv3"),
     *(Tiling(m, 128, 128, 2, 2, "compv3") for m in (224, 192, 160, 128, 96)),
     *(Tiling(m, 64, 128, 2, 2, "compv3") for m in (128, 96)),
