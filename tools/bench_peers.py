@@ -1,6 +1,6 @@
 """Times ckjit's default instances beside PyTorch, on a CUDA or ROCm build of it.
 
-    python tools/bench_peers.py [--only REGEX] [--no-compile] [--json FILE]
+    python tools/bench_peers.py [--only REGEX] [--no-compile] [--bursts] [--seed N] [--json FILE]
 
 docs/benchmarks.md describes the method.
 """
@@ -23,6 +23,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import host_time
+import model_workloads
 from peers import Contender, eager, make_inputs, vendor_fused
 from workloads import PORTABLE, STAGED, SWEEP, WORKLOADS, Workload
 
@@ -40,8 +41,9 @@ MAX_INPUT_SETS = 2000
 WARM_UP_SECONDS = 0.5
 TIMED_SECONDS = 1.5
 ROUNDS_PER_WAIT = 8
+IDLE_SECONDS, BURST_REPLAYS = 0.3, 15
 # Of the error's norm to the result's: a little over what rounding the result alone gives.
-TOLERANCES = {torch.float16: 5e-4, torch.bfloat16: 4e-3, torch.float32: 1e-5}
+TOLERANCES = {torch.float16: 5e-4, torch.bfloat16: 4e-3, torch.float32: 1e-5, torch.float64: 1e-13}
 BEST_STAGED = "gemm_tiled_bf16_rcr_128x192x64_2x4x1_16x16x16_compv4_intrawave"
 
 
@@ -96,7 +98,7 @@ def input_sets(workload: Workload) -> list[dict[str, Any]]:
 
 
 def time_together(
-    contenders: dict[str, Contender], calls: list[dict[str, Any]]
+    contenders: dict[str, Contender], calls: list[dict[str, Any]], in_bursts: bool
 ) -> dict[str, float]:
     """Microseconds a call."""
     graphs = {}
@@ -107,8 +109,11 @@ def time_together(
             for inputs in calls:
                 contender(**inputs)
 
-    replay_in_turns(graphs, WARM_UP_SECONDS)
-    milliseconds = replay_in_turns(graphs, TIMED_SECONDS)
+    if in_bursts:
+        milliseconds = {name: replay_from_idle(graph) for name, graph in graphs.items()}
+    else:
+        replay_in_turns(graphs, WARM_UP_SECONDS)
+        milliseconds = replay_in_turns(graphs, TIMED_SECONDS)
     return {name: statistics.median(each) * 1e3 / len(calls) for name, each in milliseconds.items()}
 
 
@@ -119,19 +124,38 @@ def replay_in_turns(graphs: dict[str, Any], seconds: float) -> dict[str, list[fl
     while time.monotonic() < deadline:
         for _ in range(ROUNDS_PER_WAIT):
             for name, graph in draw.sample(list(graphs.items()), len(graphs)):
-                start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-                start.record()
-                graph.replay()
-                end.record()
-                timed[name].append((start, end))
+                timed[name].append(replay_between_events(graph))
         torch.cuda.synchronize()
     return {name: [start.elapsed_time(end) for start, end in each] for name, each in timed.items()}
 
 
-def run(workload: Workload, with_compile: bool) -> Row:
+def replay_from_idle(graph: Any) -> list[float]:
+    torch.cuda.synchronize()
+    time.sleep(IDLE_SECONDS)
+    timed = [replay_between_events(graph) for _ in range(BURST_REPLAYS)]
+    torch.cuda.synchronize()
+    return [start.elapsed_time(end) for start, end in timed]
+
+
+def replay_between_events(graph: Any) -> tuple[Any, Any]:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    graph.replay()
+    end.record()
+    return start, end
+
+
+def print_summary(name: str, ratios: list[float]) -> None:
+    if ratios:
+        print(
+            f"{name:13} geomean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
+        )
+
+
+def run(workload: Workload, with_compile: bool, in_bursts: bool) -> Row:
     check(workload, ours(workload))
     contenders = {"ckjit": ours(workload), **peers_of(workload, with_compile)}
-    times = time_together(contenders, input_sets(workload))
+    times = time_together(contenders, input_sets(workload), in_bursts)
     best_peer = min(taken for name, taken in times.items() if name != "ckjit")
     return Row(workload.group, str(workload), times, best_peer / times["ckjit"])
 
@@ -142,6 +166,8 @@ def main() -> None:
         "--only", type=re.compile, default="", help="match on 'group workload', 'host' or 'memory'"
     )
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--bursts", action="store_true", help="time from idle, not throttled")
+    parser.add_argument("--seed", type=int, default=0, help="of the models' layers and tokens")
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
     arguments = parser.parse_args()
     earlier = arguments.json.read_bytes() if arguments.json and arguments.json.is_file() else b""
@@ -154,19 +180,24 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; microseconds a call")
     rows = []
     on_nvidia = [] if torch.version.hip else PORTABLE + STAGED
-    for workload in WORKLOADS + SWEEP + on_nvidia:
+    inference = model_workloads.inference(arguments.seed)
+    of_models = [*inference, *model_workloads.training(arguments.seed)]
+    of_models += model_workloads.BATCHED + model_workloads.GATED
+    for workload in [*WORKLOADS, *of_models, *SWEEP, *on_nvidia]:
         if arguments.only.search(f"{workload.group} {workload}"):
-            rows.append(row := run(workload, not arguments.no_compile))
+            rows.append(row := run(workload, not arguments.no_compile, arguments.bursts))
             times = "  ".join(f"{name} {taken:8.1f}" for name, taken in row.microseconds.items())
             print(f"{row.group:13} {row.workload:48} {times}  ratio {row.ratio:.2f}", flush=True)
     for group in dict.fromkeys(row.group for row in rows):
-        ratios = [row.ratio for row in rows if row.group == group]
-        print(
-            f"{group:13} geomean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
-        )
+        print_summary(group, [row.ratio for row in rows if row.group == group])
+    for low, high in model_workloads.TOKEN_BANDS:
+        band = {(each.group, str(each)) for each in inference if low <= each.m <= high}
+        ratios = [row.ratio for row in rows if (row.group, row.workload) in band]
+        print_summary(f"gemm-models, {low} to {high} tokens:", ratios)
     if arguments.only.search("host"):
         host_time.repeated_calls()
         host_time.other_calls()
+        host_time.new_token_counts()
         host_time.training_steps()
         host_time.import_time()
     if arguments.only.search("memory"):

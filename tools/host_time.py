@@ -97,6 +97,24 @@ def other_calls() -> None:
     )
 
 
+def new_token_counts() -> None:
+    """The first call at each M. The odd ones go first, to load the kernels of the even ones."""
+    x, weight = torch.randn(2, 4096, 4096, device="cuda", dtype=torch.bfloat16)
+    medians = {}
+    for name, product in (("torch.mm", torch.mm), ("ckjit.gemm", ckjit.gemm)):
+        for first in (1, 2):
+            seconds = []
+            for tokens in range(first, len(x), 14):
+                a, b = x[:tokens], weight.T
+                torch.cuda.synchronize()
+                started = time.perf_counter()
+                product(a, b)
+                seconds.append(time.perf_counter() - started)
+        medians[name] = statistics.median(seconds) * 1e6
+    found = "; ".join(f"{name} {it:.0f}" for name, it in medians.items())
+    print(f"host         the first call at a new M: {found}", flush=True)
+
+
 def training_steps() -> None:
     """Forward and backward, which adds to the gradients of the input, the weight and the bias."""
     x, matrix, seed = (torch.randn(64, 64, device="cuda", requires_grad=True) for _ in range(3))

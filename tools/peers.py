@@ -25,7 +25,7 @@ def make_inputs(workload: Workload) -> dict[str, Any]:
 def eager(workload: Workload) -> Contender:
     """It takes the inputs by name, and returns a tensor, or several with the main result first."""
     if isinstance(workload, Gemm):
-        return _fused if workload.fused else _product
+        return _fused if workload.fused else _gated if workload.gated else _product
     if isinstance(workload, Reduce):
         return _reduction(workload)
     if isinstance(workload, AddNorm):
@@ -66,6 +66,10 @@ def _one() -> Any:
 
 def _fused(a: Any, b: Any, bias: Any) -> Any:
     return functional.gelu(torch.addmm(bias, a, b), approximate="tanh")
+
+
+def _gated(a: Any, b: Any, gate: Any) -> Any:
+    return functional.silu(a @ gate) * (a @ b)
 
 
 def _reduction(workload: Reduce) -> Contender:

@@ -33,22 +33,29 @@ class Gemm(Workload):
     layout: str = "rcr"
     fused: bool = False
     """With a bias and tanh GELU."""
+    gated: bool = False
+    """With a gate and SiLU."""
+    batch: int | None = None
 
     def __str__(self) -> str:
-        return (
-            f"{self.dtype} {self.layout} {self.m}x{self.n}x{self.k}" + " + bias + gelu" * self.fused
-        )
+        batch = f"{self.batch} of " if self.batch else ""
+        fusion = " + bias + gelu" * self.fused + " gated by silu" * self.gated
+        return f"{self.dtype} {self.layout} {batch}{self.m}x{self.n}x{self.k}{fusion}"
 
     def layouts(self) -> dict[str, Layout]:
-        shapes = {"a": (self.m, self.k), "b": (self.k, self.n)}
-        bias = {"bias": Layout.row_major([self.n], DType[self.dtype])} if self.fused else {}
-        return bias | {
-            name: Layout(shape, (shape[1], 1) if order == "r" else (1, shape[0]), DType[self.dtype])
-            for (name, shape), order in zip(shapes.items(), self.layout, strict=False)
-        }
+        a = self._operand(self.m, self.k, self.layout[0])
+        b = self._operand(self.k, self.n, self.layout[1])
+        bias = {"bias": Layout.row_major([self.n], b.dtype)} if self.fused else {}
+        return {"a": a, "b": b} | bias | ({"gate": b} if self.gated else {})
 
     def call(self) -> tuple[str, dict[str, Any]]:
-        return "gemm", {"activation": "gelu_tanh" if self.fused else None}
+        return "gemm", {"activation": "gelu_tanh" if self.fused else "silu" if self.gated else None}
+
+    def _operand(self, rows: int, columns: int, order: str) -> Layout:
+        strides = (columns, 1) if order == "r" else (1, rows)
+        if self.batch is None:
+            return Layout((rows, columns), strides, DType[self.dtype])
+        return Layout((self.batch, rows, columns), (rows * columns, *strides), DType[self.dtype])
 
 
 @dataclass(frozen=True)
@@ -138,6 +145,7 @@ WORKLOADS: list[Workload] = [
     Gemm("gemm-8bit", 4096, 4096, 4096, "e4m3fn"),
     Gemm("gemm-8bit", 4096, 4096, 4096, "int8"),
     Gemm("gemm-fp32", 4096, 4096, 4096, "fp32"),
+    Gemm("gemm-fp64", 4096, 4096, 4096, "fp64"),
     Reduce("reduce", "mean", (16, 64, 32, 960), (0, 1, 2), "fp16"),
     Reduce("reduce", "mean", (16, 64, 32, 960), (0, 1, 2), "fp32"),
     Reduce("reduce", "norm2", (64, 320, 80, 4, 128), (3, 4), "fp16"),
