@@ -153,7 +153,8 @@ def skinny_instances(problem: GemmProblem, target: Target) -> list[SkinnyGemm]:
     elif problem.k <= many.tile(target)[2] or per_unit >= 4:
         best = many
     else:
-        best = few if per_unit <= 1 else some
+        # With a gate a block streams twice its rows already, and larger ones would need a split.
+        best = few if per_unit <= problem.products else some
     listed = dict.fromkeys([best, *deep, few, some, many])
     return [each for each in listed if each.unsupported_reason(problem, target) is None]
 
