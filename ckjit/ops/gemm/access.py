@@ -13,7 +13,7 @@ class Access(Enum):
 
     def covers(self, other: "Access") -> bool:
         """Each takes whatever those before it take."""
-        return list(Access).index(self) >= list(Access).index(other)
+        return self is other or list(Access).index(self) >= list(Access).index(other)
 
 
 ACCESS_PATTERN = r"(?:_unaligned-(?P<unaligned>a|b|ab))?(?:_any-(?P<strided>a|b|ab))?"

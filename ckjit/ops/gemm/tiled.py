@@ -3,7 +3,6 @@
 import math
 import re
 from dataclasses import replace
-from functools import lru_cache
 
 from ckjit.arrays.dtypes import FP8_TYPES, FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES
@@ -146,7 +145,7 @@ class TiledGemm(Instance[GemmProblem]):
             if not self.access(name).covers(fastest_access(operand)):
                 aligned = " of whole, aligned 16-byte vectors" * (name not in self.unaligned)
                 return f"its {name} needs contiguous lines{aligned}"
-        rejection = _remembered_rejection(self, target, problem.products)
+        rejection = self.rejection(target, problem.products)
         return rejection.reason if rejection else Split.unsupported_reason(problem, self.split_k)
 
     def rejection(self, target: Target, products: int = 1) -> Rejection | None:
@@ -229,11 +228,14 @@ class TiledGemm(Instance[GemmProblem]):
     def split(self, problem: GemmProblem, target: Target) -> Split:
         """Aims for one round of the blocks that a compute unit runs together, and no more."""
         tiles = max(1, math.prod(problem.tiles(self.tile)))
-        is_alone = is_bound_by_mfma(problem, target)
-        is_alone |= 2 * self.shared_bytes(target, problem.products) > target.shared_bytes
-        together = 1 if is_alone else 2
-        wanted = together * target.compute_units // tiles if tiles < target.compute_units else 1
-        return Split.of(problem, self.split_k or Split.worthwhile(problem, wanted), self.tile[2])
+        if self.split_k or tiles >= target.compute_units:
+            return Split.of(problem, self.split_k or 1, self.tile[2])
+        is_alone = (
+            is_bound_by_mfma(problem, target)
+            or 2 * self.shared_bytes(target, problem.products) > target.shared_bytes
+        )
+        wanted = (1 if is_alone else 2) * target.compute_units // tiles
+        return Split.of(problem, Split.worthwhile(problem, wanted), self.tile[2])
 
     def fills_chip(self, problem: GemmProblem, target: Target) -> bool:
         blocks = math.prod(problem.tiles(self.tile)) * self.split(problem, target).count
@@ -253,9 +255,6 @@ class TiledGemm(Instance[GemmProblem]):
         kernel = _kernel(replace(self, split_k=None), Epilogue(problem), target)
         launch = Launch(kernel, grid, threads, arguments, dynamic_bytes, Start.EARLY)
         return split.plan(problem, launch)
-
-
-_remembered_rejection = lru_cache(maxsize=1024)(TiledGemm.rejection)
 
 
 def _kernel(instance: TiledGemm, epilogue: Epilogue, target: Target) -> Kernel:

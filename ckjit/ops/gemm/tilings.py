@@ -104,8 +104,10 @@ def tiled_instances(
         family = [square, *(each for each, side in zip(thin, sides, strict=True) if side <= 32)]
     if problem.b.gate:
         family = list(dict.fromkeys(filter(None, (_for_a_gate(it, target) for it in family))))
-    usable = [each for each in family if each.unsupported_reason(problem, target) is None]
-    return rank_tiled(usable, problem, target)
+    # What a call needs of them beyond its signature is the same for all.
+    if not family or family[0].unsupported_reason(problem, target):
+        return []
+    return rank_tiled(family, problem, target)
 
 
 @lru_cache(maxsize=1024)
@@ -117,7 +119,8 @@ def _for_a_gate(plain: TiledGemm, target: Target) -> TiledGemm | None:
         return halved
     is_thin = min(m, n) == plain.warp[0]
     shallow = replace(plain, stages=2)
-    return shallow if is_thin and not shallow.spilling(target, products=2) else None
+    is_too_large = shallow.rejection(target, products=2) or shallow.spilling(target, products=2)
+    return shallow if is_thin and not is_too_large else None
 
 
 @lru_cache(maxsize=1024)

@@ -1,5 +1,7 @@
 """The types in which a product is multiplied, summed and returned."""
 
+from functools import cache
+
 from ckjit.arrays.dtypes import BF16, FP8_TYPES, FP16, FP32, FP64, DType
 from ckjit.targets import Target
 
@@ -27,6 +29,7 @@ def native_fp8(target: Target) -> tuple[DType, ...]:
     return flavours.get(target.fp8_flavour or "", ())
 
 
+@cache
 def sum_type(a: DType, b: DType) -> DType:
     return {INT8: INT32, FP64: FP64}.get(meeting_type(a, b), FP32)
 
