@@ -7,6 +7,7 @@ import pytest
 
 from ckjit.ops.gemm.problem import Signature
 from ckjit.ops.gemm.tiled import FMA_WARP, TiledGemm, matrix_warps
+from ckjit.ops.gemm.tilings import tiled_family
 from tests.ops.test_gemm import check_product
 from tests.support import BF16, FP16, FP32, own
 
@@ -70,6 +71,12 @@ def test_every_warp_tile_with_one_step_and_uneven_tiles(device, dtype):
     for warp in warps_for(device.target, dtype) or [FMA_WARP]:
         instance = TiledGemm(signature, (96, 96, max(16, warp[2])), (1, 3, 1), warp)
         check_product(112, 112, 16 if dtype == "int8" else 72, dtype, "rrr", instance=instance)
+
+
+@pytest.mark.parametrize("layout", ["rcr", "rrr", "crr", "ccr"])
+def test_the_largest_tiles_which_no_small_product_selects(device, layout):
+    for instance in tiled_family(Signature.parse("bf16", layout), device.target, "", "")[:2]:
+        check_product(264, 272, 200, BF16, layout, instance=instance)
 
 
 def test_barriers_stay_in_place_when_registers_run_out(device):
