@@ -22,18 +22,22 @@ def applier(function: Any) -> Any:
     return vars(torch._C._FunctionBase)["apply"].__get__(None, function)
 
 
-def set_up(ctx: Any, rule: Gradient, arguments: Arguments, results: Sequence[Any]) -> None:
+def set_up(ctx: Any, rule: Gradient, arguments: Arguments, results: Sequence[Any]) -> bool:
+    """Returns whether the call has a gradient."""
     saved = rule.save(SimpleNamespace(**arguments), results)
-    ctx.rule, ctx.facts = rule, saved and saved[1:]
+    ctx.facts = saved and saved[1:]
     if saved:
         ctx.save_for_backward(*saved[0])
         ctx.mark_non_differentiable(*results[1:])
+    return bool(saved)
 
 
-def gradients(ctx: Any, ops: Any, needs: Collection[str], gradient: Any) -> Gradients:
+def gradients(
+    ctx: Any, rule: Gradient, ops: Any, needs: Collection[str], gradient: Any
+) -> Gradients:
     """Returns those that there are of `needs`."""
-    saved = ctx.facts and (ctx.saved_tensors, *ctx.facts)
-    return ctx.rule.backward(ops, saved, needs, gradient) if saved else {}
+    facts = ctx.facts
+    return rule.backward(ops, (ctx.saved_tensors, *facts), needs, gradient) if facts else {}
 
 
 def wanted(argument: Any) -> Any:

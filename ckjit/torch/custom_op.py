@@ -108,7 +108,7 @@ class CustomOp:
         first = gradient[0] if isinstance(gradient, list) else gradient
         needed = dict(zip(self._defaults, ctx.wanted[: len(ctx.needs_input_grad)], strict=False))
         needs = [name for name, each in needed.items() if each]
-        found = autograd.gradients(ctx, self.functions, needs, first)
+        found = autograd.gradients(ctx, self.gradient, self.functions, needs, first)
         for name in [each for each in needed if each not in needs or each not in found]:
             found[name] = autograd.refusal(first, needed[name], self.gradient, name)
         return tuple(map(found.get, needed))

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from itertools import compress
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -48,7 +48,7 @@ class _Paths:
         self.custom, self.op, self.kinds = custom, custom.op, custom.schema.kinds
         self.updated, self.statistics_switch = custom.updated, custom.gradient.statistics_switch
         self.arrays = [name for name, kind in self.kinds if kind.schema == "Tensor"]
-        self.directly = autograd.applier(type(f"ckjit_{custom.operation.name}", (_Direct,), {}))
+        self.directly = autograd.applier(_node_of(self))
 
     def as_op(self, arguments: Arguments) -> Any:
         values, written = to_values(self.kinds, arguments), self._written(arguments)
@@ -75,27 +75,34 @@ class _Paths:
         return results[0] if len(results) == 1 else tuple(results)
 
 
-class _Direct(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(ctx: Any, call: tuple[_Paths, Arguments], *arrays: Any) -> Any:
-        paths, arguments = call
-        results = paths.custom.run(arguments)
-        autograd.set_up(ctx, paths.custom.gradient, arguments, results)
-        ctx.set_materialize_grads(not ctx.facts)
-        ctx.names = ["call", *paths.arrays]
+def _node_of(paths: _Paths) -> Any:
+    """An autograd.Function of a call's arguments, and then of its arrays again."""
+    run, rule, names = paths.custom.run, paths.custom.gradient, ("arguments", *paths.arrays)
+
+    def forward(ctx: Any, arguments: Arguments, *arrays: Any) -> Any:
+        results = run(arguments)
+        ctx.set_materialize_grads(not autograd.set_up(ctx, rule, arguments, results))
         return paths.returned(results, arguments)
 
-    @staticmethod
+    @cache
+    def needed(wanted: tuple[bool, ...]) -> tuple[list[str], list[str]]:
+        in_order = [
+            name if is_wanted else "" for name, is_wanted in zip(names, wanted, strict=True)
+        ]
+        return [*filter(None, in_order)], in_order
+
     def backward(ctx: Any, gradient: Any, *others: Any) -> Any:
         if gradient is None:
-            return (None,) * len(ctx.needs_input_grad)
-        needs = [*compress(names := ctx.names, ctx.needs_input_grad)]
-        found, returned = autograd.gradients(ctx, FUNCTIONS, needs, gradient), dict.fromkeys(names)
+            return (None,) * len(names)
+        needs, in_order = needed(ctx.needs_input_grad)
+        found = autograd.gradients(ctx, rule, FUNCTIONS, needs, gradient)
         for name in needs:
             if name not in found:
-                autograd.refusal(gradient, ((), gradient.dtype), ctx.rule, name)
-            returned[name] = found[name]
-        return tuple(returned.values())
+                autograd.refusal(gradient, ((), gradient.dtype), rule, name)
+        return (*map(found.get, in_order),)
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type(f"ckjit_{paths.custom.operation.name}", (torch.autograd.Function,), methods)
 
 
 def function_of(operation: Operation[Any]) -> Callable[..., Any]:
@@ -121,7 +128,7 @@ def function_of(operation: Operation[Any]) -> Callable[..., Any]:
         *[warn] * (operation.autocast == "warns"),
         f"        if {' or '.join([*switches, f'({has_gradient}) and _is_grad_enabled()'])}:",
         f"            if {' and '.join(is_usual) or True}:",
-        f"                return _paths.directly((_paths, {arguments}), {', '.join(paths.arrays)})",
+        f"                return _paths.directly({arguments}, {', '.join(paths.arrays)})",
         f"        else: return _run({keywords})",
         "    except _refusals: pass",  # The op takes more, such as meta tensors, or says why not.
         f"return _paths.as_op({arguments})",

@@ -23,16 +23,23 @@ class BatchnormGradient(Gradient):
 
     def backward(self, ops: Any, saved: Saved, needs: Collection[str], gradient: Any) -> Gradients:
         (x, weight, mean, spread), (is_training, eps, channel_axis) = saved
-        settings = {"eps": eps, "channel_axis": channel_axis, "dtype": x.dtype}
         found: Gradients = {}
         if is_training or "weight" in needs or "bias" in needs:
             inv_std = spread if is_training else _inverse_deviation(spread, eps, x, gradient)
             found["x"], found["weight"], found["bias"] = ops.batchnorm_backward(
-                gradient, x, weight, mean=mean, inv_std=inv_std, **settings
+                gradient,
+                x,
+                weight,
+                mean=mean,
+                inv_std=inv_std,
+                eps=eps,
+                channel_axis=channel_axis,
+                dtype=x.dtype,
             )
         if not is_training and "x" in needs:
             # The statistics do not depend on x, so the gradient is only scaled as x was.
             running = {"running_mean": torch.zeros_like(mean), "running_var": spread}
+            settings = {"eps": eps, "channel_axis": channel_axis, "dtype": x.dtype}
             found["x"] = ops.batchnorm(gradient, weight, **running, training=False, **settings)
         return found
 
