@@ -1,4 +1,4 @@
-// Hints to AMD's instruction scheduler and wave arbiter. Other platforms have no such controls.
+// Hints to the compilers' schedulers and to AMD's wave arbiter. None changes a result.
 #pragma once
 
 #include "arch/platform.h"
@@ -28,6 +28,28 @@ template <class Number> CKJIT_INLINE void settle(Number& value) {
 #if defined(CKJIT_AMD)
   asm volatile("" : "+v"(value));
 #endif
+}
+
+#if defined(CKJIT_NVIDIA)
+inline constexpr bool kHoistsWholeAddresses = true;
+#else
+inline constexpr bool kHoistsWholeAddresses = false;
+#endif
+
+// Where the compiler hoists whole addresses, what follows from this value stays inside its loop.
+CKJIT_INLINE u32 opaque(u32 value) {
+#if defined(CKJIT_NVIDIA)
+  asm volatile("" : "+r"(value));
+#endif
+  return value;
+}
+
+CKJIT_INLINE const char* opaque(const char* global) {
+#if defined(CKJIT_NVIDIA)
+  asm volatile("" : "+l"(global));
+  __builtin_assume(__isGlobal(global));
+#endif
+  return global;
 }
 
 template <int kPriority> CKJIT_INLINE void wave_priority() {

@@ -36,4 +36,12 @@ template <class Type, bool kLinesAlongK, Access kHow> struct GlobalOperand {
   }
 };
 
+// One of a few nearly equal parts of some work.
+struct Share {
+  int part = 0, parts = 1;
+
+  CKJIT_INLINE bool has(int item, int items) const { return item * parts / items == part; }
+  CKJIT_INLINE bool is_last() const { return part + 1 == parts; }
+};
+
 }  // namespace ckjit::tile

@@ -43,9 +43,10 @@ template <class Loader, int kWaveRows> struct PairedLoader {
     second.template load<kRagged>(registers.second, where...);
   }
 
-  template <class Staged> CKJIT_INLINE void store(const Staged& registers, Tile tile) const {
-    first.store(registers.first, tile.half(0));
-    second.store(registers.second, tile.half(1));
+  template <class Staged, class... Which>
+  CKJIT_INLINE void store(const Staged& registers, Tile tile, Which... which) const {
+    first.store(registers.first, tile.half(0), which...);
+    second.store(registers.second, tile.half(1), which...);
   }
 
   template <bool kRagged, class... Where>

@@ -48,10 +48,14 @@ template <class Mma, int kRows, int kColumns> struct AccumulatorTile {
     for (int m = 0; m < kDown; ++m) multiply_add(m, a, b);
   }
 
-  // The same, for one row of pieces.
+  // The same, for one row of pieces, and for one piece.
   CKJIT_INLINE void multiply_add(int m, const A& a, const B& b) {
 #pragma unroll
-    for (int n = 0; n < kAcross; ++n) Mma::multiply(pieces[m][n], a.pieces[m], b.pieces[n]);
+    for (int n = 0; n < kAcross; ++n) multiply_add(m, n, a, b);
+  }
+
+  CKJIT_INLINE void multiply_add(int m, int n, const A& a, const B& b) {
+    Mma::multiply(pieces[m][n], a.pieces[m], b.pieces[n]);
   }
 
   // Replaces each sum with function(sum, row, column).

@@ -1,6 +1,7 @@
 // Moves one operand's tiles from global memory, through registers, into a shared tile.
 #pragma once
 
+#include "arch/schedule.h"
 #include "common/straddling.h"
 #include "tile/access.h"
 #include "tile/shared_tile.h"
@@ -43,7 +44,9 @@ template <class Global, class Mma, int kRows, int kDepth, int kThreads> class St
   };
 
   CKJIT_INLINE StagedLoader(const Global& global)
-      : origin_(reinterpret_cast<const char*>(global.origin)), k_bytes_(global.k_bytes()) {
+      : origin_(reinterpret_cast<const char*>(global.origin)),
+        k_bytes_(global.k_bytes()),
+        row_bytes_(global.row_bytes()) {
     const u32 slack = kIsUnaligned ? misalignment(origin_) : 0;
     origin_ -= slack;
 #pragma unroll
@@ -56,11 +59,13 @@ template <class Global, class Mma, int kRows, int kDepth, int kThreads> class St
   }
 
   // With kRagged, only the first `depth_inside` of k exist, and the rest read as zero.
-  template <bool kRagged>
-  CKJIT_INLINE void load(Registers& registers, int k_block, int depth_inside = kDepth) const {
-    const char* start = origin_ + i64(k_block) * kDepth * k_bytes_;
+  template <bool kRagged> CKJIT_INLINE void load(Registers& registers, int k_block,
+                                                 int depth_inside = kDepth,
+                                                 Share share = {}) const {
+    const char* start = schedule::opaque(origin_ + i64(k_block) * kDepth * k_bytes_);
 #pragma unroll
     for (int patch = 0; patch < kPatches; ++patch) {
+      if (!share.has(patch, kPatches)) continue;
 #pragma unroll
       for (int k = 0; k < kPatchLoads; ++k) {
         const bool inside = !kRagged || first_k(patch) + k < depth_inside;
@@ -71,22 +76,20 @@ template <class Global, class Mma, int kRows, int kDepth, int kThreads> class St
           loaded = inside ? Straddling<Source>::load(start, offset_of(patch, k), count)
                           : Straddling<Source>{};
         } else {
-          loaded = inside ? Loaded::load(start + k * k_bytes_ + offsets_[patch]) : Loaded{};
+          loaded = inside ? Loaded::load(start + k * k_bytes_ + aligned_offset(patch)) : Loaded{};
         }
       }
     }
-    registers.depth_inside = depth_inside;
+    if (share.is_last()) registers.depth_inside = depth_inside;
   }
 
-  CKJIT_INLINE void store(const Registers& registers, Tile tile) const {
+  CKJIT_INLINE void store(const Registers& registers, Tile tile, Share share = {}) const {
 #pragma unroll
     for (int patch = 0; patch < kPatches; ++patch) {
+      if (!share.has(patch, kPatches)) continue;
       if (kTilePatches % kWaves != 0 && dealt(patch) >= kTilePatches) continue;
       const auto loaded =
           array_of<kPatchLoads>([&](int k) { return settled(registers, patch, k); });
-      // Where a thread's patches lie whole rows apart, they share an address register.
-      constexpr bool kStacked =
-          kAlongK && !kHasSpareThreads && kThreads % (kPairsRows ? 4 * kDown : kDown) == 0;
       const Tile target = tile.below(kStacked ? patch * (kThreads / kDown) : 0);
       const int top = first_row(kStacked ? 0 : patch), left = first_k(kStacked ? 0 : patch);
       if constexpr (kKeepsLines && kSame<Source, Operand>) {
@@ -116,6 +119,9 @@ template <class Global, class Mma, int kRows, int kDepth, int kThreads> class St
   // Widened vectors are written a half at a time, to every other unit. So eight lanes take two
   // rows, whose swizzles give one the even units and the other the odd.
   static constexpr bool kPairsRows = kAlongK && kWidth == 2 * kChunk && kDown >= 4;
+  // Where a thread's patches lie whole rows apart, they can share address registers.
+  static constexpr bool kStacked =
+      kAlongK && !kHasSpareThreads && kThreads % (kPairsRows ? 4 * kDown : kDown) == 0;
 
   // A spare thread repeats a patch of its own wave, which is neither a race nor a branch.
   static CKJIT_INLINE u32 dealt(int patch) {
@@ -142,6 +148,15 @@ template <class Global, class Mma, int kRows, int kDepth, int kThreads> class St
     else return number(patch) / (kAlongK ? 1 : kSideBySide) % kDown * kPatchDepth;
   }
 
+  // NVIDIA would hold a 64-bit address for each patch, which the largest tiles have no room for.
+  CKJIT_INLINE Offset aligned_offset(int patch) const {
+    if constexpr (schedule::kHoistsWholeAddresses && kStacked && kWidth > 1 && kPatches > 2) {
+      const u32 below = patch * (kThreads / kDown) * row_bytes_;
+      return lesser(schedule::opaque(offsets_[0]) + below, offsets_[kPatches - 1]);
+    }
+    return offsets_[patch];
+  }
+
   CKJIT_INLINE u32 offset_of(int patch, int k) const { return offsets_[patch] + k * u32(k_bytes_); }
 
   // Tiles lie whole vectors apart, so a load is as far from alignment in each.
@@ -156,6 +171,7 @@ template <class Global, class Mma, int kRows, int kDepth, int kThreads> class St
 
   const char* origin_;
   i64 k_bytes_;
+  u32 row_bytes_;
   Offset offsets_[kPatches];
   int rows_left_[kPatches];
 };

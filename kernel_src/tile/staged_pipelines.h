@@ -25,14 +25,14 @@ template <class Product> struct Stage {
     product.b.template load<true>(b, product.turns - 1, product.last_depth);
   }
 
-  CKJIT_INLINE void load(const Product& product, int turn) {
-    product.a.template load<false>(a, turn - 1);
-    product.b.template load<false>(b, turn - 1);
+  CKJIT_INLINE void load(const Product& product, int turn, Share share = {}) {
+    product.a.template load<false>(a, turn - 1, Product::kTileK, share);
+    product.b.template load<false>(b, turn - 1, Product::kTileK, share);
   }
 
-  CKJIT_INLINE void store(const Product& product, int buffer) const {
-    product.a.store(a, product.tile_a(buffer));
-    product.b.store(b, product.tile_b(buffer));
+  CKJIT_INLINE void store(const Product& product, int buffer, Share share = {}) const {
+    product.a.store(a, product.tile_a(buffer), share);
+    product.b.store(b, product.tile_b(buffer), share);
   }
 };
 
@@ -159,7 +159,8 @@ struct CompV3 : Staged {
   }
 };
 
-// Two shared buffers in turn, so one barrier a tile. Fragments are read one step ahead.
+// Two shared buffers in turn, so one barrier a tile. Between the rows of multiplies, a share of the
+// next tile goes to shared memory, and its registers are at once loaded with the tile after that.
 struct CompV4 : Staged {
   static constexpr int kBuffers = 2;
 
@@ -183,35 +184,50 @@ struct CompV4 : Staged {
   template <int kAhead, class Product, class Hook>
   static CKJIT_INLINE void advance(Product& product, Stage<Product>& stage,
                                    typename Product::Fragments& fragments, int turn, Hook hook) {
-    constexpr int kLast = Product::kSteps - 1;
+    constexpr int kLast = Product::kSteps - 1, kRows = Product::Totals::kDown;
     const int buffer = turn % 2;
-    typename Product::Fragments next;
+    const auto refill = [&](Share share) {
+      if constexpr (kAhead >= 1) stage.store(product, 1 - buffer, share);
+      if constexpr (kAhead == 2) stage.load(product, turn + 2, share);
+    };
 
-    schedule::fence();
-    if constexpr (kLast > 0) product.read(next, buffer, 1);
-    if constexpr (kAhead >= 1) stage.store(product, 1 - buffer);
-    if constexpr (kAhead == 2) stage.load(product, turn + 2);
+    if constexpr (kLast == 0) refill({});
 #pragma unroll
     for (int step = 0; step < kLast; ++step) {
+      multiply_and_read(product, fragments, buffer, step + 1,
+                        [&](int row) { refill({step * kRows + row, kLast * kRows}); });
+    }
+    if constexpr (kAhead >= 1) {
+      sync_shared();  // Every wave has read this buffer to its end, and filled the other.
+      multiply_and_read(product, fragments, 1 - buffer, 0, [](int) {});
+    } else {
       product.multiply(fragments);
-      fragments = next;
-      if (step + 2 <= kLast) product.read(next, buffer, step + 2);
-    }
-    schedule::interleave<kLast * Product::kStepMultiplies, (kLast > 0) * Product::kStepReads,
-                         (kAhead >= 1) * Stage<Product>::kWrites,
-                         (kAhead == 2) * Product::kLoads>();
-
-    // Every wave has read this buffer to its end, and filled the other.
-    if constexpr (kAhead >= 1) {
-      sync_shared();
-      product.read(next, 1 - buffer, 0);
-    }
-    product.multiply(fragments);
-    if constexpr (kAhead >= 1) {
-      schedule::interleave<Product::kStepMultiplies, Product::kStepReads, 0, 0>();
-      fragments = next;
     }
     hook(turn);
+  }
+
+  // Each piece of A is replaced by that of `step` after its row. B's are needed to the last row, so
+  // they are read into a second set, unless the sums leave no room for one.
+  template <class Product, class BeforeRow>
+  static CKJIT_INLINE void multiply_and_read(Product& product,
+                                             typename Product::Fragments& fragments, int buffer,
+                                             int step, BeforeRow before_row) {
+    constexpr int kRows = Product::Totals::kDown, kAcross = Product::Totals::kAcross;
+    constexpr bool kHasSecondSet = Product::kAccumulators < 128;
+    typename Product::Fragments next;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      before_row(row);
+#pragma unroll
+      for (int n = 0; n < kAcross; ++n) {
+        if (kHasSecondSet && row == 0) product.read_piece(n, next, buffer, step);
+        product.totals.multiply_add(row, n, fragments.a, fragments.b);
+        if (!kHasSecondSet && row == kRows - 1) product.read_piece(n, next, buffer, step);
+      }
+      product.read_piece(kAcross + row, next, buffer, step);
+      schedule::fence();
+    }
+    fragments = next;
   }
 };
 
