@@ -1,6 +1,7 @@
 """Times ckjit's default instances beside PyTorch, on a CUDA or ROCm build of it.
 
-    python tools/bench_peers.py [--only REGEX] [--no-compile] [--bursts] [--seed N] [--json FILE]
+    python tools/bench_peers.py [--only REGEX] [--no-compile] [--bursts | --seconds S] [--seed N]
+                                [--json FILE]
 
 docs/benchmarks.md describes the method.
 """
@@ -44,7 +45,7 @@ ROUNDS_PER_WAIT = 8
 IDLE_SECONDS, BURST_REPLAYS = 0.3, 15
 # Of the error's norm to the result's: a little over what rounding the result alone gives.
 TOLERANCES = {torch.float16: 5e-4, torch.bfloat16: 4e-3, torch.float32: 1e-5, torch.float64: 1e-13}
-BEST_STAGED = "gemm_tiled_bf16_rcr_128x192x64_2x4x1_16x16x16_compv4_intrawave"
+BEST_STAGED = "gemm_tiled_bf16_rcr_128x256x64_2x4x1_16x16x16_compv4_intrawave"
 
 
 @dataclass(frozen=True)
@@ -97,10 +98,7 @@ def input_sets(workload: Workload) -> list[dict[str, Any]]:
     return [make_inputs(workload) for _ in range(count)] * math.ceil(MIN_CALLS_PER_GRAPH / count)
 
 
-def time_together(
-    contenders: dict[str, Contender], calls: list[dict[str, Any]], in_bursts: bool
-) -> dict[str, float]:
-    """Microseconds a call."""
+def captured(contenders: dict[str, Contender], calls: list[dict[str, Any]]) -> dict[str, Any]:
     graphs = {}
     for name, contender in contenders.items():
         contender(**calls[0])
@@ -108,13 +106,17 @@ def time_together(
         with torch.cuda.graph(graphs[name]):
             for inputs in calls:
                 contender(**inputs)
+    return graphs
 
-    if in_bursts:
+
+def time_together(graphs: dict[str, Any], calls: int, seconds: float | None) -> dict[str, float]:
+    """Microseconds a call: throttled for so many seconds, or with None in bursts."""
+    if seconds is None:
         milliseconds = {name: replay_from_idle(graph) for name, graph in graphs.items()}
     else:
         replay_in_turns(graphs, WARM_UP_SECONDS)
-        milliseconds = replay_in_turns(graphs, TIMED_SECONDS)
-    return {name: statistics.median(each) * 1e3 / len(calls) for name, each in milliseconds.items()}
+        milliseconds = replay_in_turns(graphs, seconds)
+    return {name: statistics.median(each) * 1e3 / calls for name, each in milliseconds.items()}
 
 
 def replay_in_turns(graphs: dict[str, Any], seconds: float) -> dict[str, list[float]]:
@@ -152,10 +154,11 @@ def print_summary(name: str, ratios: list[float]) -> None:
         )
 
 
-def run(workload: Workload, with_compile: bool, in_bursts: bool) -> Row:
+def run(workload: Workload, with_compile: bool, seconds: float | None) -> Row:
     check(workload, ours(workload))
     contenders = {"ckjit": ours(workload), **peers_of(workload, with_compile)}
-    times = time_together(contenders, input_sets(workload), in_bursts)
+    calls = input_sets(workload)
+    times = time_together(captured(contenders, calls), len(calls), seconds)
     best_peer = min(taken for name, taken in times.items() if name != "ckjit")
     return Row(workload.group, str(workload), times, best_peer / times["ckjit"])
 
@@ -166,10 +169,14 @@ def main() -> None:
         "--only", type=re.compile, default="", help="match on 'group workload', 'host' or 'memory'"
     )
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
-    parser.add_argument("--bursts", action="store_true", help="time from idle, not throttled")
+    timing = parser.add_mutually_exclusive_group()
+    timing.add_argument("--bursts", action="store_true", help="time from idle, not throttled")
+    timing.add_argument("--seconds", type=float, default=TIMED_SECONDS, help="for each row")
     parser.add_argument("--seed", type=int, default=0, help="of the models' layers and tokens")
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
     arguments = parser.parse_args()
+    if not arguments.seconds > 0:
+        parser.error("--seconds must be above 0")
     earlier = arguments.json.read_bytes() if arguments.json and arguments.json.is_file() else b""
     if earlier and not re.match(rb'\[\s*(\]|\{\s*"group")', earlier):
         parser.error(f"{arguments.json} exists, and is not an earlier run's; name another file")
@@ -178,14 +185,14 @@ def main() -> None:
 
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; microseconds a call")
-    rows = []
+    rows, seconds = [], None if arguments.bursts else arguments.seconds
     on_nvidia = [] if torch.version.hip else PORTABLE + STAGED
     inference = model_workloads.inference(arguments.seed)
     of_models = [*inference, *model_workloads.training(arguments.seed)]
     of_models += model_workloads.BATCHED + model_workloads.GATED
     for workload in [*WORKLOADS, *of_models, *SWEEP, *on_nvidia]:
         if arguments.only.search(f"{workload.group} {workload}"):
-            rows.append(row := run(workload, not arguments.no_compile, arguments.bursts))
+            rows.append(row := run(workload, not arguments.no_compile, seconds))
             times = "  ".join(f"{name} {taken:8.1f}" for name, taken in row.microseconds.items())
             print(f"{row.group:13} {row.workload:48} {times}  ratio {row.ratio:.2f}", flush=True)
     for group in dict.fromkeys(row.group for row in rows):

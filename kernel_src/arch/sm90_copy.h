@@ -38,6 +38,13 @@ CKJIT_INLINE void sync_cluster() {
   asm volatile("barrier.cluster.arrive;\n barrier.cluster.wait;" ::: "memory");
 }
 
+// The same place in another block of the cluster.
+CKJIT_INLINE u32 address_in_block(u32 address, u32 rank) {
+  u32 twin;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(address), "r"(rank));
+  return twin;
+}
+
 struct Barrier {
   u32 address;
 
@@ -57,9 +64,7 @@ struct Barrier {
   // Arrives at this barrier's twin in another block of the cluster.
   CKJIT_INLINE void arrive_at(u32 rank) const {
     asm volatile(
-        "{ .reg .b32 twin;\n mapa.shared::cluster.u32 twin, %0, %1;\n"
-        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address),
-        "r"(rank)
+        "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(address, rank))
         : "memory");
   }
 
@@ -76,6 +81,16 @@ struct Barrier {
         : "memory");
   }
 };
+
+// To a block of the cluster, whose barrier counts the bytes.
+CKJIT_INLINE void send_128(u32 rank, u32 to, Bits128 bits, Barrier arrived) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, "
+      "[%5];" ::"r"(address_in_block(to, rank)),
+      "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w),
+      "r"(address_in_block(arrived.address, rank))
+      : "memory");
+}
 
 struct BoxPlace {
   int inner, outer, matrix;
@@ -100,16 +115,23 @@ CKJIT_INLINE void load_box(u32 to, const TensorMap& map, BoxPlace at, Barrier ar
 #undef CKJIT_LOAD_BOX
 }
 
+CKJIT_INLINE void prefetch_box(const TensorMap& map, BoxPlace at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map),
+               "r"(at.inner), "r"(at.outer), "r"(at.matrix));
+}
+
 // What lies outside the matrix is dropped.
 CKJIT_INLINE void store_box(const TensorMap& map, int inner, int outer, int matrix, u32 from) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
-      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
       "r"(inner), "r"(outer), "r"(matrix), "r"(from)
       : "memory");
 }
 
-// Waits until all but this thread's last kPending stores have read their shared memory.
+// Ends a group of stores, which may be empty.
+CKJIT_INLINE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until all but this thread's last kPending groups have read their shared memory.
 template <int kPending> CKJIT_INLINE void wait_for_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
 }
@@ -119,11 +141,16 @@ CKJIT_INLINE void publish_to_copy_engine() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// Four 8x8 matrices of 16-bit elements; each lane names one row of one.
-CKJIT_INLINE void store_matrices(u32 row, const u32 (&words)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
-               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-               : "memory");
+// Four 8x8 matrices of 16-bit elements; each lane names one row of one, as it is to lie.
+template <bool kTransposed> CKJIT_INLINE void store_matrices(u32 row, const u32* words) {
+#define CKJIT_STORE_MATRICES(kind)                                        \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" kind                       \
+               ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),          \
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) \
+               : "memory")
+  if constexpr (kTransposed) CKJIT_STORE_MATRICES(".trans");
+  else CKJIT_STORE_MATRICES("");
+#undef CKJIT_STORE_MATRICES
 }
 
 CKJIT_INLINE u16 load_shared_16(u32 address) {

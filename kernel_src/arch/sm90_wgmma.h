@@ -16,13 +16,21 @@ template <int kCount> CKJIT_INLINE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
-// Two warpgroups, 0 and 1, hand each other the turn. Barrier 0 is the whole block's.
-CKJIT_INLINE void await_turn(int warpgroup) {
-  asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup), "n"(2 * kWarpgroupThreads) : "memory");
+// Named barriers. Number 0 is the whole block's.
+enum : int { kFirstTurn = 1, kFirstWarpgroup = 3 };
+
+template <int kWarpgroups> CKJIT_INLINE void sync_at(int barrier) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(kWarpgroups * kWarpgroupThreads) : "memory");
 }
 
+CKJIT_INLINE void sync_warpgroup(int warpgroup) { sync_at<1>(kFirstWarpgroup + warpgroup); }
+
+// Two warpgroups, 0 and 1, hand each other the turn.
+CKJIT_INLINE void await_turn(int warpgroup) { sync_at<2>(kFirstTurn + warpgroup); }
+
 CKJIT_INLINE void give_turn(int warpgroup) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(1 + warpgroup), "n"(2 * kWarpgroupThreads) : "memory");
+  asm volatile("bar.arrive %0, %1;" ::"r"(kFirstTurn + warpgroup), "n"(2 * kWarpgroupThreads)
+               : "memory");
 }
 
 // Describes a matrix stored in lines of 128 bytes under TMA's 128-byte swizzle. `box_bytes` is the
@@ -51,65 +59,77 @@ template <class Sum, int kCount> CKJIT_INLINE void pin(Sum (&totals)[kCount]) {
   }
 }
 
-// The instruction names every accumulator register.
-#define CKJIT_NAMES_32                                                   \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
-  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define CKJIT_NAMES_64                                                               \
-  CKJIT_NAMES_32                                                                     \
-  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define CKJIT_NAMES_96                                                               \
-  CKJIT_NAMES_64                                                                     \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define CKJIT_NAMES_128                                                                          \
-  CKJIT_NAMES_96                                                                                 \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
-  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126"   \
-  ", %127"
-#define CKJIT_TOTALS_4(as, i) as(totals[i]), as(totals[i + 1]), as(totals[i + 2]), as(totals[i + 3])
-#define CKJIT_TOTALS_16(as, i)                                                 \
-  CKJIT_TOTALS_4(as, i), CKJIT_TOTALS_4(as, i + 4), CKJIT_TOTALS_4(as, i + 8), \
-      CKJIT_TOTALS_4(as, i + 12)
-#define CKJIT_TOTALS_32(as, i) CKJIT_TOTALS_16(as, i), CKJIT_TOTALS_16(as, i + 16)
-#define CKJIT_TOTALS_64(as, i) CKJIT_TOTALS_32(as, i), CKJIT_TOTALS_32(as, i + 32)
-#define CKJIT_TOTALS_96(as, i) CKJIT_TOTALS_64(as, i), CKJIT_TOTALS_32(as, i + 64)
-#define CKJIT_TOTALS_128(as, i) CKJIT_TOTALS_64(as, i), CKJIT_TOTALS_64(as, i + 64)
+// The instruction names every accumulator register. They are the operands from 3 on, of which f
+// takes the first eight, and g each further eight.
+// clang-format off
+#define CKJIT_SUMS_16(f, g) f(3, 4, 5, 6, 7, 8, 9, 10)
+#define CKJIT_SUMS_32(f, g) CKJIT_SUMS_16(f, g) g(11, 12, 13, 14, 15, 16, 17, 18)
+#define CKJIT_SUMS_48(f, g) CKJIT_SUMS_32(f, g) g(19, 20, 21, 22, 23, 24, 25, 26)
+#define CKJIT_SUMS_64(f, g) CKJIT_SUMS_48(f, g) g(27, 28, 29, 30, 31, 32, 33, 34)
+#define CKJIT_SUMS_80(f, g) CKJIT_SUMS_64(f, g) g(35, 36, 37, 38, 39, 40, 41, 42)
+#define CKJIT_SUMS_96(f, g) CKJIT_SUMS_80(f, g) g(43, 44, 45, 46, 47, 48, 49, 50)
+#define CKJIT_SUMS_112(f, g) CKJIT_SUMS_96(f, g) g(51, 52, 53, 54, 55, 56, 57, 58)
+#define CKJIT_SUMS_128(f, g) CKJIT_SUMS_112(f, g) g(59, 60, 61, 62, 63, 64, 65, 66)
+#define CKJIT_SUMS_144(f, g) CKJIT_SUMS_128(f, g) g(67, 68, 69, 70, 71, 72, 73, 74)
+#define CKJIT_SUMS_160(f, g) CKJIT_SUMS_144(f, g) g(75, 76, 77, 78, 79, 80, 81, 82)
+#define CKJIT_SUMS_176(f, g) CKJIT_SUMS_160(f, g) g(83, 84, 85, 86, 87, 88, 89, 90)
+#define CKJIT_SUMS_192(f, g) CKJIT_SUMS_176(f, g) g(91, 92, 93, 94, 95, 96, 97, 98)
+#define CKJIT_SUMS_208(f, g) CKJIT_SUMS_192(f, g) g(99, 100, 101, 102, 103, 104, 105, 106)
+#define CKJIT_SUMS_224(f, g) CKJIT_SUMS_208(f, g) g(107, 108, 109, 110, 111, 112, 113, 114)
+#define CKJIT_SUMS_240(f, g) CKJIT_SUMS_224(f, g) g(115, 116, 117, 118, 119, 120, 121, 122)
+#define CKJIT_SUMS_256(f, g) CKJIT_SUMS_240(f, g) g(123, 124, 125, 126, 127, 128, 129, 130)
+#define CKJIT_NAMES(a, b, c, d, e, f, g, h) \
+  "%" #a ", %" #b ", %" #c ", %" #d ", %" #e ", %" #f ", %" #g ", %" #h
+#define CKJIT_MORE_NAMES(...) ", " CKJIT_NAMES(__VA_ARGS__)
+#define CKJIT_EIGHT(as, i)                                                      \
+  , as(totals[i]), as(totals[i + 1]), as(totals[i + 2]), as(totals[i + 3])      \
+  , as(totals[i + 4]), as(totals[i + 5]), as(totals[i + 6]), as(totals[i + 7])
+#define CKJIT_FLOATS(operand, ...) CKJIT_EIGHT("+f", operand - 3)
+#define CKJIT_INTEGERS(operand, ...) CKJIT_EIGHT("+r", operand - 3)
 
-#define CKJIT_WGMMA_OF(kind, as, ending, width, count, at_keep, at_operands)            \
-  asm volatile("{ .reg .pred keep;\n setp.ne.b32 keep, " at_keep                        \
-               ", 0;\n"                                                                 \
-               "wgmma.mma_async.sync.aligned.m64n" #width kind " {" CKJIT_NAMES_##count \
-               "}, " at_operands ", keep" ending "; }"                                  \
-               : CKJIT_TOTALS_##count(as, 0)                                            \
-               : "r"(int(keep)), "l"(a), "l"(b), "n"(int(!kAAlongK)), "n"(int(!kBAlongK)))
-#define CKJIT_WGMMA(at_transposes, ...)                                               \
-  if constexpr (kSame<Element, f16>)                                                  \
-    CKJIT_WGMMA_OF("k16.f32.f16.f16", "+f", ", 1, 1, " at_transposes, __VA_ARGS__);   \
-  else if constexpr (kSame<Element, bf16>)                                            \
-    CKJIT_WGMMA_OF("k16.f32.bf16.bf16", "+f", ", 1, 1, " at_transposes, __VA_ARGS__); \
-  else if constexpr (kSame<Element, e4m3fn>)                                          \
-    CKJIT_WGMMA_OF("k32.f32.e4m3.e4m3", "+f", ", 1, 1", __VA_ARGS__);                 \
-  else if constexpr (kSame<Element, e5m2>)                                            \
-    CKJIT_WGMMA_OF("k32.f32.e5m2.e5m2", "+f", ", 1, 1", __VA_ARGS__);                 \
-  else CKJIT_WGMMA_OF("k32.s32.s8.s8", "+r", "", __VA_ARGS__);
+// The inputs pass for outputs, which gives them the same numbers at every width.
+#define CKJIT_WGMMA_OF(width, kind, sums, ending)                                            \
+  asm volatile("{ .reg .pred keep;\n setp.ne.b32 keep, %0, 0;\n"                             \
+               "wgmma.mma_async.sync.aligned.m64n" #width kind                               \
+               " {" CKJIT_SUMS_##width(CKJIT_NAMES, CKJIT_MORE_NAMES) "}, %1, %2, keep"      \
+               ending "; }"                                                                  \
+               : "+r"(keep), "+l"(a), "+l"(b) CKJIT_SUMS_##width(sums, sums)                 \
+               : "n"(int(!kAAlongK)), "n"(int(!kBAlongK)))
+#define CKJIT_WGMMA(width, transposes)                                                       \
+  if constexpr (kN != width) {                                                               \
+  } else if constexpr (kSame<Element, f16>)                                                  \
+    CKJIT_WGMMA_OF(width, "k16.f32.f16.f16", CKJIT_FLOATS, ", 1, 1, " transposes);           \
+  else if constexpr (kSame<Element, bf16>)                                                   \
+    CKJIT_WGMMA_OF(width, "k16.f32.bf16.bf16", CKJIT_FLOATS, ", 1, 1, " transposes);         \
+  else if constexpr (kSame<Element, e4m3fn>)                                                 \
+    CKJIT_WGMMA_OF(width, "k32.f32.e4m3.e4m3", CKJIT_FLOATS, ", 1, 1");                      \
+  else if constexpr (kSame<Element, e5m2>)                                                   \
+    CKJIT_WGMMA_OF(width, "k32.f32.e5m2.e5m2", CKJIT_FLOATS, ", 1, 1");                      \
+  else CKJIT_WGMMA_OF(width, "k32.s32.s8.s8", CKJIT_INTEGERS, "");
 
 // totals = a @ b + (keep ? totals : 0). A warp has 16 rows, in which value i of a lane lies at row
 // lane / 4 + i / 2 % 2 * 8 and column i / 4 * 8 + lane % 4 * 2 + i % 2.
 template <class Element, int kN, bool kAAlongK, bool kBAlongK>
-CKJIT_INLINE void multiply(SumOf<Element> (&totals)[kN / 2], u64 a, u64 b, bool keep) {
+CKJIT_INLINE void multiply(SumOf<Element> (&totals)[kN / 2], u64 a, u64 b, int keep) {
   static_assert(sizeof(Element) == 2 || (kAAlongK && kBAlongK), "only 16-bit types transpose");
-  if constexpr (kN == 64) {
-    CKJIT_WGMMA("%35, %36", 64, 32, "%32", "%33, %34")
-  } else if constexpr (kN == 128) {
-    CKJIT_WGMMA("%67, %68", 128, 64, "%64", "%65, %66")
-  } else if constexpr (kN == 192) {
-    CKJIT_WGMMA("%99, %100", 192, 96, "%96", "%97, %98")
-  } else {
-    static_assert(kN == 256);
-    CKJIT_WGMMA("%131, %132", 256, 128, "%128", "%129, %130")
-  }
+  static_assert(kN % 16 == 0 && kN <= 256);
+  CKJIT_WGMMA(16, "%11, %12")
+  CKJIT_WGMMA(32, "%19, %20")
+  CKJIT_WGMMA(48, "%27, %28")
+  CKJIT_WGMMA(64, "%35, %36")
+  CKJIT_WGMMA(80, "%43, %44")
+  CKJIT_WGMMA(96, "%51, %52")
+  CKJIT_WGMMA(112, "%59, %60")
+  CKJIT_WGMMA(128, "%67, %68")
+  CKJIT_WGMMA(144, "%75, %76")
+  CKJIT_WGMMA(160, "%83, %84")
+  CKJIT_WGMMA(176, "%91, %92")
+  CKJIT_WGMMA(192, "%99, %100")
+  CKJIT_WGMMA(208, "%107, %108")
+  CKJIT_WGMMA(224, "%115, %116")
+  CKJIT_WGMMA(240, "%123, %124")
+  CKJIT_WGMMA(256, "%131, %132")
 }
+// clang-format on
 
 }  // namespace ckjit::sm90

@@ -1,172 +1,87 @@
 // c = epilogue(a @ b) on Hopper, for 16-bit or 8-bit operands with aligned rows.
 //
 // Blocks are persistent. One thread feeds a ring of shared stages through TMA, running ahead into
-// the next tile, and the other warpgroups multiply with wgmma. Either each has 64 rows of every
+// the next tile, and the other warpgroups multiply with wgmma. Either each has its slabs of every
 // tile, or two take whole tiles in turn (ping-pong), so that one stores while the other multiplies.
 // The blocks of a cluster take neighbouring tiles, and each loads a share of what they have in
-// common.
-#include "arch/sm90_wgmma.h"
-#include "gemm/sm90_epilogue.h"
-#include "gemm/sm90_scheduler.h"
-#include "gemm/sm90_loader.h"
+// common; or they split k.
+//
+// wgmma makes a slab 64 rows high, and any multiple of 16 long. Transposed, it computes b.T @ a.T,
+// so that a slab is 64 columns of the result.
+#include "gemm/sm90_box_store.h"
+#include "gemm/sm90_cluster_sum.h"
+#include "gemm/sm90_consumer.h"
+#include "gemm/sm90_direct_store.h"
+#include "gemm/sm90_producer.h"
 
 using namespace ckjit;
 using namespace ckjit::gemm;
 using namespace ckjit::tile;
 using namespace ckjit::sm90;
 
-using Element = OPERAND_TYPE;
-using Sum = SumOf<Element>;
 EPILOGUE_DEFINITION;
-constexpr int kTileM = TILE_M, kTileN = TILE_N, kTileK = kLineBytes / sizeof(Element),
-              kStages = STAGES;
-constexpr int kClusterM = CLUSTER_M, kClusterN = CLUSTER_N, kCluster = kClusterM * kClusterN;
-constexpr bool kAAlongK = A_ALONG_K, kBAlongK = B_ALONG_K, kPingPong = PING_PONG;
-using Rows = WarpRows<Epilogue, STORES>;
 
-constexpr int kConsumers = kPingPong ? 2 : kTileM / 64, kConsumerWarps = 4 * kConsumers;
-constexpr int kTakers = kPingPong ? 2 : 1;           // Of tiles, in a block.
-constexpr int kSlabs = kPingPong ? kTileM / 64 : 1;  // Of 64 rows, for each warpgroup.
-using Totals = Sum[kSlabs][kTileN / 2];
-constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
-constexpr int kBoxBytes = 64 * kLineBytes;
-constexpr int kABytes = kTileM * kLineBytes, kStageBytes = (kTileM + kTileN) * kLineBytes;
-constexpr int kStagingStart = kStages * kStageBytes;
-constexpr int kBarrierStart = kStagingStart + kConsumerWarps * kStagingBuffers * kStagingBytes;
-constexpr int kSwizzleAlignment = 1024;
-constexpr int kSharedBytes = kBarrierStart + kStages * 16 + kSwizzleAlignment;
-static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
-static_assert(kTileM % 64 == 0 && kTileN % 64 == 0);
+struct Config {
+  using Element = OPERAND_TYPE;
+  static constexpr int kTileM = TILE_M, kTileN = TILE_N, kTileK = kLineBytes / sizeof(Element);
+  static constexpr int kClusterM = CLUSTER_M, kClusterN = CLUSTER_N, kClusterK = CLUSTER_K;
+  static constexpr int kSharers = kClusterM * kClusterN;
+  static constexpr int kStages = STAGES, kBuffers = STAGING_BUFFERS, kProducts = PRODUCTS;
+  static constexpr bool kAAlongK = A_ALONG_K, kBAlongK = B_ALONG_K;
+  static constexpr bool kPingPong = PING_PONG, kTransposed = TRANSPOSED;
 
-using Scheduler = TileScheduler<kTileM, kTileN, kTileK, kClusterM, kClusterN>;
+  static constexpr int kConsumers = CONSUMERS, kTakers = kPingPong ? 2 : 1;  // Of tiles.
+  static constexpr int kSlabs = (kTransposed ? kTileN : kTileM) / 64 * kTakers / kConsumers;
+  static constexpr int kLength = kTransposed ? kTileM : kTileN;
 
-// A position in the ring of stages.
-struct Ring {
-  u32 shared;
-  u32 stage = 0, phase = 0;
+  static constexpr int kStagingStart = kStages * (kTileM + kProducts * kTileN) * kLineBytes;
+  static constexpr int kBarrierStart = kStagingStart + 4 * kConsumers * kBuffers * kBoxBytes;
 
-  CKJIT_INLINE u32 a() const { return shared + stage * kStageBytes; }
-  CKJIT_INLINE u32 b() const { return a() + kABytes; }
-  CKJIT_INLINE Barrier filled() const { return {shared + kBarrierStart + stage * 16}; }
-  CKJIT_INLINE Barrier emptied() const { return {filled().address + 8}; }
-
-  CKJIT_INLINE void advance() {
-    if (++stage < kStages) return;
-    stage = 0;
-    phase ^= 1;
-  }
-
-  CKJIT_INLINE void skip(u32 steps) {
-    phase ^= (stage + steps) / kStages % 2;
-    stage = (stage + steps) % kStages;
-  }
+  using Ring = StageRing<kStages, kTileM, kProducts * kTileN, kBarrierStart>;
+  using Scheduler = TileScheduler<kTileM, kTileN, kTileK, kClusterM, kClusterN, kClusterK>;
 };
 
-CKJIT_INLINE void produce(Ring& ring, WorkTile work, const TensorMap& a_map, const TensorMap& b_map,
-                          Source a, Source b) {
-  constexpr u16 kFirstColumn = (1 << kClusterM) - 1,
-                kFirstRow = ((1 << kCluster) - 1) / kFirstColumn;
-  const u16 with_this_a = kFirstRow << Scheduler::rank_down(),
-            with_this_b = kFirstColumn << kClusterM * Scheduler::rank_across();
-#pragma unroll 1
-  for (int step = 0, k = work.first_k; step < work.steps; ++step, k += kTileK) {
-    ring.emptied().wait(ring.phase ^ 1);
-    ring.filled().arrive_expecting((a.rows + b.rows) * kLineBytes);
-    load_share<kAAlongK, kTileM, kClusterN>(ring.a(), a_map, a, Scheduler::rank_across(),
-                                            with_this_a, work.row, k, work.batch, ring.filled());
-    load_share<kBAlongK, kTileN, kClusterM>(ring.b(), b_map, b, Scheduler::rank_down(), with_this_b,
-                                            work.column, k, work.batch, ring.filled());
-    ring.advance();
-  }
-}
+using Sum = SumOf<Config::Element>;
+using Ring = Config::Ring;
+using Scheduler = Config::Scheduler;
+using Multiplier = Consumer<Config>;
+constexpr int kClusterK = Config::kClusterK, kCluster = Config::kSharers * kClusterK;
+constexpr int kConsumerWarps = 4 * Config::kConsumers, kSlabs = Config::kSlabs;
+constexpr bool kPingPong = Config::kPingPong, kTransposed = Config::kTransposed;
+constexpr Stores kStores = STORES;
+using WarpStrip = Strip<Epilogue, Config::kLength, kTransposed, Config::kProducts>;
+using SplitSum = ClusterSum<kClusterK, Config::kSharers, kConsumerWarps, kSlabs,
+                            Multiplier::kValues, kTransposed>;
 
-// Every block of the cluster writes into this stage, so each must hear that it is free.
-CKJIT_INLINE void release(Barrier emptied) {
-  const u32 lane = threadIdx.x % kWaveSize;
-  if (lane >= kCluster) return;
-  if constexpr (kCluster > 1) emptied.arrive_at(lane);
-  else emptied.arrive();
-}
-
-// Starts the multiplies of one stage, once it has arrived.
-CKJIT_INLINE void multiply_stage(const Ring& ring, int first_slab, Totals& totals, bool keep) {
-  // A step is 32 bytes along a line, or 16 lines; descriptors count in 16 bytes.
-  constexpr int kAStep = (kAAlongK ? 32 : 16 * kLineBytes) / 16,
-                kBStep = (kBAlongK ? 32 : 16 * kLineBytes) / 16;
-  const u64 a = describe_matrix(ring.a() + first_slab * kBoxBytes, kBoxBytes);
-  const u64 b = describe_matrix(ring.b(), kBoxBytes);
-  ring.filled().wait(ring.phase);
-  begin_multiplies();
-#pragma unroll
-  for (int step = 0; step < kLineBytes / 32; ++step) {
-#pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      multiply<Element, kTileN, kAAlongK, kBAlongK>(totals[slab],
-                                                    a + slab * kBoxBytes / 16 + step * kAStep,
-                                                    b + step * kBStep, step > 0 || keep);
-    }
-  }
-  commit_multiplies();
-}
-
-// Calls started_all() once the last multiplies are on their way.
-template <class Notify> CKJIT_INLINE void consume(Ring& ring, int steps, int first_slab,
-                                                  Totals& totals, Notify started_all) {
-  Barrier previous;
-  int step = 0;
-  // An unrolled or skippable loop makes the compiler copy accumulators, which serialises wgmma.
-#pragma unroll 1
-  do {
-    multiply_stage(ring, first_slab, totals, step > 0);
-    // This stage's multiplies stay in flight, so the matrix cores never wait for the next ones.
-    wait_for_multiplies<1>();
-    if (step > 0) release(previous);
-    previous = ring.emptied();
-    ring.advance();
-  } while (++step < steps);
-  started_all();
-  wait_for_multiplies<0>();
-#pragma unroll
-  for (auto& slab : totals) pin(slab);
-  release(previous);
-}
-
-// The matrix cores keep only about 14 bits of a sum of fp8 products, so each stage's is added to
-// the totals outside them. The other warpgroup multiplies meanwhile.
-CKJIT_INLINE void consume_fp8(Ring& ring, int steps, int slab, Sum (&totals)[kTileN / 2]) {
-  static_assert(!kIsFloat8<Element> || !kPingPong);
-  Totals of_stage;
-#pragma unroll
-  for (int i = 0; i < kTileN / 2; ++i) totals[i] = 0;
-#pragma unroll 1
-  for (int step = 0; step < steps; ++step) {
-    multiply_stage(ring, slab, of_stage, false);
-    wait_for_multiplies<0>();
-    pin(of_stage[0]);
-    release(ring.emptied());
-    ring.advance();
-#pragma unroll
-    for (int i = 0; i < kTileN / 2; ++i) totals[i] += of_stage[0][i];
-  }
-}
+// A whole warpgroup for the producer can hand its registers to the consumers.
+constexpr int kThreads = THREADS;
+constexpr bool kHandsRegisters = kThreads % kWarpgroupThreads == 0;
+constexpr int kSumBarrierStart = Config::kBarrierStart + Config::kStages * 16,
+              kSwizzleAlignment = 1024;
+constexpr int kSharedBytes = kSumBarrierStart + (kClusterK > 1) * 16 + kSwizzleAlignment;
+static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 
 __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     gemm_sm90(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-              const __grid_constant__ TensorMap c_map, const __grid_constant__ Epilogue epilogue,
-              Sum* partials, int m, int n, i64 partial_pitch, Scheduler scheduler, Source a_source,
-              Source b_source) {
+              const __grid_constant__ TensorMap gate, const __grid_constant__ TensorMap c_map,
+              const __grid_constant__ Epilogue epilogue, Sum* partials, int m, int n,
+              i64 partial_pitch, Scheduler scheduler, Source a_source, Source b_source) {
   char* const storage = block_storage<kSharedBytes>();
   const u32 unaligned = shared_address(storage);
   Ring ring{(unaligned + kSwizzleAlignment - 1) / kSwizzleAlignment * kSwizzleAlignment};
+  const SplitSum split_sum{ring.shared, ring.shared + kSumBarrierStart};
   const int warp = wave_index();
 
   if (threadIdx.x == 0) {
     prefetch(a);
     prefetch(b);
+    if constexpr (Config::kProducts > 1) prefetch(gate);
+    if constexpr (kStores == kByCopyEngine) prefetch(c_map);
     for (Ring fresh = ring; fresh.phase == 0; fresh.advance()) {
       fresh.filled().initialise(1);
-      fresh.emptied().initialise(kConsumerWarps / kTakers * kCluster);
+      fresh.emptied().initialise(kConsumerWarps / Config::kTakers * Config::kSharers);
     }
+    if constexpr (kClusterK > 1) split_sum.initialise();
     Barrier::publish_initialised();
   }
   if constexpr (kCluster > 1) sync_cluster();
@@ -176,60 +91,82 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
   if (epilogue.beta.value != 0 && scheduler.splits == 1)
     scheduler.last_row = scheduler.last_column = Range<int>::kHighest;
   const u32 first_work = blockIdx.x / kCluster, clusters = gridDim.x / kCluster;
-  await_earlier_kernels();
-  admit_next_kernel();
 
   if (warp >= kConsumerWarps) {
-    if constexpr (kConsumers > 1) shrink_registers<24>();
+    if constexpr (kHandsRegisters) shrink_registers<Config::kConsumers == 2 ? 24 : 32>();
     if (warp == kConsumerWarps && is_elected()) {
-      for (u32 index = first_work; index < scheduler.count(); index += clusters)
-        produce(ring, scheduler[index], a, b, a_source, b_source);
+      const Producer<Config> producer{a, b, gate, a_source, b_source};
+      WorkTile work = scheduler[first_work];
+      producer.prefetch(work, scheduler.cluster_rows, scheduler.cluster_columns);
+      await_earlier_kernels();
+      for (u32 index = first_work;; work = scheduler[index]) {
+        producer.produce(ring, work);
+        if ((index += clusters) >= scheduler.count()) break;
+      }
       // The other blocks still signal this one's barriers, which must outlive that.
-      for (int stage = 0; kCluster > 1 && stage < kStages; ++stage, ring.advance()) {
+      for (int stage = 0; Config::kSharers > 1 && stage < Config::kStages;
+           ++stage, ring.advance()) {
         ring.emptied().wait(ring.phase ^ 1);
       }
     }
   } else {
-    if constexpr (kConsumers > 1) grow_registers<240>();
-    char* const staging = storage + (ring.shared - unaligned) + kStagingStart +
-                          warp * kStagingBuffers * kStagingBytes;
-    const int taker = kPingPong ? warp / 4 : 0, first_slab = kPingPong ? 0 : warp / 4;
-    u32 stores = 0;
-    Totals totals;
+    if constexpr (kHandsRegisters) grow_registers<Config::kConsumers == 2 ? 240 : 160>();
+    const int taker = kPingPong ? warp / 4 : 0, first_slab = kPingPong ? 0 : warp / 4 * kSlabs;
+    const bool stores = SplitSum::owns(warp % 4);
+    BoxStore<WarpStrip, kSlabs, Config::kBuffers, HELD_BOXES> boxes(
+        c_map, ring.shared + Config::kStagingStart, warp, stores);
+    Multiplier::Totals totals;
+    await_earlier_kernels();
+    admit_next_kernel();
     for (u32 index = first_work + taker * clusters; index < scheduler.count();
-         index += kTakers * clusters) {
+         index += Config::kTakers * clusters) {
       const WorkTile work = scheduler[index];
-      const auto rows_of = [&](int slab) {
-        const int row = work.row + (first_slab + slab) * 64 + warp % 4 * 16;
-        return Rows{epilogue, {{{work.batch}}, row, work.column}, m - row, n - work.column};
+      const auto strip_of = [&](int slab) {
+        const int offset = (first_slab + slab) * 64 + warp % 4 * 16;
+        const int row = work.row + offset * !kTransposed,
+                  column = work.column + offset * kTransposed;
+        return WarpStrip{epilogue, {{{work.batch}}, row, column}, m - row, n - column};
       };
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) rows_of(slab).prefetch(kTileN);
+      for (int slab = 0; slab < kSlabs; ++slab) strip_of(slab).prefetch();
       // A barrier tells only two phases apart, so a taker may not look at the ring out of turn.
       if (kPingPong && index != first_work) {
         ring.skip(scheduler.steps(index - clusters));
         await_turn(taker);
       }
-      if constexpr (kIsFloat8<Element>) {
-        consume_fp8(ring, work.steps, first_slab, totals[0]);
+      if constexpr (kIsFloat8<Config::Element>) {
+        Multiplier::consume_fp8(ring, work.steps, first_slab, totals[0]);
       } else {
-        consume(ring, work.steps, first_slab, totals, [&] {
-          if (kPingPong && index + clusters < scheduler.count()) give_turn(1 - taker);
-        });
+        Multiplier::consume(
+            ring, work.steps, first_slab, totals, [&] { boxes.send_one_held(); },
+            [&] {
+              if (kPingPong && index + clusters < scheduler.count()) give_turn(1 - taker);
+              boxes.send_all_held();
+            });
       }
+      if constexpr (kClusterK > 1) split_sum.add(totals, warp);
 
+      if (kClusterK == 1 && scheduler.splits > 1) {
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) {
-        const Rows mine = rows_of(slab);
-        if (scheduler.splits == 1) {
-          mine.store(totals[slab], c_map, staging, stores);
-        } else {
-          const i64 row = (i64(work.split) * scheduler.batches + work.batch) * m + mine.corner.row;
-          mine.store_partial(totals[slab], partials + row * partial_pitch + work.column,
-                             partial_pitch);
+        for (int part = 0; part < kSlabs * Config::kProducts; ++part) {
+          const WarpStrip strip = strip_of(part % kSlabs);
+          const i64 split = part / kSlabs * scheduler.splits + work.split;
+          const i64 row = (split * scheduler.batches + work.batch) * m + strip.corner.row;
+          strip.store_partial(totals[part % kSlabs] + part / kSlabs * WarpStrip::kValues,
+                              partials + row * partial_pitch + strip.corner.column, partial_pitch);
         }
+      } else if constexpr (kStores == kByCopyEngine) {
+        if (kTransposed || stores) boxes.store(totals, strip_of);
+      } else if (stores) {
+        char* const staging = storage + (ring.shared - unaligned) + Config::kStagingStart +
+                              warp * Config::kBuffers * kBoxBytes;
+#pragma unroll
+        for (int slab = 0; slab < kSlabs; ++slab)
+          DirectStore<WarpStrip, kStores>{strip_of(slab)}.store(totals[slab], staging);
       }
+      if constexpr (kClusterK > 1) break;
     }
+    boxes.send_all_held();
     wait_for_stores<0>();
   }
 }

@@ -11,9 +11,12 @@ using namespace tile;
 // One tile over one split of k.
 struct WorkTile {
   int batch, row, column, split, first_k, steps;
+  TilePlace place;  // Of the cluster.
 };
 
-template <int kTileM, int kTileN, int kTileK, int kClusterM, int kClusterN> struct TileScheduler {
+// A cluster that splits k has only one tile.
+template <int kTileM, int kTileN, int kTileK, int kClusterM, int kClusterN, int kClusterK>
+struct TileScheduler {
   int k, split_depth;
   u32 cluster_rows, cluster_columns, batches, splits;
   // The copy engine takes four times as long over a row past the edge as over a real one. So no
@@ -25,24 +28,39 @@ template <int kTileM, int kTileN, int kTileK, int kClusterM, int kClusterN> stru
     return kClusterM > 1 ? sm90::cluster_rank() % kClusterM : 0;
   }
   static CKJIT_INLINE u32 rank_across() {
-    return kClusterN > 1 ? sm90::cluster_rank() / kClusterM : 0;
+    return kClusterN > 1 ? sm90::cluster_rank() / kClusterM % kClusterN : 0;
   }
+  static CKJIT_INLINE u32 rank_deep() {
+    return kClusterK > 1 ? sm90::cluster_rank() / (kClusterM * kClusterN) : 0;
+  }
+  // Of the blocks that have the same part of k as this one.
+  static CKJIT_INLINE u32 first_rank() { return rank_deep() * kClusterM * kClusterN; }
 
   CKJIT_INLINE u32 in_a_split() const { return cluster_rows * cluster_columns * batches; }
   CKJIT_INLINE u32 count() const { return in_a_split() * splits; }
 
   CKJIT_INLINE WorkTile operator[](u32 index) const {
     const u32 tiles = cluster_rows * cluster_columns, matrix = index / tiles;
-    const int split = matrix / batches;
+    const int split = kClusterK > 1 ? rank_deep() : matrix / batches;
     const TilePlace place =
         place_in_bands<16 / kClusterM>(index % tiles, cluster_rows, cluster_columns);
     const int row = (place.row * kClusterM + rank_down()) * kTileM;
     const int column = (place.column * kClusterN + rank_across()) * kTileN;
-    return {int(matrix % batches), lesser(row, last_row), lesser(column, last_column), split,
-            split * split_depth,   steps(index)};
+    return {int(matrix % batches),
+            lesser(row, last_row),
+            lesser(column, last_column),
+            split,
+            split * split_depth,
+            steps(index),
+            place};
   }
 
+  // At least one. Past the end of k, it multiplies zeros.
   CKJIT_INLINE int steps(u32 index) const {
+    if constexpr (kClusterK > 1) {
+      const int left = k - int(rank_deep()) * split_depth;
+      return u32(lesser(left < 1 ? 1 : left, split_depth) + kTileK - 1) / kTileK;
+    }
     const bool is_last_split = index >= in_a_split() * (splits - 1);
     return u32((is_last_split ? k - (splits - 1) * split_depth : split_depth) + kTileK - 1) /
            kTileK;

@@ -199,17 +199,28 @@ struct FusedEpilogue {
     Vector<Out, kCount>::pack(results).store(c.template at<(kCount > 1)>(at));
   }
 
+  // With a gate, this comes between `scaled` and `with_c`, and `expressed` replaces `completed`.
+  template <class Sum, int kCount>
+  CKJIT_INLINE Array<Real, kCount> gated(const At& at, const Array<Real, kCount>& values,
+                                         const Array<Sum, kCount>& gate_sums) const {
+    const auto of_a = scale_a.template read<Real, kCount>(at, 1);
+    const auto added = bias.template read<Real, kCount>(at, -0.0f);
+    return array_of<kCount>([&](int i) {
+      return Fusion::activate(alpha.value * of_a[i] * Real(gate_sums[i])) * (values[i] + added[i]);
+    });
+  }
+
+  template <int kCount>
+  CKJIT_INLINE Array<Real, kCount> expressed(const At& at, const Array<Real, kCount>& acc) const {
+    return inputs.template express<Fusion>(at, acc);
+  }
+
   template <class Sum, int kCount>
   CKJIT_INLINE void store(const At& at, const Array<Sum, kCount>& sums,
                           const Array<Sum, kCount>& gate_sums) const {
-    const auto of_a = scale_a.template read<Real, kCount>(at, 1);
-    const auto added = bias.template read<Real, kCount>(at, -0.0f);
-    auto values = scaled(at, sums);
-    values = array_of<kCount>([&](int i) {
-      return Fusion::activate(alpha.value * of_a[i] * Real(gate_sums[i])) * (values[i] + added[i]);
-    });
+    auto values = gated(at, scaled(at, sums), gate_sums);
     if (beta.value != 0) values = with_c(at, values);
-    values = inputs.template express<Fusion>(at, values);
+    values = expressed(at, values);
     const auto results = array_of<kCount>([&](int i) { return convert<Out>(values[i]); });
     Vector<Out, kCount>::pack(results).store(c.template at<(kCount > 1)>(at));
   }

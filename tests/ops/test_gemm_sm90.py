@@ -1,5 +1,7 @@
 """What only Hopper has: clusters, ping-pong, edge tiles that overlap, and fp32 through fp64."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -18,6 +20,28 @@ TILINGS = [
     "64x128x64_cluster2x1_stages8",
 ]
 
+FINE_TILINGS = [
+    "128x176x64_cluster1x2_stages5",
+    "128x240x64_cluster2x1_stages4",
+    "192x144x64_cluster2x1_stages4",
+    "256x160x64_cluster1x2_stages4",
+    "128x80x64_cluster2x1_stages7_pingpong",
+    "16x64x64_cluster1x1_stages16_transposed",
+    "176x128x64_cluster1x2_stages5_transposed",
+    "144x256x64_cluster2x1_stages4_transposed",
+    "80x192x64_cluster1x1_stages5_transposed",
+    "96x128x64_cluster1x2_stages6_pingpong_transposed",
+]
+SPLITTING_CLUSTERS = [
+    "128x128x64_cluster2x1x2_stages6",
+    "64x96x64_cluster1x1x3_stages4",
+    "256x64x64_cluster1x1x4_stages4",
+    "80x128x64_cluster1x2x2_stages6_transposed",
+    "144x64x64_cluster1x1x3_stages6_transposed",
+    "32x256x64_cluster1x2x4_stages4_transposed",
+]
+SHAPES = [(8, 24, 72), (72, 136, 200), (2696, 3080, 328)]
+
 
 @pytest.fixture(autouse=True)
 def is_hopper(device):
@@ -29,27 +53,89 @@ def is_hopper(device):
 @pytest.mark.parametrize("tiling", TILINGS)
 def test_short_operands_edges_and_uneven_splits_over_many_tiles(device, tiling, layout):
     id = f"gemm_sm90_bf16_{layout}_{tiling}"
-    for shape in [(8, 24, 72), (72, 136, 200), (2696, 3080, 328)]:
+    for shape in SHAPES:
         check_product(*shape, BF16, layout, instance=id)
         check_product(*shape, BF16, layout, instance=f"{id}_split4")
         check_product(*shape, BF16, layout, ({}, {}, {"pitch": 4001}), instance=f"{id}_direct")
 
 
-@pytest.mark.parametrize("ending", ["", "_direct", "_split2"])
-@pytest.mark.parametrize("tiling", TILINGS[::3])
-def test_out_is_added_once_where_edge_tiles_would_overlap(device, tiling, ending):
+@pytest.mark.parametrize("tiling", FINE_TILINGS + SPLITTING_CLUSTERS)
+def test_fine_tiles_and_clusters_that_split_k(device, tiling):
+    for shape in [*SHAPES, (2696, 3080, 8), (200, 264, 2056)]:
+        check_product(*shape, BF16, instance=f"gemm_sm90_bf16_rcr_{tiling}")
+        check_product(*shape, BF16, instance=f"gemm_sm90_bf16_rcr_{tiling}_split3")
+
+
+@pytest.mark.parametrize(
+    "id",
+    [
+        "bf16_rrr_112x128x64_cluster1x2_stages6_transposed",
+        "bf16_crr_192x128x64_cluster2x1_stages5_transposed",
+        "bf16_crr_192x192x64_cluster2x2_stages4",
+        "bf16_rrr_64x64x64_cluster2x1x2_stages8",
+        "bf16_ccr_192x80x64_cluster2x1_stages5",
+        "bf16_rcr_128x128x64_cluster1x1x2_stages6_direct",
+    ],
+)
+def test_fine_tiles_in_other_layouts(device, id):
+    for shape in SHAPES:
+        check_product(*shape, BF16, id[5:8], instance=f"gemm_sm90_{id}")
+
+
+@pytest.mark.parametrize("tiling", [FINE_TILINGS[1], FINE_TILINGS[6], *SPLITTING_CLUSTERS[1::2]])
+def test_every_kind_of_tile_takes_batches_and_a_fused_epilogue(device, tiling):
+    a, b = integers((3, 1000, 136), BF16), integers((3, 1400, 136), BF16, seed=1).swapaxes(1, 2)
+    rows, bias, added = (integers(it, BF16, seed=2) for it in ((1000,), (1400,), (3, 1000, 1400)))
+    fusion = {"activation": "relu", "epilogue": "acc + d", "inputs": {"d": added}}
+    id = f"gemm_sm90_bf16_rcr_{tiling}"
+    result = ckjit.gemm(a, b, scale_a=rows, bias=bias, **fusion, instance=id)
+    scaled = f64(rows)[:, None] * (f64(a) @ f64(b))
+    assert_rounded(result, np.maximum(scaled + f64(bias), 0) + f64(added))
+
+
+@pytest.mark.parametrize(
+    "id",
+    [
+        "rcr_128x128x64_cluster2x1_stages4",
+        "rcr_128x80x64_cluster1x2_stages5_split2",
+        "rcr_64x64x64_cluster1x1x2_stages6",
+        "rrr_128x64x64_cluster1x2_stages6_pingpong",
+    ],
+)
+def test_a_gate_beside_b(device, id):
+    for m, n, k in SHAPES:
+        a, bias = integers((m, k), BF16), integers((n,), BF16)
+        b, gate = (
+            integers((k, n), BF16, seed=it).copy("F" if "rcr" in id else "C") for it in (1, 2)
+        )
+        options = {"bias": bias, "activation": "relu", "instance": f"gemm_sm90_bf16_{id}"}
+        expected = np.maximum(f64(a) @ f64(gate), 0) * (f64(a) @ f64(b) + f64(bias))
+        assert_rounded(ckjit.gemm(a, b, gate=gate, **options), expected)
+
+
+@pytest.mark.parametrize(
+    "tiling",
+    [
+        *(f"{it}{ending}" for it in TILINGS[::3] for ending in ("", "_direct", "_split2")),
+        *FINE_TILINGS[::3],
+        *SPLITTING_CLUSTERS[::3],
+    ],
+)
+def test_out_is_added_once_where_edge_tiles_would_overlap(device, tiling):
     a, b = integers((2568, 136), BF16), integers((2600, 136), BF16).T
     out = integers((2568, 2600), BF16)
     expected = f64(a) @ f64(b) + 2 * f64(out)
-    ckjit.gemm(a, b, beta=2, out=out, instance=f"gemm_sm90_bf16_rcr_{tiling}{ending}")
+    ckjit.gemm(a, b, beta=2, out=out, instance=f"gemm_sm90_bf16_rcr_{tiling}")
     assert_rounded(out, expected)
 
 
-def test_overlapping_edge_tiles_give_the_same_bits_on_every_run(device):
+@pytest.mark.parametrize("tiling", [None, *SPLITTING_CLUSTERS[1::3]])
+def test_overlapping_edge_tiles_give_the_same_bits_on_every_run(device, tiling):
+    product = partial(ckjit.gemm, instance=tiling and f"gemm_sm90_bf16_rcr_{tiling}")
     a, b = (ckjit.tensor(normal((rows, 1000), BF16)) for rows in (1032, 1304))
-    apart = ckjit.gemm(a, b.T, beta=1, out=ckjit.tensor(np.zeros((1032, 1304), BF16))).numpy()
+    apart = product(a, b.T, beta=1, out=ckjit.tensor(np.zeros((1032, 1304), BF16))).numpy()
     for _ in range(5):
-        np.testing.assert_array_equal(f64(ckjit.gemm(a, b.T)), f64(apart))
+        np.testing.assert_array_equal(f64(product(a, b.T)), f64(apart))
 
 
 def test_fp32_keeps_every_bit_of_its_operands(device):

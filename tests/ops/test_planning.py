@@ -3,10 +3,12 @@
 import math
 import random
 import re
+import statistics
 from itertools import product
 
 import pytest
 
+from ckjit.core.spec import Spec
 from ckjit.ops.gemm.problem import Signature
 from ckjit.ops.gemm.tiled import TiledGemm
 from ckjit.ops.gemm.tilings import tiled_family
@@ -151,11 +153,84 @@ def test_hoppers_cost_model_fills_the_last_wave_and_splits_deep_products():
     def default(*shape):
         return default_launches(GEMM, gemm_problem(*shape), "sm_90")
 
-    assert "128x256" in default(8192, 8192, 8192)[0].kernel.id
-    assert "128x192" in default(11 * 128, 12 * 192, 2048)[0].kernel.id
-    assert "_64x" in default(40, 6400, 6400)[0].kernel.id
+    def share_of_work_that_counts(m, n, k):
+        instance = GEMM.parse_id(default(m, n, k)[0].kernel.id)
+        clusters = math.ceil(m / instance.tile[0]) * math.ceil(n / instance.tile[1])
+        waves = math.ceil(clusters * instance.cluster / 132)
+        return m * n * instance.cluster_k / (waves * 132 * instance.tile_m * instance.tile_n)
+
+    draw = random.Random(0)
+    shapes = [(draw.randint(300, 5000), 256 * draw.randint(8, 64), 4096) for _ in range(100)]
+    shares = [share_of_work_that_counts(*shape) for shape in shapes]
+    assert min(shares) > 0.7
+    assert statistics.mean(shares) > 0.9
     assert "pingpong" in default(8192, 8192, 512)[0].kernel.id
     assert [len(default(128, 128, k)) for k in (128, 100_000)] == [1, 2]
+
+
+@pytest.mark.parametrize("layout", ["rcr", "rrr", "crr"])
+def test_hoppers_cost_model_takes_large_tiles_far_beyond_what_it_was_fitted_to(layout):
+    for shape in product((2**13, 2**16, 2**20), (2**13, 2**17), (2**12, 2**15, 2**20)):
+        (launch,) = default_launches(GEMM, gemm_problem(*shape, FP16, layout), "sm_90")
+        instance = GEMM.parse_id(launch.kernel.id)
+        assert instance.tile_m * instance.tile_n >= 128 * 192, shape
+        assert (instance.cluster, instance.cluster_k) == (2, 1), shape
+
+
+@pytest.mark.filterwarnings("error")
+def test_hoppers_instances_are_ranked_and_planned_at_any_extreme():
+    draw, sizes = random.Random(1), [0, 1, 8, 64, 1000, 2**16, 2**24]
+    for _ in range(300):
+        batch, m, n, k = (draw.choice(sizes[: len(sizes) - (at == 0)]) for at in range(4))
+        if batch * max(m * n, m * k, n * k) > 2**44:
+            continue
+        dtype = draw.choice(["bf16", "e4m3fn"])
+        b = dense((batch, k, n), dtype)._replace(strides=(n * k, 1, k))
+        gate = {"gate": b} if draw.random() < 0.2 else {}
+        call = Spec.of(
+            request_of("gemm", dense((batch, m, k), dtype), b, **gate), find_target("sm_90")
+        )
+        for instance in call.instances()[:8]:
+            assert instance.unsupported_reason(call.problem, call.target) is None
+            assert all(0 < it.grid[0] < 2**31 for it in call.plan(instance).launches)
+
+
+def test_a_split_in_the_id_replaces_that_within_hoppers_cluster():
+    problem, target = gemm_problem(64, 256, 4096), find_target("sm_90")
+    id = "gemm_sm90_fp16_rcr_64x64x64_cluster1x1x4_stages8"
+    (whole,) = GEMM.parse_id(id).plan(problem, target, 132).launches
+    product, _ = GEMM.parse_id(f"{id}_split3").plan(problem, target, 132).launches
+    assert (whole.kernel.id, whole.grid[0]) == (id, 4 * 4)
+    assert (product.kernel.id, product.grid[0]) == (id.replace("x4_", "_"), 4 * 3)
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"),
+    [
+        ("rcr_96x128x64_cluster1x1_stages4", "m is 64, 128, 192 or 256"),
+        ("rcr_128x48x64_cluster1x1_stages4", "multiple of 16 from 64"),
+        ("rcr_128x80x64_cluster1x1_stages4_direct", "multiple of 64"),
+        ("rrr_128x80x64_cluster1x1_stages4", "lies across k"),
+        ("rcr_64x128x64_cluster1x1_stages4_transposed_direct", "never stored directly"),
+        ("rcr_256x256x64_cluster1x1_stages3", "160 sums, not 256"),
+        ("rcr_192x208x64_cluster1x1_stages3", "96 sums"),
+        ("rcr_64x64x64_cluster2x2x4_stages4", "at most 8"),
+        ("rcr_64x64x64_cluster1x1x2_stages4_pingpong", "no ping-pong"),
+        ("rcr_128x256x64_cluster1x1x2_stages2", "ring as large"),
+        ("rcr_16x64x64_cluster1x1_stages17_transposed", "2 to 16"),
+    ],
+)
+def test_a_block_that_hopper_cannot_run_says_why(ending, reason):
+    problem = gemm_problem(512, 512, 512, FP16, ending[:3])
+    instance = GEMM.parse_id(f"gemm_sm90_fp16_{ending}")
+    assert reason in instance.unsupported_reason(problem, find_target("sm_90"))
+
+
+def test_many_tiny_matrices_take_one_wave_each_on_nvidia():
+    request = request_of("gemm", dense((4096, 24, 32)), dense((4096, 32, 16)))
+    for arch in ("sm_80", "sm_90"):
+        (launch,) = plans_of(request, arch)[0].launches
+        assert (launch.grid, launch.threads) == ((4096, 1, 1), 32)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -172,7 +247,9 @@ def test_a_long_operand_that_is_used_once_is_read_in_place_in_vectors(arch):
     def default(*arguments):
         return default_launches(GEMM, gemm_problem(*arguments), arch)[0].kernel.id
 
-    assert re.match(r"gemm_skinny.*long-b.*steps\d$", default(3, 6000, 6000))
+    in_place = r"gemm_sm90.*(?<!_direct)$" if arch == "sm_90" else r"gemm_skinny.*long-b.*steps\d$"
+    assert re.match(in_place, default(3, 6000, 6000))
+    assert re.match(r"gemm_skinny.*long-b.*steps\d$", default(3, 1000, 1000))
     assert re.match(r"gemm_skinny.*long-a.*unaligned-ab$", default(6000, 3, 6001))
     assert re.match(r"gemm_tiled.*unaligned-ab$", default(3, 6001, 6000, FP16, "rrr"))
 

@@ -11,8 +11,10 @@ from ckjit.core.instance import Instance
 from ckjit.errors import unknown_choice
 from ckjit.ops.gemm.problem import GemmProblem, Matrix, Signature
 from ckjit.ops.gemm.repack import Repacked, repacked
-from ckjit.ops.gemm.sm90 import Sm90Gemm, copy_engine_reads, copy_engine_writes
+from ckjit.ops.gemm.sm90 import Sm90Gemm
+from ckjit.ops.gemm.sm90_cost import Blocks
 from ckjit.ops.gemm.space import GemmSpace
+from ckjit.ops.gemm.tensor_maps import copy_engine_reads, copy_engine_writes
 from ckjit.ops.gemm.tiled import PIPELINES_WITH_STAGES, TiledGemm, loads_vectors
 from ckjit.ops.gemm.tiled_ranking import rank_tiled
 from ckjit.ops.gemm.types import OPERAND_TYPES, RESULT_TYPES, natural_result
@@ -57,11 +59,12 @@ class GemmConfigurations(Configurations):
         signature = {"dtype": a.name, "dtype_b": b.name, "out_dtype": c.name}
         signature["layout"] = instance.signature.layout
         if isinstance(instance, Sm90Gemm):
+            block = instance.block
             return signature, {
-                "tile": (instance.tile_m, instance.tile_n, instance.tile_k),
+                "tile": (block.tile_m, block.tile_n, instance.tile_k),
                 "pipeline": instance.pipeline,
-                "cluster": (instance.cluster_m, instance.cluster_n),
-                "stages": instance.stages,
+                "cluster": (block.cluster_m, block.cluster_n),
+                "stages": block.stages,
                 "split_k": instance.split_k,
             }
         names = ["tile", "wave", "warp", "pipeline", "scheduler", "split_k"]
@@ -74,7 +77,8 @@ class GemmConfigurations(Configurations):
         has_unit_side = min(problem.m, problem.n, problem.k) <= 1
         reads: Callable[[Matrix], bool] = loads_vectors
         if isinstance(declared, Sm90Gemm):
-            declared = replace(declared, direct=not copy_engine_writes(problem))
+            block = declared.block._replace(direct=not copy_engine_writes(problem))
+            declared = replace(declared, block=block)
             reads = copy_engine_reads
         elif has_unit_side and declared.unsupported_reason(problem, target):
             # An axis of one element leaves the layout open.
@@ -91,7 +95,9 @@ class GemmConfigurations(Configurations):
         by_inner = {each.inner if isinstance(each, Repacked) else each: each for each in instances}
         aligned = repacked(problem, "ab", along_k=False) if problem.k else problem
         hopper = [each for each in by_inner if isinstance(each, Sm90Gemm)]
-        hopper.sort(key=lambda each: each.rank(aligned, target))
+        if hopper:
+            blocks = Blocks([each.block_for(problem) for each in hopper], target.compute_units)
+            hopper = [hopper[at] for at in blocks.ranked(aligned)]
         tiled = [each for each in by_inner if isinstance(each, TiledGemm)]
         tiled.sort(key=lambda each: (-each.tile[0] * each.tile[1], sum(each.tile[:2])))
         ordered: list[Instance[Any]] = [*hopper, *rank_tiled(tiled, problem, target)]

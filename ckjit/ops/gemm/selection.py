@@ -9,10 +9,11 @@ from ckjit.ops.gemm.access import Access, slower_operands
 from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.ops.gemm.repack import Repacked, repacked
 from ckjit.ops.gemm.skinny import SHORT_ROWS, SkinnyGemm, skinny_instances
-from ckjit.ops.gemm.sm90 import Sm90Gemm, copy_engine_reads
+from ckjit.ops.gemm.sm90 import Sm90Gemm
 from ckjit.ops.gemm.sm90_tilings import hopper_instances
+from ckjit.ops.gemm.tensor_maps import copy_engine_reads, copy_engine_writes
 from ckjit.ops.gemm.tiled import TiledGemm, fastest_access, loads_vectors
-from ckjit.ops.gemm.tilings import tiled_instances
+from ckjit.ops.gemm.tilings import one_wave_instances, tiled_instances
 from ckjit.support.arithmetic import round_up
 from ckjit.targets import Target
 
@@ -28,6 +29,7 @@ _SHORT_LINE_BYTES = 32
 _SMALL_RESULTS, _SMALL_MULTIPLIES = 2**17, 2**24
 # With less of k, most of the skinny kernel's waves would have nothing to do.
 _SKINNY_DEPTH = 128
+_STREAMED_ROWS, _STREAMED_DEPTH = 512, 1024
 
 
 def ranked_instances(problem: GemmProblem, target: Target) -> Iterator[Instance[GemmProblem]]:
@@ -61,9 +63,14 @@ def _suits(skinny: SkinnyGemm, problem: GemmProblem, rival: Instance[GemmProblem
         return True
     if skinny.access(skinny.long) is Access.ANY_STRIDES or problem.k < _SKINNY_DEPTH:
         return False
-    # Hopper's own kernel transposes a short operand for nothing.
-    is_outdone = skinny.strided and isinstance(rival, Sm90Gemm)
+    # Hopper's own kernel transposes a short operand for nothing, and streams a large b faster.
+    is_outdone = isinstance(rival, Sm90Gemm) and (skinny.strided or _is_streamed(problem, rival))
     return min(problem.m, problem.n) <= SHORT_ROWS and not is_outdone
+
+
+def _is_streamed(problem: GemmProblem, hopper: Sm90Gemm) -> bool:
+    is_large = problem.n >= _STREAMED_ROWS and problem.k > _STREAMED_DEPTH
+    return is_large and problem.b.dtype.itemsize == 2 and not hopper.block.direct
 
 
 def _copying(problem: GemmProblem, target: Target) -> list[Repacked]:
@@ -73,10 +80,12 @@ def _copying(problem: GemmProblem, target: Target) -> list[Repacked]:
     has_hoppers_types = dtype is problem.b.dtype and dtype in sm90.OPERAND_TYPES
     unreadable = [name for name, each in operands.items() if not loads_vectors(each)]
     to_turn = []
+    takes_gate = problem.products == 1 or copy_engine_writes(problem)
     if (
         target.name == "sm_90"
         and has_hoppers_types
-        and len(problem.batch_sizes) == problem.products == 1
+        and takes_gate
+        and len(problem.batch_sizes) == 1
     ):
         unreadable = [name for name, each in operands.items() if not copy_engine_reads(each)]
         if dtype.itemsize == 1:  # Hopper transposes only 16-bit types.
@@ -107,6 +116,7 @@ def _in_place(problem: GemmProblem, target: Target) -> Iterator[TiledGemm | Sm90
     across = (each for each in (problem.a, problem.b) if not each.along_rows)
     is_narrow = any(each.rows * each.dtype.itemsize <= _SHORT_LINE_BYTES for each in across)
     is_hopper_last = is_narrow and not (unaligned or strided)
+    yield from one_wave_instances(problem, target)
     if not is_hopper_last:
         yield from hopper_instances(problem, target)
     yield from tiled_instances(problem, target, unaligned, strided)

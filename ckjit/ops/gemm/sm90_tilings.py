@@ -1,45 +1,88 @@
 """Hopper's instances for a product, the fastest first."""
 
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from ckjit.ops.gemm.problem import GemmProblem, Signature
-from ckjit.ops.gemm.sm90 import Sm90Gemm, copy_engine_writes
-from ckjit.targets import Target
+from ckjit.ops.gemm.sm90 import Sm90Gemm, unsupported_operands
+from ckjit.ops.gemm.sm90_block import FP8_TYPES, Block
+from ckjit.ops.gemm.sm90_cost import Blocks
+from ckjit.ops.gemm.tensor_maps import copy_engine_writes
+from ckjit.targets import Dim3, Target
 
-_Shape = tuple[int, int, int, int, int, bool]
-# Tile, cluster, stages and ping-pong. Every entry that a stream of shapes reaches costs a compile,
-# so a product is offered only those that often win for its kind.
-_EVERYWHERE = ((128, 128, 1, 2, 6, True), (64, 64, 1, 1, 8, False))
-_LARGEST, _THREE_QUARTERS = (128, 256, 2, 1, 4, False), (128, 192, 1, 2, 4, False)
-_IN_BETWEEN = (
-    (128, 128, 2, 2, 6, False),
-    (128, 128, 2, 1, 6, False),
-    (64, 128, 1, 1, 8, False),
-    (128, 64, 1, 1, 8, False),
+
+def _blocks(cluster: Dim3, tiles: str, **switches: bool) -> Iterator[Block]:
+    """Their stages are yet to be filled in."""
+    for tile in tiles.split():
+        m, n = map(int, tile.split("x"))
+        yield Block(m, n, *cluster, stages=0, **switches)
+
+
+# Each that a stream of shapes reaches costs a compile. Of some hundreds, these together come
+# nearest to the best for random products. A layout is offered those that it can take.
+_PLAIN = (
+    *_blocks((1, 1, 1), "64x80 64x96 128x64"),
+    *_blocks((1, 2, 1), "128x64 128x192 128x256 192x128 192x192"),
+    *_blocks((2, 1, 1), "64x64 64x96 64x160 128x80 128x112 128x144"),
+    *_blocks((2, 1, 1), "128x256 192x112"),
+    *_blocks((2, 2, 1), "64x64 128x64 128x128"),
+    *_blocks((1, 1, 2), "64x64"),
+    *_blocks((1, 2, 2), "128x128"),
+    *_blocks((1, 1, 4), "64x64"),
+    *_blocks((1, 1, 1), "16x64 32x64 48x64 80x128 80x192 96x128", transposed=True),
+    *_blocks((1, 1, 1), "96x192 160x64", transposed=True),
+    *_blocks((1, 2, 1), "96x64 112x256 144x192 144x256 160x256 176x128", transposed=True),
+    *_blocks((1, 2, 1), "208x128", transposed=True),
+    *_blocks((2, 1, 1), "96x64 96x128 96x192 112x192 128x64 128x128", transposed=True),
+    *_blocks((2, 1, 1), "128x192 144x128 160x128 176x192 192x192 240x128", transposed=True),
+    *_blocks((1, 1, 2), "16x64 32x64 48x64", transposed=True),
+    *_blocks((2, 1, 2), "144x128", transposed=True),
+    *_blocks((1, 1, 1), "64x64 64x128 128x128", ping_pong=True),
+    *_blocks((1, 2, 1), "128x128", ping_pong=True),
+    *_blocks((2, 1, 1), "128x160", ping_pong=True),
+    *_blocks((1, 2, 1), "64x128 96x128 160x128", ping_pong=True, transposed=True),
 )
-# Small tiles repay a cluster only over a long k, where they need few splits to fill the chip.
-_DEEP, _DEEP_K = ((64, 128, 2, 1, 8, False), (128, 64, 2, 2, 8, False)), 2048
+_GATED = (
+    *_blocks((1, 1, 1), "64x64 128x64"),
+    *_blocks((1, 2, 1), "128x128 192x80 256x80"),
+    *_blocks((2, 1, 1), "64x64 128x96 128x112 192x64"),
+    *_blocks((1, 1, 2), "64x64"),
+    *_blocks((1, 2, 1), "128x64", ping_pong=True),
+    *_blocks((2, 1, 1), "128x64", ping_pong=True),
+)
+_FP8 = (
+    *_blocks((1, 1, 1), "64x64 64x128 128x64"),
+    *_blocks((1, 2, 1), "128x128"),
+    *_blocks((2, 1, 1), "128x96 128x112 128x128"),
+    *_blocks((1, 1, 2), "64x64"),
+    *_blocks((2, 1, 1), "96x128", transposed=True),
+    *_blocks((1, 1, 2), "32x64", transposed=True),
+)
+_DIRECT = (
+    *_blocks((1, 1, 1), "64x64 64x128 128x64"),
+    *_blocks((1, 2, 1), "128x192"),
+    *_blocks((2, 1, 1), "128x128 128x256"),
+    *_blocks((1, 1, 2), "64x64"),
+    *_blocks((1, 2, 1), "128x128", ping_pong=True),
+)
 
 
 def hopper_instances(problem: GemmProblem, target: Target) -> list[Sm90Gemm]:
-    if target.name != "sm_90":
+    if target.name != "sm_90" or unsupported_operands(problem):
         return []
-    signature, direct = problem.signature, not copy_engine_writes(problem)
-    # Where B lies across k, a changing n reaches the direct kernels too.
-    shapes = [_LARGEST] * (signature.b_along_k or problem.n >= 256) + [*_EVERYWHERE]
-    if not direct or signature.a.itemsize == 1:
-        shapes += [_THREE_QUARTERS] * (signature.b_along_k or problem.m > 256) + [*_IN_BETWEEN]
-        shapes += _DEEP * (problem.k >= _DEEP_K)
-    valid = _valid(signature, direct, tuple(shapes), target)
-    # What a call needs of them beyond its signature is the same for all.
-    if not valid or valid[0].unsupported_reason(problem, target):
-        return []
-    return sorted(valid, key=lambda each: each.rank(problem, target))
+    direct = not copy_engine_writes(problem)
+    offered, blocks = _offered(problem.signature, problem.products, direct, target.compute_units)
+    return [offered[at] for at in blocks.ranked(problem)] if offered else []
 
 
 @lru_cache(maxsize=256)
-def _valid(
-    signature: Signature, direct: bool, shapes: tuple[_Shape, ...], target: Target
-) -> list[Sm90Gemm]:
-    every = (Sm90Gemm(signature, *shape, direct) for shape in shapes)
-    return [each for each in every if each.rejection(target) is None]
+def _offered(
+    signature: Signature, products: int, direct: bool, compute_units: int
+) -> tuple[Sequence[Sm90Gemm], Blocks]:
+    listed = _GATED if products > 1 else _DIRECT if direct else _PLAIN
+    if signature.a in FP8_TYPES:
+        listed = _FP8
+    fitted = (it.deepened(direct, products) for it in listed)
+    valid = [it for it in fitted if not it.rejection(signature)]
+    offered = [Sm90Gemm(signature, Block(*each[:-1])) for each in valid]
+    return offered, Blocks(valid, compute_units)

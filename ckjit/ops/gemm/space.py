@@ -11,6 +11,7 @@ from ckjit.core.instance import Rejection
 from ckjit.ops.gemm import sm90
 from ckjit.ops.gemm.problem import Signature
 from ckjit.ops.gemm.sm90 import Sm90Gemm
+from ckjit.ops.gemm.sm90_block import Block
 from ckjit.ops.gemm.split import MAX_SPLITS
 from ckjit.ops.gemm.tiled import FMA_WARP, PIPELINES_WITH_STAGES, TiledGemm, matrix_warps
 from ckjit.ops.gemm.tilings import tiled_family
@@ -86,13 +87,15 @@ class GemmSpace(Space):
     def _hopper(self, values: Values) -> Sm90Gemm | Rejection:
         (m, n, k), (down, across) = values["tile"], values["cluster"]
         is_ping_pong, direct = values["pipeline"] == "tma_pingpong", self.signature.c.itemsize != 2
-        order = values["stages"], is_ping_pong, direct, values.get("split_k")
-        built = Sm90Gemm(self.signature, m, n, down, across, *order)
+        block = Block(m, n, down, across, 1, values["stages"], is_ping_pong, direct=direct)
+        built = Sm90Gemm(self.signature, block, values.get("split_k"))
         if k != built.tile_k:
-            return Rejection(
-                "tile", "divisibility", f"the tma pipelines' k is {built.tile_k} for this type"
-            )
-        return built.rejection(self.target) or built
+            reason = f"the tma pipelines' k is {built.tile_k} for this type"
+            return Rejection("tile", "divisibility", reason)
+        if m not in (64, 128) or n not in (64, 128, 192, 256):
+            return Rejection("tile", "divisibility", "a tile is 64 or 128 by 64, 128, 192 or 256")
+        # A declared kernel must serve any result.
+        return block._replace(direct=True).rejection(self.signature) or built
 
     def _hopper_completions(self, values: Values) -> Iterator[Mapping[str, Filled]]:
         depth = 128 // self.signature.a.itemsize

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from ckjit.arrays.dtypes import DType
+from ckjit.arrays.dtypes import BF16, FP16, FP64, DType
 from ckjit.ops.gemm.problem import GemmProblem, Signature
 from ckjit.ops.gemm.tiled import FMA_WARP, TiledGemm, matrix_warps
 from ckjit.ops.gemm.tiled_ranking import rank_tiled
@@ -36,7 +36,9 @@ _CDNA = (
     *(Tiling(m, 64, 128, 2, 2, "compv3") for m in (128, 96)),
     Tiling(64, 64, 128, 2, 2, "compv4"),
     Tiling(48, 64, 256, 1, 4, "mem"),
-    *(Tiling(m, n, 256, 2, 2, "mem") for m, n in ((96, 32), (32, 64), (32, 32))),
+    *(Tiling(m, n, 256, 2, 2, "mem") for m, n in ((96, 32), (32, 64))),
+    Tiling(48, 32, 256, 1, 2, "mem"),
+    Tiling(32, 32, 256, 2, 2, "mem"),
     *_CDNA_THIN,
     Tiling(16, 32, 256, 1, 2, "mem"),
 )
@@ -77,15 +79,23 @@ _FP64 = (
     Tiling(16, 64, 128, 1, 4, "mem"),
 )
 _NVIDIA_FP64 = (
-    Tiling(64, 64, 64, 2, 2, "compv4"),
+    Tiling(64, 64, 128, 2, 2, "compv4"),
     Tiling(16, 64, 128, 1, 4, "mem"),
     Tiling(64, 16, 128, 4, 1, "mem"),
 )
+_NVIDIA_FP64_ASYNC = (Tiling(64, 64, 128, 2, 2, "async", 3), *_NVIDIA_FP64[1:])
+# The tile for many tiny matrices, and the k from which they have enough work for a larger one.
+_ONE_WAVE, _ONE_WAVE_DEPTH = (32, 32, 32), 128
 # An unaligned vector takes twice the registers on its way.
 _UNALIGNED = (
     Tiling(64, 64, 128, 2, 2, "mem"),
     Tiling(16, 64, 128, 1, 4, "mem"),
     Tiling(64, 16, 128, 4, 1, "mem"),
+)
+_CDNA_UNALIGNED = (
+    Tiling(128, 128, 128, 4, 2, "mem"),
+    *_UNALIGNED,
+    Tiling(32, 32, 128, 2, 2, "mem"),
 )
 _STRIDED = (Tiling(128, 64, 64, 4, 2, "compv4"), Tiling(64, 64, 64, 4, 2, "compv4"))
 _STRIDED_SMALL = (Tiling(64, 64, 64, 4, 2, "mem"),)
@@ -99,15 +109,29 @@ def tiled_instances(
     family = tiled_family(problem.signature, target, unaligned, strided)
     if family[0].unaligned:
         # The thin ones would shift the same vectors again and again for a wider result.
-        square, *thin = family
-        sides = (problem.m, problem.n)
-        family = [square, *(each for each, side in zip(thin, sides, strict=True) if side <= 32)]
+        family = [each for each in family if _is_square_or_snug(each, problem)]
     if problem.b.gate:
         family = list(dict.fromkeys(filter(None, (_for_a_gate(it, target) for it in family))))
     # What a call needs of them beyond its signature is the same for all.
     if not family or family[0].unsupported_reason(problem, target):
         return []
     return rank_tiled(family, problem, target)
+
+
+def one_wave_instances(problem: GemmProblem, target: Target) -> list[TiledGemm]:
+    """For many tiny matrices, whose time is that of starting their waves."""
+    is_tiny = max(problem.m, problem.n) <= _ONE_WAVE[0] and problem.k < _ONE_WAVE_DEPTH
+    if not (is_tiny and problem.batches >= target.compute_units and target.platform == "cuda"):
+        return []
+    warps = matrix_warps(target, problem.signature)[:1]
+    found = (TiledGemm(problem.signature, _ONE_WAVE, (1, 1, 1), warp) for warp in warps)
+    is_light = problem.a.dtype.itemsize == problem.b.dtype.itemsize == 2
+    return [each for each in found if is_light and not each.unsupported_reason(problem, target)]
+
+
+def _is_square_or_snug(instance: TiledGemm, problem: GemmProblem) -> bool:
+    m, n, _ = instance.tile
+    return m == n or (problem.m if m < n else problem.n) <= 32
 
 
 @lru_cache(maxsize=1024)
@@ -135,7 +159,8 @@ def tiled_family(
     most_stages = 2 if target.matrix_cores == "mfma" and element.itemsize == 1 and is_turned else 8
     tilings = _tilings(target, bool(warps), bool(strided), element.itemsize)
     if unaligned and warps and not strided and element.itemsize <= 4:
-        tilings = _UNALIGNED
+        is_light = target.matrix_cores == "mfma" and signature.a is signature.b in (FP16, BF16)
+        tilings = _CDNA_UNALIGNED if is_light else _UNALIGNED
     elif unaligned:
         unaligned, strided = "", "".join(sorted(unaligned + strided))
         tilings = _tilings(target, bool(warps), True, element.itemsize)
@@ -151,6 +176,9 @@ def tiled_family(
     copying = _NVIDIA_ASYNC if target.platform == "cuda" else _CDNA4_ASYNC
     if warps and element.itemsize <= 2 and not built(copying[1]).async_rejection(target):
         tilings = copying
+    elif tilings is _NVIDIA_FP64 and element is FP64:
+        if not built(_NVIDIA_FP64_ASYNC[0]).async_rejection(target):
+            tilings = _NVIDIA_FP64_ASYNC
     elif tilings is _CDNA:
         tilings = _staged_on_cdna(signature, element)
     found = map(built, tilings)

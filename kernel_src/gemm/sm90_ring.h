@@ -1,0 +1,36 @@
+// The ring of shared stages through which Hopper's producer hands operands to its consumers.
+#pragma once
+
+#include "arch/sm90_copy.h"
+
+namespace ckjit::gemm {
+
+inline constexpr int kLineBytes = 128;
+
+// A position in it. A stage holds a line of k for each row of A, and then of B. Its two barriers
+// lie among the others', kBarrierStart from the first stage.
+template <int kStages, int kRowsOfA, int kRowsOfB, int kBarrierStart> struct StageRing {
+  using Barrier = sm90::Barrier;
+  static constexpr int kABytes = kRowsOfA * kLineBytes,
+                       kStageBytes = (kRowsOfA + kRowsOfB) * kLineBytes;
+  u32 shared;
+  u32 stage = 0, phase = 0;
+
+  CKJIT_INLINE u32 a() const { return shared + stage * kStageBytes; }
+  CKJIT_INLINE u32 b() const { return a() + kABytes; }
+  CKJIT_INLINE Barrier filled() const { return {shared + kBarrierStart + stage * 16}; }
+  CKJIT_INLINE Barrier emptied() const { return {filled().address + 8}; }
+
+  CKJIT_INLINE void advance() {
+    if (++stage < kStages) return;
+    stage = 0;
+    phase ^= 1;
+  }
+
+  CKJIT_INLINE void skip(u32 steps) {
+    phase ^= (stage + steps) / kStages % 2;
+    stage = (stage + steps) % kStages;
+  }
+};
+
+}  // namespace ckjit::gemm
