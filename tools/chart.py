@@ -1,11 +1,14 @@
-"""Draws the ratios of a run of bench_peers.py, as an SVG chart with a bar for each row.
+"""Draws the ratios of a run of bench_peers.py, as an SVG chart.
 
-python tools/chart.py ROWS.json CHART.svg
+    python tools/chart.py ROWS.json CHART.svg [--by-tokens]
+
+It has a bar for each row but those of gemm-models. --by-tokens has a dot for each of those.
 """
 
 import argparse
 import json
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,12 @@ from xml.sax.saxutils import escape
 WIDTH, TOP, ROW_HEIGHT, BAR_HEIGHT = 760, 50, 16, 11
 LABELS_END, PARITY, PER_DOUBLING = 290, 430, 130
 TICKS = (0.5, 0.75, 1, 1.5, 2, 3, 4)
+MODELS, DOTS_HEIGHT, DOTS_LEFT, DOTS_PARITY, DOTS_PER_DOUBLING = "gemm-models", 400, 50, 260, 300
+TOKEN_TICKS, DOT_TICKS, PER_FOURFOLD = (
+    (1, 4, 16, 64, 256, 1024, 4096),
+    (0.8, 0.9, 1, 1.2, 1.4, 1.6),
+    112,
+)
 FASTER, SLOWER, INK, GRID = "#2a7ab0", "#d1600a", "#222", "#ddd"
 
 
@@ -43,15 +52,19 @@ def bar(row: dict[str, Any], y: float) -> Iterator[str]:
     yield text(right + 5, y, f"{ratio:.2f}")
 
 
-def chart(rows: list[dict[str, Any]]) -> str:
-    lines = list(lines_of(rows))
-    height = TOP + ROW_HEIGHT * (len(lines) + 1)
-    parts = [
+def page(height: int, title: str, parts: list[str]) -> str:
+    start = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" '
         f'font-family="sans-serif" font-size="11" fill="{INK}">',
         f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
-        text(WIDTH / 2, 18, "The better peer's time over ckjit's", "middle", "bold"),
+        text(WIDTH / 2, 18, title, "middle", "bold"),
     ]
+    return "\n".join([*start, *parts, "</svg>\n"])
+
+
+def bars(rows: list[dict[str, Any]]) -> str:
+    lines, parts = list(lines_of([row for row in rows if row["group"] != MODELS])), []
+    height = TOP + ROW_HEIGHT * (len(lines) + 1)
     for tick in TICKS:
         x, colour = x_of(tick), INK if tick == 1 else GRID
         parts.append(f'<path d="M{x:g} {TOP - 4}V{height - 8}" stroke="{colour}"/>')
@@ -59,17 +72,42 @@ def chart(rows: list[dict[str, Any]]) -> str:
     for number, line in enumerate(lines, 1):
         y = TOP + number * ROW_HEIGHT
         parts += [text(8, y, line, weight="bold")] if isinstance(line, str) else bar(line, y)
-    return "\n".join([*parts, "</svg>\n"])
+    return page(height, "The better peer's time over ckjit's", parts)
+
+
+def dots(rows: list[dict[str, Any]]) -> str:
+    def place(tokens: int, ratio: float) -> tuple[float, float]:
+        """On log scales. Outliers are cut short."""
+        height = DOTS_PER_DOUBLING * math.log2(min(max(ratio, DOT_TICKS[0]), DOT_TICKS[-1]))
+        return round(DOTS_LEFT + PER_FOURFOLD * math.log(tokens, 4), 1), round(
+            DOTS_PARITY - height, 1
+        )
+
+    parts = [text(WIDTH / 2, DOTS_HEIGHT - 8, "tokens", "middle")]
+    for tick in DOT_TICKS:
+        (right, y), colour = place(TOKEN_TICKS[-1], tick), INK if tick == 1 else GRID
+        parts.append(f'<path d="M{DOTS_LEFT} {y:g}H{right:g}" stroke="{colour}"/>')
+        parts.append(text(DOTS_LEFT - 10, y + 4, f"{tick:g}", "end"))
+    parts += [text(place(it, 1)[0], DOTS_HEIGHT - 26, f"{it:,}", "middle") for it in TOKEN_TICKS]
+    for row in (each for each in rows if each["group"] == MODELS):
+        x, y = place(int(re.findall(r"(\d+)x", row["workload"])[0]), row["ratio"])
+        colour, label = FASTER if row["ratio"] >= 1 else SLOWER, escape(row["workload"])
+        parts.append(
+            f'<circle cx="{x:g}" cy="{y:g}" r="3" fill="{colour}"><title>{label}</title></circle>'
+        )
+    return page(DOTS_HEIGHT, "cuBLAS's time over ckjit's, on the linear layers of models", parts)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Draws a run of bench_peers.py.")
     parser.add_argument("rows", type=Path, help="what its --json wrote")
     parser.add_argument("chart", type=Path, help="the SVG file to write")
+    parser.add_argument("--by-tokens", action="store_true", help=f"draw {MODELS}")
     arguments = parser.parse_args()
     if arguments.chart.is_file() and not b"<svg".startswith(arguments.chart.read_bytes()[:4]):
         parser.error(f"{arguments.chart} exists, and is not a chart; name another file")
-    arguments.chart.write_text(chart(json.loads(arguments.rows.read_bytes())))
+    draw = dots if arguments.by_tokens else bars
+    arguments.chart.write_text(draw(json.loads(arguments.rows.read_bytes())))
 
 
 if __name__ == "__main__":
