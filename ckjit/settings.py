@@ -29,6 +29,10 @@ def read_only_cache_folders() -> list[pathlib.Path]:
     return [absolute_path(folder) for folder in folders if folder]
 
 
+def remote_cache_url() -> str:
+    return os.environ.get("CKJIT_CACHE_REMOTE", "").strip()
+
+
 def cache_size_limit() -> int:
     """In bytes. 0 stands for none, as in ccache."""
     from ckjit.support.quantities import to_bytes

@@ -20,6 +20,7 @@ app = typer.Typer(no_args_is_help=True, help="Inspect, ship and clean the cache 
 
 _SHOWN_HASH_DIGITS = 12
 Archs = Annotated[list[str] | None, typer.Option(help="Only this architecture; repeat it.")]
+Url = Annotated[str | None, typer.Argument(help="An fsspec URL; else CKJIT_CACHE_REMOTE.")]
 Ops = Annotated[list[str] | None, typer.Option(help="Only this operation; repeat it.")]
 
 
@@ -175,6 +176,18 @@ def export(
 def import_bundle(file: Path) -> None:
     """Verify a bundle, then add it to the writable cache. A bundle is executable code."""
     print(printable(f"imported {cache.import_bundle(file)} into {writable_store().root}"))
+
+
+@app.command()
+def push(url: Url = None, arch: Archs = None) -> None:
+    """Copy kernels, tuning results and manifests to the remote cache."""
+    print(f"pushed {cache.push(url, arch=arch)}")
+
+
+@app.command()
+def pull(url: Url = None, arch: Archs = None) -> None:
+    """Verify and copy what the remote cache has. A cache is executable code."""
+    print(f"pulled {cache.pull(url, arch=arch)}")
 
 
 def _write_code_object(code: bytes, path: Path) -> None:

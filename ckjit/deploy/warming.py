@@ -15,6 +15,7 @@ from ckjit.manifest.files import read_manifests
 from ckjit.storage import entry as entry_format
 from ckjit.storage import eviction, lookup, names
 from ckjit.storage.lines import as_line
+from ckjit.storage.remote import named_remote
 from ckjit.storage.store import Store, store_to_change, writable_store
 from ckjit.support import parallel
 from ckjit.support.memos import forget_choices
@@ -135,6 +136,10 @@ class _Warming:
 
     def _is_cached(self, arch: str, hash: str) -> bool:
         entry = lookup.on_disk(arch, hash, self._builds[arch], uses=not self._dry_run)
+        remote = None if entry or self._dry_run else named_remote()
+        if remote and (entry := remote.entry(arch, hash, self._builds[arch])):
+            self._store.put(entry)
+            lookup.counters.remote_hits += 1
         if entry:
             self._paths.add(self._store.root / names.entry_name(entry))
         return entry is not None

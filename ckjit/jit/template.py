@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -211,8 +212,8 @@ class Kernel:
             builds = [compiler_build(target.name), None]
         except CompileError:
             builds = [None]
-        for each in builds:
-            if entry := lookup.read(target.name, self.hash(target), each):
+        for find, each in itertools.product((lookup.read, lookup.from_remote), builds):
+            if entry := find(target.name, self.hash(target), each):
                 return entry
         raise CacheMiss(
             f"{self.id} for {target.name} is not in the cache, and CKJIT_FROZEN forbids compiling",

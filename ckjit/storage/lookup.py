@@ -22,6 +22,7 @@ class Stats:
     disk_hits: int = 0
     memory_hits: int = 0
     fallbacks: int = 0
+    remote_hits: int = 0
 
 
 counters = Stats()
@@ -60,23 +61,43 @@ def read(arch: str, hash: str, compiler_build: str | None) -> Entry | None:
     return entry
 
 
-def build_once(arch: str, hash: str, compiler_build: str, build: Callable[[], Entry]) -> Entry:
-    from ckjit.storage.eviction import trim
+def from_remote(arch: str, hash: str, compiler_build: str | None) -> Entry | None:
+    """It is kept as if it had been compiled: by a frozen process, only in memory."""
+    if not settings.remote_cache_url():
+        return None
+    from ckjit.storage.remote import named_remote
 
-    store, limit = writable_store(), settings.cache_size_limit()
-    with store.turn_to_compile(arch, hash):
+    remote = named_remote()
+    if entry := remote and remote.entry(arch, hash, compiler_build):
+        counters.remote_hits += 1
+        _in_memory[arch, hash] = entry
+        if not settings.frozen():
+            _keep(entry)
+    return entry or None
+
+
+def build_once(arch: str, hash: str, compiler_build: str, build: Callable[[], Entry]) -> Entry:
+    settings.cache_size_limit()  # A mistake there is reported before the compile.
+    with writable_store().turn_to_compile(arch, hash):
         # Whoever held the lock has most likely built it.
-        if entry := recall(arch, hash) or read(arch, hash, compiler_build):
+        key = arch, hash, compiler_build
+        if entry := recall(arch, hash) or read(*key) or from_remote(*key):
             return entry
         entry = _in_memory[arch, hash] = build()
         counters.compiles += 1
-        try:
-            store.put(entry)
-        except CacheError as error:
-            warn_once(
-                f"{error}. Kernels last only for this process, unless CKJIT_CACHE_DIR names "
-                "another folder"
-            )
-            return entry
-    trim(store, limit)
+        _keep(entry)
     return entry
+
+
+def _keep(entry: Entry) -> None:
+    from ckjit.storage.eviction import trim
+
+    try:
+        (store := writable_store()).put(entry)
+    except CacheError as error:
+        warn_once(
+            f"{error}. Kernels last only for this process, unless CKJIT_CACHE_DIR names "
+            "another folder"
+        )
+    else:
+        trim(store, settings.cache_size_limit())
