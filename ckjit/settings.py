@@ -57,6 +57,13 @@ def allows_fallback() -> bool:
     return _choice("CKJIT_FROZEN", _SWITCH | {"strict": False})
 
 
+def compiles_in_background() -> bool:
+    given = os.environ.get("CKJIT_COMPILE", "").strip().lower() or "foreground"
+    if given not in (choices := ("foreground", "background")):
+        raise unknown_choice("CKJIT_COMPILE", given, choices)
+    return given == "background" and not frozen()
+
+
 def absolute_path(text: object) -> pathlib.Path:
     if not isinstance(text, str | os.PathLike):
         raise ArgumentTypeError(f"path is {text!r}; give the name of a file")

@@ -10,6 +10,7 @@ import platform
 import sys
 from abc import ABC, abstractmethod
 from functools import cache, partial
+from typing import IO
 
 from ckjit.errors import CompileError, reason
 from ckjit.runtime import libraries
@@ -18,7 +19,7 @@ from ckjit.support.deferred import hashlib, json, pathlib
 from ckjit.targets import Target, find_target
 
 TIMEOUT_SECONDS = 600.0
-CODE_FILE = "kernel.code"
+CODE_FILE, _INPUT_FILE = "kernel.code", "input"
 _FINGERPRINT_BYTES = 2**16
 # A compiler adds these to its flags, so with one it is another compiler.
 _OPTION_VARIABLES = ["HIPRTC_COMPILE_OPTIONS_APPEND", "HIPRTC_LINK_OPTIONS_APPEND"]
@@ -53,10 +54,13 @@ class Compiler(ABC):
         with ScratchFolder() as folder:
             try:
                 command, given = self._prepare(source, headers, flags, folder)
+                # A pipe would never reach its end if another thread forked while it was open.
+                (folder / _INPUT_FILE).write_bytes(given.encode())
             except OSError as error:
                 message = f"cannot write to {folder}: {reason(error)}; set TMPDIR"
                 raise CompileError(message) from None
-            return self._run(command, given, folder)
+            with (folder / _INPUT_FILE).open("rb") as standard_input:
+                return self._run(command, standard_input, folder)
 
     @abstractmethod
     def _prepare(
@@ -64,7 +68,7 @@ class Compiler(ABC):
     ) -> tuple[list[str], str]:
         """Returns a command that writes CODE_FILE in `folder`, and its standard input."""
 
-    def _run(self, command: list[str], given: str, folder: pathlib.Path) -> tuple[bytes, str]:
+    def _run(self, command: list[str], given: IO[bytes], folder: pathlib.Path) -> tuple[bytes, str]:
         """Where SIGCHLD is ignored every status is 0, so success is told by the file."""
         import signal
         import subprocess
@@ -77,7 +81,7 @@ class Compiler(ABC):
         try:
             ended = subprocess.run(
                 command,
-                input=given.encode(),
+                stdin=given,
                 capture_output=True,
                 env=environment,
                 timeout=TIMEOUT_SECONDS,

@@ -101,10 +101,13 @@ class Kernel:
     def compile(self, arch: str | None = None) -> Entry:
         """The code object for an architecture, by default the default device's. Needs no GPU."""
         target = default_device().target if arch is None else find_target(arch)
+        self._record()
+        return self.obtain(target, self._as_entry)
+
+    def _record(self) -> None:
         recording.follow_variable()
         for record in recording.active:
             record.add(self.identity, self._as_entry)
-        return self.obtain(target, self._as_entry)
 
     def launch(
         self,
@@ -227,6 +230,9 @@ def _launch(kernel: Kernel, grid: Any, block: Any, shared: Any, stream: Any, *gi
 
     call = Call(find_arrays(given), stream)
     geometry = check_geometry(grid, block, shared, call.device.target)
+    if recording.is_only_recording():
+        kernel._record()
+        return
     entry = kernel.compile(call.device.target.name)
     values = bind_arguments(entry, given, call)
     if 0 in geometry[0]:

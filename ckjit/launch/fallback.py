@@ -1,40 +1,70 @@
-"""What a frozen process runs when the instance that it prefers is not in the cache."""
+"""What a call runs when the instance that it prefers is not in the cache.
 
+`build` is the compiler whose kernels count. With None, any compiler's do.
+"""
+
+from collections.abc import Iterable
 from typing import Any
 
 from ckjit.core.instance import Instance
 from ckjit.core.plan import Plan
 from ckjit.core.spec import Spec
+from ckjit.jit.includes import Uncacheable
 from ckjit.jit.template import Kernel
 from ckjit.storage import lookup
 from ckjit.storage.store import summaries_for
 from ckjit.targets import Target
 
+StandIn = tuple[Instance[Any], Plan]
 
-def cached_stand_in(call: Spec, compute_units: int) -> tuple[Instance[Any], Plan] | None:
+
+def cached_stand_in(call: Spec, compute_units: int, build: str | None = None) -> StandIn | None:
     """The best whose every kernel is there. A kernel's hash covers its template's source."""
-    problem, target = call.problem, call.target
-    for instance in call.operation.stand_ins(problem, target, lambda: _cached_ids(target)):
-        can_serve = instance.is_repeatable and instance.unsupported_reason(problem, target) is None
-        plan = can_serve and from_cache(instance.plan(problem, target, compute_units), target)
-        if plan:
-            return instance, plan
-    return None
+    every = call.operation.stand_ins(call.problem, call.target, lambda: _cached_ids(call.target))
+    return _first_cached(every, call, compute_units, build)
 
 
-def from_cache(plan: Plan, target: Target) -> Plan | None:
+def quickest_stand_in(call: Spec, compute_units: int, build: str) -> StandIn | None:
+    """Looks first in memory, which spares planning each instance and reading the disk."""
+    operation, ids = call.operation, lookup.ids_in_memory(call.target.name)
+    known = set(map(operation.id_in_common, ids))
+    every = operation.stand_ins(call.problem, call.target, lambda: ids)
+    likely = (each for each in every if operation.id_in_common(each.id) in known)
+    found = _first_cached(likely, call, compute_units, build)
+    return found or cached_stand_in(call, compute_units, build)
+
+
+def from_cache(plan: Plan, target: Target, build: str | None = None) -> Plan | None:
     """Returns the plan with a twin for each kernel that is not cached, or None if one has none."""
     launches = []
     for launch in plan.launches:
-        if not (kernel := next((it for it in launch.kernels() if _is_cached(it, target)), None)):
+        if not (
+            kernel := next((it for it in launch.kernels() if is_cached(it, target, build)), None)
+        ):
             return None
         launches.append(launch._replace(kernel=kernel))
     return plan._replace(launches=tuple(launches))
 
 
-def _is_cached(kernel: Kernel, target: Target) -> bool:
-    key = target.name, kernel.hash(target)
-    return lookup.is_in_memory(*key) or lookup.on_disk(*key, None, uses=False) is not None
+def is_cached(kernel: Kernel, target: Target, build: str | None) -> bool:
+    try:
+        key = target.name, kernel.hash(target)
+    except Uncacheable:
+        return False
+    return lookup.is_in_memory(*key) or lookup.on_disk(*key, build, uses=False) is not None
+
+
+def _first_cached(
+    instances: Iterable[Instance[Any]], call: Spec, compute_units: int, build: str | None
+) -> StandIn | None:
+    problem, target = call.problem, call.target
+    for instance in instances:
+        can_serve = instance.is_repeatable and instance.unsupported_reason(problem, target) is None
+        if plan := can_serve and from_cache(
+            instance.plan(problem, target, compute_units), target, build
+        ):
+            return instance, plan
+    return None
 
 
 def _cached_ids(target: Target) -> list[str]:

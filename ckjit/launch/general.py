@@ -19,6 +19,7 @@ from ckjit.runtime.device import Device
 from ckjit.storage import recording
 from ckjit.storage.lookup import counters
 from ckjit.support import memos
+from ckjit.targets import find_target
 
 
 def execute(request: Request, instance: Any, stream: Any) -> tuple[Any, LoadedPlan | None]:
@@ -30,7 +31,9 @@ def execute(request: Request, instance: Any, stream: Any) -> tuple[Any, LoadedPl
     call = Call(arrays, stream)
     written = [name for name in operation.written(options) if name in arrays]
     tensors = {name: call.view(name, writes=name in written) for name in arrays}
-    loaded = prepare(request, call.device, tensors, instance)
+    if recording.is_only_recording():
+        return _zeros(request, call, tensors, instance), None
+    loaded = prepare(request, call.device, tensors, instance, may_go_ahead=True)
     for name in written:
         _keep_apart(name, written, tensors, call, operation)
     slots = loaded.bind(call, tensors, scalars)
@@ -43,16 +46,28 @@ def execute(request: Request, instance: Any, stream: Any) -> tuple[Any, LoadedPl
     return results[0] if len(results) == 1 else tuple(results), repeatable
 
 
-def prepare(request: Request, device: Device, tensors: dict[str, Any], instance: Any) -> LoadedPlan:
-    """Returns the loaded plan. `tensors` are the request's arrays as the device sees them."""
+def prepare(
+    request: Request,
+    device: Device,
+    tensors: dict[str, Any],
+    instance: Any,
+    may_go_ahead: bool = False,
+) -> LoadedPlan:
+    """Returns the loaded plan. `tensors` are the request's arrays as the device sees them.
+
+    With `may_go_ahead`, it need not wait for a kernel that compiles in the background.
+    """
     spec = Spec.of(request._replace(arrays=tensors), device.target, device.card)
-    if instance is not None and not isinstance(instance, str | Instance):
-        if not isinstance(instance, Chooser):
-            raise ArgumentTypeError(f"instance is {instance!r}; give an Instance or its id")
-        instance = instance.choose(spec)
+    instance = _chosen(spec, instance)
+    interim = None
+    if may_go_ahead and instance is None and settings.compiles_in_background():
+        from ckjit.launch.interim import interim_plan
+
+        recording.follow_variable()
+        interim = interim_plan(spec, device)
     try:
-        loaded = _remembered(spec, device, instance)
-        if loaded.is_fallback and not settings.allows_fallback():
+        loaded = interim or _remembered(spec, device, instance)
+        if loaded.is_fallback and not interim and not settings.allows_fallback():
             memos.forget_choices()
             loaded = _remembered(spec, device, instance)
     except CacheMiss:
@@ -62,6 +77,37 @@ def prepare(request: Request, device: Device, tensors: dict[str, Any], instance:
     if recording.active:
         _record(request, spec, instance)
     return loaded
+
+
+def _chosen(spec: Spec, instance: Any) -> Instance[Any] | str | None:
+    if isinstance(instance, Chooser):
+        return instance.choose(spec)
+    if instance is not None and not isinstance(instance, str | Instance):
+        raise ArgumentTypeError(f"instance is {instance!r}; give an Instance or its id")
+    return instance
+
+
+def _zeros(request: Request, call: Call, tensors: dict[str, Tensor], instance: Any) -> Any:
+    """Checks and records the call. The results that it makes are zeros, and no other is written."""
+    spec = Spec.of(request._replace(arrays=tensors), call.device.target)
+    made = {
+        name: call.allocate_result(it) for name, it in spec.results.items() if name not in tensors
+    }
+    _record(request, spec, _chosen(spec, instance))
+    for each in made.values():
+        transfer.upload(
+            call.device, each.pointer, np.zeros(each.layout.nbytes, np.uint8), call.stream
+        )
+    call.finish()
+    results = [
+        call.hand_back(made[it]) if it in made else request.arrays[it] for it in spec.results
+    ]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def record_call(request: Request, instance: Instance[Any] | str | None) -> None:
+    """Of a request whose arrays are only Layouts. Any architecture can warm it."""
+    _record(request, Spec.of(request, find_target("cpu")), instance)
 
 
 @lru_cache(maxsize=memos.REMEMBERED_CALLS)

@@ -62,14 +62,21 @@ class LoadedLaunch:
 
 
 class LoadedPlan:
-    def __init__(self, spec: Spec, device: Device, wanted: Instance[Any] | str | None) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        device: Device,
+        wanted: Instance[Any] | str | None,
+        stand_in: Plan | None = None,
+    ) -> None:
+        """`stand_in` is a plan of `wanted`, which runs in place of the call's own."""
         self.spec, self.device, self.results = spec, device, spec.results
-        self.has_run = self.is_fallback = False
+        self.has_run, self.is_fallback = False, stand_in is not None
 
         tuned = winners.winner_for(spec) if wanted is None else None
         origin = partial(table_of, spec, wanted or tuned)
         self.instance = tuned or spec.select(wanted)
-        plan = spec.plan(self.instance, device.compute_units)
+        plan = stand_in or spec.plan(self.instance, device.compute_units)
         try:
             self._load(plan, device, origin)
         except CacheMiss:

@@ -14,8 +14,8 @@ from ckjit.support.notices import warn_once
 class Stats:
     """What this process has done.
 
-    A memory hit is a kernel used again without touching the disk. A fallback is a frozen call that
-    ran another instance than the one it prefers.
+    A memory hit is a kernel used again without touching the disk. A fallback is a call that ran
+    another instance than the one it prefers, since it was frozen or that one was still compiling.
     """
 
     compiles: int = 0
@@ -38,6 +38,10 @@ def recall(arch: str, hash: str) -> Entry | None:
 
 def is_in_memory(arch: str, hash: str) -> bool:
     return (arch, hash) in _in_memory
+
+
+def ids_in_memory(arch: str) -> list[str]:
+    return sorted({each.id for each in list(_in_memory.values()) if each.arch == arch})
 
 
 def forget() -> None:

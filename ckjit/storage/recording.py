@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from ckjit import settings
-from ckjit.errors import ArgumentError, CacheError, Error, reason
+from ckjit.errors import ArgumentError, ArgumentTypeError, CacheError, Error, reason
 from ckjit.storage.lines import Table, as_line, starts_a_record
 from ckjit.support.deferred import pathlib
 from ckjit.support.notices import warn_once
@@ -17,8 +17,8 @@ _REMEMBERED_CALLS, _HEAD_BYTES = 2**16, 2**20
 
 
 class Record:
-    def __init__(self, path: pathlib.Path) -> None:
-        self.path = path
+    def __init__(self, path: pathlib.Path, runs_calls: bool = True) -> None:
+        self.path, self.runs_calls = path, runs_calls
         self._calls: set[Hashable] = set()
         self._lines: set[bytes] = set()
         self._bytes_read = 0
@@ -79,6 +79,10 @@ active: list[Record] = []
 _named: dict[pathlib.Path, Record] = {}
 
 
+def is_only_recording() -> bool:
+    return any(not each.runs_calls for each in active)
+
+
 def follow_variable() -> None:
     """Reading CKJIT_RECORD is too slow for every call, so only a new kind of call does."""
     path = settings.record_file()
@@ -89,12 +93,15 @@ def follow_variable() -> None:
 
 
 @contextmanager
-def record(path: str | os.PathLike[str]) -> Iterator[None]:
+def record(path: str | os.PathLike[str], run: bool = True) -> Iterator[None]:
     """While it is entered, each distinct call of any thread is appended to a file for `warm`.
 
     The file gets types, shapes, strides, expressions and pinned instances, and none of the data.
+    With `run=False`, nothing is compiled or launched: new results are zeros, and `out` is kept.
     """
-    opened = Record(settings.absolute_path(path))
+    if not isinstance(run, bool):
+        raise ArgumentTypeError(f"run is {run!r}; give True or False")
+    opened = Record(settings.absolute_path(path), run)
     opened.append(None)
     active.append(opened)
     try:

@@ -7,6 +7,7 @@ import re
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -101,7 +102,8 @@ class Remote:
         def listed(files: Any, root: str) -> list[str]:
             return list(files.ls(f"{root}/{folder}/{self._query}", detail=False))
 
-        last_parts = (it.rstrip("/").rpartition("/")[2] for it in self._request("list", listed, []))
+        paths: list[str] = self._request("list", listed, if_absent=[])
+        last_parts = (each.rstrip("/").rpartition("/")[2] for each in paths)
         return [f"{folder}/{it}" for it in sorted({*last_parts}) if re.fullmatch(pattern, it, re.A)]
 
     def _request(
@@ -118,6 +120,7 @@ class Remote:
             except Exception as error:  # Each protocol has its own too.
                 outcome.append(error.with_traceback(None))
 
+        _import_protocol(self._url)
         thread = threading.Thread(target=run, name="ckjit-remote", daemon=True)
         thread.start()
         thread.join(WAIT_SECONDS)
@@ -140,6 +143,14 @@ def named_remote() -> Remote | None:
 
 
 _remote_at = cache(Remote)
+
+
+def _import_protocol(url: str) -> None:
+    """On a busy machine that takes seconds, which are not the remote's. `_open` reports a fault."""
+    with suppress(ImportError, ValueError):
+        from fsspec import get_filesystem_class
+
+        get_filesystem_class(url.partition("://")[0])
 
 
 def _open(url: str) -> tuple[Any, str]:

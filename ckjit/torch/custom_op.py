@@ -10,10 +10,12 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map
 
 from ckjit.arrays.dtypes import to_dtype
-from ckjit.arrays.layout import Layout
+from ckjit.arrays.layout import VECTOR_BYTES, Layout
 from ckjit.arrays.libraries.pytorch import refuse_tangent, torch_dtype
 from ckjit.core.gradient import gradient_of
-from ckjit.core.operation import Arguments, Operation
+from ckjit.core.operation import Arguments, Operation, Request
+from ckjit.launch.general import record_call
+from ckjit.storage import recording
 from ckjit.torch import autocast, autograd
 from ckjit.torch.compile_cache import tag_compile_cache
 from ckjit.torch.schema import Schema, to_arguments
@@ -69,7 +71,7 @@ class CustomOp:
 
     def _fake(self, arguments: Arguments) -> tuple[Any, ...]:
         tag_compile_cache()
-        _, tensors, _, options = self.operation.bind(arguments)
+        _, tensors, _, options = request = self.operation.bind(arguments)
         layouts = {
             name: Layout(tuple(each.shape), each.stride(), to_dtype(each.dtype, name))
             for name, each in tensors.items()
@@ -82,6 +84,7 @@ class CustomOp:
                 order = layouts[like].axes_by_stride()
             place = {"dtype": torch_dtype(dtype), "device": first.device}
             results.append(torch.empty_permuted(shape, order, **place))
+        _record_unless_symbolic(request._replace(arrays=layouts), tensors, arguments["instance"])
         return tuple(results)
 
     def _at_autograd(self, keys: Any, *values: Any) -> Any:
@@ -131,6 +134,23 @@ class CustomOp:
             calls = (self.op(*each_batched(pick)) for pick in picks)
             results = tree_map(lambda *each: torch.stack(each), *calls)
         return results, tree_map(lambda _: 0, results)
+
+
+def _record_unless_symbolic(request: Request, tensors: dict[str, Any], instance: Any) -> None:
+    """A model on meta or fake tensors makes the calls that it will make on real ones."""
+    recording.follow_variable()
+    sizes = (
+        it
+        for each in tensors.values()
+        for it in (*each.shape, *each.stride(), each.storage_offset())
+    )
+    if recording.active and all(type(size) is int for size in sizes):
+        starts = {name: it.storage_offset() * it.element_size() for name, it in tensors.items()}
+        layouts = {
+            name: layout._replace(aligned=starts[name] % VECTOR_BYTES == 0)
+            for name, layout in request.arrays.items()
+        }
+        record_call(request._replace(arrays=layouts), instance)
 
 
 def overwritten(updated: Sequence[tuple[str, str]], arguments: Arguments) -> list[str]:
