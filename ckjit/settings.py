@@ -29,6 +29,11 @@ def read_only_cache_folders() -> list[pathlib.Path]:
     return [absolute_path(folder) for folder in folders if folder]
 
 
+def cache_variables() -> tuple[str | None, str | None]:
+    """Those that name the cache's folders, as they are."""
+    return os.environ.get("CKJIT_CACHE_DIR"), os.environ.get("CKJIT_CACHE_PATH")
+
+
 def remote_cache_url() -> str:
     return os.environ.get("CKJIT_CACHE_REMOTE", "").strip()
 

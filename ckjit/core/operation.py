@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -149,12 +149,25 @@ class Operation(ABC, Generic[ProblemT]):
 
     def bind(self, arguments: Mapping[str, Any]) -> Request:
         """Checks a call's arguments, given by name. An array may be a Layout."""
-        bound = Bound({name: arguments[name] for name in self.required}, {}, {})
+        _, scalars, options = self._bound_defaults
+        arrays = {name: arguments[name] for name in self.required}
+        bound = Bound(arrays, scalars.copy(), options.copy())
         for name, kind, default, _ in self.parameters.values():
-            kind.bind(name, arguments.get(name, default), bound)
+            value = arguments.get(name, default)
+            # A kind with members may depend on the options before it.
+            if value is not default or (kind.members and bound.options != options):
+                kind.bind(name, value, bound)
         request = Request(self, bound.arrays, bound.scalars, self._options(**bound.options))
         self.check(request)
         return request
+
+    @cached_property
+    def _bound_defaults(self) -> Bound:
+        bound = Bound({}, {}, {})
+        for each in self.parameters.values():
+            if not each.is_required:
+                each.kind.bind(each.name, each.default, bound)
+        return bound
 
     def check(self, request: Request) -> None:
         for name in self._out_scales:

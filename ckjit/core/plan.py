@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -35,15 +36,21 @@ class TensorMap(NamedTuple):
 class Struct(NamedTuple):
     """A kernel argument with slots among its members, each of which takes 8 bytes."""
 
-    members: tuple[tuple[str, Slot | float], ...]
-    """Each after its format: Q, q, d or f."""
+    formats: str
+    """A letter for each member: Q, q, d or f."""
+    members: tuple[Slot | float, ...]
 
     def __add__(self, other: "Struct") -> "Struct":  # type: ignore[override]
-        return Struct(self.members + other.members)
+        return Struct(self.formats + other.formats, self.members + other.members)
 
     @property
     def packing(self) -> struct.Struct:
-        return struct.Struct("<" + "".join(code.replace("f", "f4x") for code, _ in self.members))
+        return _packing(self.formats)
+
+
+@cache
+def _packing(formats: str) -> struct.Struct:
+    return struct.Struct("<" + formats.replace("f", "f4x"))
 
 
 class Launch(NamedTuple):

@@ -38,7 +38,12 @@ class FastPaths:
             if len(self._seen_once) >= memos.REMEMBERED_CALLS:
                 self._forget()
             self._seen_once.add((key, variant))
-            return
+        else:
+            self.add(key, variant, make)
+
+    def add(self, key: object, variant: object, make: Callable[[CallPath], CallPath]) -> None:
+        if key not in self._variants and len(self._variants) >= memos.REMEMBERED_CALLS:
+            self._forget()
         variants = self._variants.setdefault(key, set())
         if variant not in variants and len(variants) < _MOST_VARIANTS:
             _forget_at_fork()

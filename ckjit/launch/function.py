@@ -58,20 +58,21 @@ class _GeneralPath:
             return operation.function(**arguments | hashable)
         request, revision = operation.bind(arguments), memos.revision
         results, loaded = general.execute(request, arguments["instance"], arguments["stream"])
-        options = [arguments[name] for name in self._options]
-        if loaded and revision == memos.revision and all(map(_is_constant, options)):
-            self._learn(arguments, options, request, loaded)
+        if loaded and revision == memos.revision:
+            self._learn(arguments, request, loaded)
         return results
 
-    def _learn(self, given: Arguments, options: Any, request: Request, loaded: LoadedPlan) -> None:
-        if not (library := fast_library_of(arrays := list(request.arrays.values()))):
+    def _learn(self, given: Arguments, request: Request, loaded: LoadedPlan) -> None:
+        options = [given[name] for name in self._options]
+        library = fast_library_of(arrays := list(request.arrays.values()))
+        if not (library and all(map(_is_constant, options))):
             return
         text = library.text
         facts = [(type(it), facts_of(it, text.address, text.layout)) for it in arrays]
         types = [type(it) for name, it in given.items() if name not in request.scalars]
         variant = (loaded.spec, loaded.device, *facts, *types, *map(type, request.scalars.values()))
         key = (*(given[name].shape for name in request.operation.required), *options)
-        self.fast_paths.learn(key, variant, partial(_make, loaded, given, request))
+        self.fast_paths.add(key, variant, partial(_make, loaded, given, request))
 
 
 def _make(loaded: LoadedPlan, given: Arguments, request: Request, otherwise: CallPath) -> CallPath:

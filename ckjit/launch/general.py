@@ -23,7 +23,7 @@ from ckjit.targets import find_target
 
 
 def execute(request: Request, instance: Any, stream: Any) -> tuple[Any, LoadedPlan | None]:
-    """Returns the result or a tuple of several, and what ran if a fast path may run it again.
+    """Returns the result or a tuple of several, and what ran if it merits a fast path.
 
     Nothing is written until every argument is checked and every kernel is loaded.
     """
@@ -37,12 +37,12 @@ def execute(request: Request, instance: Any, stream: Any) -> tuple[Any, LoadedPl
     for name in written:
         _keep_apart(name, written, tensors, call, operation)
     slots = loaded.bind(call, tensors, scalars)
-    counters.memory_hits += loaded.has_run * len(loaded.plan.launches)
-    loaded.has_run = True
+    is_repeat, loaded.has_run = loaded.has_run, True
+    counters.memory_hits += is_repeat * len(loaded.launches)
     loaded.launch(call.stream, slots)
     call.finish()
     results = [arrays[it] if it in arrays else call.hand_back(tensors[it]) for it in loaded.results]
-    repeatable = None if loaded.is_fallback or call.has_realigned else loaded
+    repeatable = loaded if is_repeat and not (loaded.is_fallback or call.has_realigned) else None
     return results[0] if len(results) == 1 else tuple(results), repeatable
 
 

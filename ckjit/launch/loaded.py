@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable
-from functools import partial
-from typing import Any, cast
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -31,11 +31,15 @@ def filled(arguments: Iterable[Any], device: Any, slots: Slots) -> list[Any]:
     """Returns a launch's arguments for one call. Only a TensorMap needs `device`."""
     values = []
     for each in arguments:
-        if type(each) is Struct:
-            each = each.packing.pack(*filled((it for _, it in each.members), device, slots))
-        elif type(each) is TensorMap:
+        kind = type(each)
+        if kind is Slot:
+            each = slots.get(each.name, 0)
+        elif kind is Struct:
+            members = [slots.get(it.name, 0) if type(it) is Slot else it for it in each.members]
+            each = each.packing.pack(*members)
+        elif kind is TensorMap:
             each = device.tensor_map(slots[each.slot.name], *each[1:])
-        values.append(slots.get(each.name, 0) if type(each) is Slot else each)
+        values.append(each)
     return values
 
 
@@ -43,21 +47,27 @@ class LoadedLaunch:
     """A launch whose kernel is on the device."""
 
     def __init__(self, launch: Launch, device: Device, origin: Callable[[], Table]) -> None:
-        entry = launch.kernel.obtain(device.target, origin)
-        self.launcher = load(entry, device, launch.start)
+        self._launch, self._device = launch, device
+        self._entry = launch.kernel.obtain(device.target, origin)
+        self.launcher = load(self._entry, device, launch.start)
         self.geometry = (launch.grid, (launch.threads, 1, 1), launch.shared_bytes)
-        self.filled = partial(filled, launch.arguments, device)
-        self.open_parts: list[tuple[int, str, Slot | TensorMap]] = []
-        """The arguments that a call fills in, each after its offset and its format."""
-        offsets = self.launcher.layout.offsets
-        for offset, each, argument in zip(offsets, entry.arguments, launch.arguments, strict=True):
-            alone = [(Parameter(*each).code, argument)]
-            members = argument.members if isinstance(argument, Struct) else alone
-            for at, (code, member) in enumerate(members):
-                if isinstance(member, Slot | TensorMap):
-                    self.open_parts.append((offset + at * WORD_BYTES, code, member))
 
-    def __call__(self, stream: int, slots: dict[str, Any]) -> None:
+    @cached_property
+    def open_parts(self) -> list[tuple[int, str, Slot | TensorMap]]:
+        """The arguments that a call fills in, each after its offset and its format."""
+        found = []
+        described = self.launcher.layout.offsets, self._entry.arguments, self._launch.arguments
+        for offset, each, argument in zip(*described, strict=True):
+            whole = argument if type(argument) is Struct else ([Parameter(*each).code], [argument])
+            for at, (code, member) in enumerate(zip(*whole, strict=True)):
+                if isinstance(member, Slot | TensorMap):
+                    found.append((offset + at * WORD_BYTES, code, member))
+        return found
+
+    def filled(self, slots: Slots) -> list[Any]:
+        return filled(self._launch.arguments, self._device, slots)
+
+    def __call__(self, stream: int, slots: Slots) -> None:
         self.launcher(*self.geometry, stream, self.filled(slots))
 
 
@@ -108,13 +118,13 @@ class LoadedPlan:
         self.plan = plan
         self.launches = [LoadedLaunch(launch, device, origin) for launch in plan.launches]
         self.workspace_offsets, self.workspace_bytes = plan.workspace_offsets()
-        parts = (each for launch in self.launches for each in launch.open_parts)
-        self._fp32_scalars = {cast(Slot, part).name for _, code, part in parts if code == "f"}
 
     def check_range(self, scalars: dict[str, float]) -> None:
-        for name in self._fp32_scalars:
-            if _LARGEST_FP32 < abs(scalars[name]) < math.inf:
-                raise ArgumentError(f"{name} is too large for fp32, in which it is applied")
+        for name, value in scalars.items():
+            if _LARGEST_FP32 < abs(value) < math.inf:
+                parts = (each[1:] for launch in self.launches for each in launch.open_parts)
+                if ("f", Slot(name)) in parts:
+                    raise ArgumentError(f"{name} is too large for fp32, in which it is applied")
 
     def bind(self, call: Call, tensors: dict[str, Tensor], scalars: Slots) -> Slots:
         """Returns the value of each Slot. The workspace lasts as long as `call`."""

@@ -12,7 +12,14 @@ from ckjit.core.operation import Operation
 from ckjit.core.spec import Spec
 from ckjit.errors import Error
 from ckjit.storage import names, tuned
-from ckjit.storage.store import PassingOver, Store, all_stores, matching, store_to_change
+from ckjit.storage.store import (
+    PassingOver,
+    Store,
+    all_stores,
+    has_tuning,
+    matching,
+    store_to_change,
+)
 from ckjit.storage.tuned import TuningResult
 from ckjit.support.deferred import pathlib
 from ckjit.support.notices import log
@@ -32,7 +39,9 @@ def ranked(call: Spec) -> list[Instance[Any]]:
 
 
 def winner_for(call: Spec) -> Instance[Any] | None:
-    found = latest_by_card(call).get(call.card) if call.card else None
+    if not (call.card and has_tuning(call.target.name, call.operation.name)):
+        return None
+    found = latest_by_card(call).get(call.card)
     return found and instance_of(found.result, call)
 
 

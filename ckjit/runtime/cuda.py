@@ -1,6 +1,7 @@
 """NVIDIA GPUs, through the driver API."""
 
 import ctypes
+import struct
 from collections.abc import Callable
 from ctypes import byref, c_int, c_uint64, c_void_p
 from functools import lru_cache, partial
@@ -15,6 +16,20 @@ from ckjit.runtime.pool import PER_THREAD_STREAM
 from ckjit.targets import Dim3, find_target
 
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 128
+# Its sizes, its pitches, its box, and the box's steps.
+_TENSOR_MAP_ARRAYS = struct.Struct("3Q2Q3I3I")
+_TensorMapSpace = ctypes.c_char * (_TENSOR_MAP_ALIGNMENT + _TENSOR_MAP_BYTES + 64)
+_TENSOR_MAP_TYPES = {
+    1: Constant.TENSOR_MAP_DATA_TYPE_UINT8,
+    2: Constant.TENSOR_MAP_DATA_TYPE_UINT16,
+}
+_TENSOR_MAP_OPTIONS = (
+    Constant.TENSOR_MAP_INTERLEAVE_NONE,
+    Constant.TENSOR_MAP_SWIZZLE_128B,
+    # More would fetch too much where lines do not start on multiples of 128 bytes.
+    Constant.TENSOR_MAP_L2_PROMOTION_L2_128B,
+    Constant.TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+)
 _REMEMBERED_TENSOR_MAPS = 4096
 _Pair = tuple[int, int]
 _LONGEST_NAME = 256
@@ -153,22 +168,20 @@ class CudaDevice(GpuDevice):
         self, pointer: int, itemsize: int, sizes: Dim3, pitch_bytes: _Pair, box: _Pair
     ) -> bytes:
         """A TMA descriptor of a stack of matrices, contiguous axis first, swizzled by 128 bytes."""
-        space = ctypes.create_string_buffer(_TENSOR_MAP_BYTES + _TENSOR_MAP_ALIGNMENT)
-        start = -ctypes.addressof(space) % _TENSOR_MAP_ALIGNMENT
-        self.here(
-            *(call, "cuTensorMapEncodeTiled", byref(space, start)),
-            *(Constant[f"TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"], len(sizes), pointer),
-            (ctypes.c_uint64 * 3)(*sizes),
-            (ctypes.c_uint64 * 2)(*pitch_bytes),
-            (ctypes.c_uint32 * 3)(*box, 1),
-            (ctypes.c_uint32 * 3)(1, 1, 1),
-            Constant.TENSOR_MAP_INTERLEAVE_NONE,
-            Constant.TENSOR_MAP_SWIZZLE_128B,
-            # More would fetch too much where lines do not start on multiples of 128 bytes.
-            Constant.TENSOR_MAP_L2_PROMOTION_L2_128B,
-            Constant.TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        space = _TensorMapSpace()
+        start = (base := ctypes.addressof(space)) + -base % _TENSOR_MAP_ALIGNMENT
+        _TENSOR_MAP_ARRAYS.pack_into(
+            space, start - base + _TENSOR_MAP_BYTES, *sizes, *pitch_bytes, *box, 1, 1, 1, 1
         )
-        return space.raw[start : start + _TENSOR_MAP_BYTES]
+        arrays = start + _TENSOR_MAP_BYTES
+        places = arrays, arrays + 24, arrays + 40, arrays + 52
+        arguments = start, _TENSOR_MAP_TYPES[itemsize], len(sizes), pointer, *places
+        arguments += _TENSOR_MAP_OPTIONS
+        try:
+            call("cuTensorMapEncodeTiled", *arguments)
+        except gpu.RuntimeFailure:  # It may need a context.
+            self.here(call, "cuTensorMapEncodeTiled", *arguments)
+        return space.raw[start - base :][:_TENSOR_MAP_BYTES]
 
 
 class CudaFrame(Frame):

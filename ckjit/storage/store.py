@@ -7,12 +7,14 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from ckjit import settings
 from ckjit.errors import CacheError, reason
 from ckjit.storage import names
 from ckjit.storage.entry import MAX_BYTES, Damaged, Entry, Summary, decode, encode, read_summary
+from ckjit.support import memos
 from ckjit.support.deferred import pathlib, platformdirs
 from ckjit.support.notices import warn_once
 
@@ -217,6 +219,22 @@ def all_stores() -> list[Store]:
     writable = writable_store()
     others = dict.fromkeys(settings.read_only_cache_folders())
     return [writable, *(Store(root) for root in others if root != writable.root)]
+
+
+def has_tuning(arch: str, op: str) -> bool:
+    """Every new shape asks, so it spares the making of paths."""
+    for root in _roots(settings.cache_variables()):
+        if os.access(f"{root}/{names.TUNING}/{arch}/{op}", os.F_OK):
+            return True
+    return False
+
+
+@lru_cache(maxsize=1)
+def _roots(variables: object) -> list[str]:
+    return [str(store.root) for store in all_stores()]
+
+
+memos.forgetters.append(_roots.cache_clear)
 
 
 def summaries_for(arch: str) -> Iterator[Summary]:

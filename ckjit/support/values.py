@@ -16,13 +16,21 @@ def value_class(cls: _Class) -> _Class:
     names = [each.name for each in fields(cls)]
     defaults = {each.name: each.default for each in fields(cls) if each.default is not MISSING}
     values, all_names = attrgetter(*names), set(names)
+    derive = getattr(cls, "__post_init__", None)
 
     def set_up(self: Any, *in_order: Any, **named: Any) -> None:
         own = self.__dict__
-        own.update(defaults)
-        own.update(zip(names, in_order, strict=False), **named)
-        if own.keys() != all_names or len(in_order) + len(named) > len(names):
+        if named or len(in_order) != len(names):
+            own.update(defaults, **named)
+        own.update(zip(names, in_order, strict=False))
+        if (
+            len(own) != len(names)
+            or (named and not all_names.issuperset(named))
+            or len(in_order) + len(named) > len(names)
+        ):
             raise TypeError(f"{cls.__name__} takes {', '.join(names)}")
+        if derive:
+            derive(self)
 
     def show(self: Any) -> str:
         return f"{cls.__name__}({', '.join(f'{it}={getattr(self, it)!r}' for it in names)})"

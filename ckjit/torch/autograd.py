@@ -28,7 +28,6 @@ def set_up(ctx: Any, rule: Gradient, arguments: Arguments, results: Sequence[Any
     ctx.facts = saved and saved[1:]
     if saved:
         ctx.save_for_backward(*saved[0])
-        ctx.mark_non_differentiable(*results[1:])
     return bool(saved)
 
 

@@ -103,9 +103,9 @@ class CustomOp:
     def _set_up(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.wanted = list(map(autograd.wanted, inputs))
         results = output if isinstance(output, list) else [output]
-        autograd.set_up(
-            ctx, self.gradient, to_arguments(self.schema.kinds, self._named(inputs)), results
-        )
+        arguments = to_arguments(self.schema.kinds, self._named(inputs))
+        if autograd.set_up(ctx, self.gradient, arguments, results):
+            ctx.mark_non_differentiable(*results[1:])
 
     def _backward(self, ctx: Any, gradient: Any) -> tuple[Any, ...]:
         first = gradient[0] if isinstance(gradient, list) else gradient

@@ -20,6 +20,8 @@ from ckjit.torch.schema import to_values
 
 FUNCTIONS = SimpleNamespace()
 PLAIN_TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})
+REFUSALS = (ArgumentError, ArgumentTypeError)
+"""After one of these, the op is tried. It takes more, such as meta tensors, or says why not."""
 
 
 def is_watched() -> bool:
@@ -81,8 +83,11 @@ def _node_of(paths: _Paths) -> Any:
 
     def forward(ctx: Any, arguments: Arguments, *arrays: Any) -> Any:
         results = run(arguments)
-        ctx.set_materialize_grads(not autograd.set_up(ctx, rule, arguments, results))
-        return paths.returned(results, arguments)
+        returned = paths.returned(results, arguments)
+        if autograd.set_up(ctx, rule, arguments, results) and type(returned) is tuple:
+            ctx.mark_non_differentiable(*results[1:])
+            ctx.set_materialize_grads(False)
+        return returned
 
     @cache
     def needed(wanted: tuple[bool, ...]) -> tuple[list[str], list[str]]:
@@ -130,14 +135,14 @@ def function_of(operation: Operation[Any]) -> Callable[..., Any]:
         f"            if {' and '.join(is_usual) or True}:",
         f"                return _paths.directly({arguments}, {', '.join(paths.arrays)})",
         f"        else: return _run({keywords})",
-        "    except _refusals: pass",  # The op takes more, such as meta tensors, or says why not.
+        "    except _refusals: pass",
         f"return _paths.as_op({arguments})",
     ]
     constants = {
         **{"_plain": PLAIN_TENSORS, "_are_plain": _are_plain, "_is_watched": is_watched},
         **{"_is_compiling": torch.compiler.is_dynamo_compiling, "_autocast": autocast},
         **{"_is_grad_enabled": torch.is_grad_enabled, "_paths": paths, "_run": operation.function},
-        **{"_numbers": (float, int), "_refusals": (ArgumentError, ArgumentTypeError)},
+        **{"_numbers": (float, int), "_refusals": REFUSALS},
     }
     kinds = (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     kept = [(it.name, kinds[it.is_positional], it.default) for it in custom.schema.parameters]

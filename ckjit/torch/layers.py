@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 
+import ckjit
 from ckjit.errors import ArgumentError
 from ckjit.torch import autocast, autograd
-from ckjit.torch.functions import FUNCTIONS, PLAIN_TENSORS, is_watched
+from ckjit.torch.functions import FUNCTIONS, PLAIN_TENSORS, REFUSALS, is_watched
 from ckjit.torch.schema import check_tensors
 
 
@@ -27,7 +28,10 @@ def linear(x: Any, weight: Any, bias: Any = None, *, activation: str | None = No
             type(bias) in PLAIN_TENSORS and bias.shape == weight.shape[:1]
         )
         if is_plain and has_plain_bias and not is_watched():
-            return _apply_linear(x, weight, bias)
+            try:
+                return _apply_linear(x, weight, bias)
+            except REFUSALS:
+                pass
     return FUNCTIONS.gemm(x, weight.t(), bias=bias, activation=activation)
 
 
@@ -38,19 +42,29 @@ class _Linear(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, x: Any, weight: Any, bias: Any) -> Any:
         ctx.save_for_backward(x, weight)
         ctx.bias_type = None if bias is None else bias.dtype
-        return FUNCTIONS.gemm(x, weight.t(), bias=bias)
+        return ckjit.gemm(x, weight.t(), bias=bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> Any:
-        (x, weight), (of_x, of_weight, of_bias) = ctx.saved_tensors, ctx.needs_input_grad
-        rows = gradient
-        if x.ndim != 2:
-            rows, x = (each[None].flatten(0, -2) for each in (gradient, x))
-        return (
-            FUNCTIONS.gemm(gradient, weight, dtype=x.dtype) if of_x else None,
-            FUNCTIONS.gemm(rows.t(), x, dtype=weight.dtype) if of_weight else None,
-            FUNCTIONS.reduce(rows, "sum", 0, dtype=ctx.bias_type) if of_bias else None,
-        )
+        saved = (*ctx.saved_tensors, ctx.bias_type, ctx.needs_input_grad)
+        is_traced = torch.compiler.is_dynamo_compiling() or torch.is_grad_enabled()
+        if not is_traced and type(gradient) is torch.Tensor and not is_watched():
+            try:
+                return _gradients(ckjit, gradient, *saved)
+            except REFUSALS:
+                pass
+        return _gradients(FUNCTIONS, gradient, *saved)
+
+
+def _gradients(ops: Any, gradient: Any, x: Any, weight: Any, bias_type: Any, needs: Any) -> Any:
+    rows, (of_x, of_weight, of_bias) = gradient, needs
+    if x.ndim != 2:
+        rows, x = (each[None].flatten(0, -2) for each in (gradient, x))
+    return (
+        ops.gemm(gradient, weight, dtype=x.dtype) if of_x else None,
+        ops.gemm(rows.t(), x, dtype=weight.dtype) if of_weight else None,
+        ops.reduce(rows, "sum", 0, dtype=bias_type) if of_bias else None,
+    )
 
 
 _apply_linear = autograd.applier(_Linear)

@@ -20,6 +20,7 @@ _empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", 
 
 # Autograd then knows that what it saved has changed.
 _note_writes = torch._C._increment_version
+_CPU = torch.device("cpu")
 _FACTS = ("{array}.dtype", "{array}.device", "{array}.shape", "{array}.stride()")
 
 
@@ -92,12 +93,12 @@ class PyTorch(FastLibrary):
     def maker(self, layout: Layout, device: Device) -> Maker:
         shape, strides, dtype = layout.shape, layout.strides, torch_dtype(layout.dtype)
         on_gpu = device.name != "cpu"
-        place = torch.device("cuda", device.index) if on_gpu else torch.device("cpu")
 
         def make(stream: int, stream_owner: Any) -> Any:
             try:
                 if on_gpu and _empty_on_current_gpu and torch._C._cuda_getDevice() == device.index:
                     return _empty_on_current_gpu(shape, strides, dtype)
+                place = torch.device("cuda", device.index) if on_gpu else _CPU
                 return torch.empty_strided(shape, strides, dtype=dtype, device=place)
             except RuntimeError as error:
                 if "memory" not in str(error):  # The cpu allocator has no error class of its own.
@@ -133,9 +134,12 @@ def refuse_tangent(array: Any, name: str) -> None:
 
 def _is_recording() -> bool:
     """torch.jit.trace and make_fx run on real tensors, and see only PyTorch's own ops."""
+    if torch._C._is_tracing():
+        return True
+    if not torch._C._len_torch_dispatch_stack():
+        return False
     kinds = torch._C._TorchDispatchModeKey
-    modes = map(torch._C._get_dispatch_mode, (kinds.PROXY, kinds.FAKE))
-    return torch.jit.is_tracing() or any(modes)
+    return any(map(torch._C._get_dispatch_mode, (kinds.PROXY, kinds.FAKE)))
 
 
 def _has_memory(array: Any) -> bool:

@@ -27,7 +27,7 @@ from ckjit.ops.gemm.tiled import TiledGemm
 from ckjit.ops.gemm.types import OPERAND_TYPES, RESULT_TYPES, natural_result
 from ckjit.targets import Target
 
-_SCALES = ("scale_a", "scale_b")
+_SCALES = frozenset({"scale_a", "scale_b"})
 Operand = Annotated[Any, takes.ArrayKind(OPERAND_TYPES)]
 
 
@@ -45,7 +45,7 @@ class Gemm(Operation[GemmProblem]):
                 )
 
     def results(self, layouts: Layouts, options: Any, dtype: DType | None) -> dict[str, Result]:
-        a, b, has_scales = layouts["a"], layouts["b"], any(name in layouts for name in _SCALES)
+        a, b, has_scales = layouts["a"], layouts["b"], not _SCALES.isdisjoint(layouts)
         dtype = dtype or natural_result(a.dtype, b.dtype, has_scales)
         return {"out": Result(Shapes(a, b).result, dtype)}
 
@@ -58,13 +58,13 @@ class Gemm(Operation[GemmProblem]):
             elif name not in stacks:
                 as_stack = shapes.scale if name in _SCALES else shapes.like_result
                 stacks[name] = as_stack(layouts[name], name)
-        problem = GemmProblem.of(stacks)
+        problem = GemmProblem.of(stacks, options.activation, options.epilogue)
         if reason := Split.unsupported_reason(problem, None):
             raise ArgumentError(
                 f"k is {problem.k:,}, over which a sum of int8 products must be split lest it "
                 f"wrap, but {reason}; multiply in pieces"
             )
-        return replace(problem, activation=options.activation, epilogue=options.epilogue)
+        return problem
 
     def instances(self, problem: GemmProblem, target: Target) -> list[Instance[GemmProblem]]:
         return list(dict.fromkeys(ranked_instances(problem, target)))

@@ -1,10 +1,10 @@
 """A matrix product as its kernels see it."""
 
 import math
-from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import lru_cache
+from itertools import compress
+from typing import Any, ClassVar, NamedTuple
 
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
@@ -39,6 +39,38 @@ class Matrix:
     gate: "Matrix | None" = None
     """Of B. A kernel loads the two in one way, so what is said below of lines holds for both."""
 
+    # These follow from the fields. A line is a row or a column, whichever runs through memory.
+    along_rows: ClassVar[bool]
+    """Whether neighbours in memory are neighbours in a row."""
+    lines: ClassVar[int]
+    line_length: ClassVar[int]
+    pitch_bytes: ClassVar[int]
+    lies_as_its_gate: ClassVar[bool]
+    has_contiguous_lines: ClassVar[bool]
+    has_aligned_lines: ClassVar[bool]
+    """Whether every line is contiguous and starts at a multiple of 16 bytes."""
+    has_whole_vectors: ClassVar[bool]
+
+    def __post_init__(self) -> None:
+        gate, itemsize, down, step = self.gate, self.dtype.itemsize, self.row_stride, self.step
+        along_rows = down == 0 or (step != 0 and abs(step) <= abs(down))
+        lines, length = (self.rows, self.length) if along_rows else (self.length, self.rows)
+        pitch, within = (down, step) if along_rows else (step, down)
+        lies_as_its_gate = not gate or (gate.row_stride, gate.step) == (down, step)
+        is_contiguous = within == 1 and lies_as_its_gate
+        is_aligned = self.aligned and (not gate or gate.has_aligned_lines) and is_contiguous
+        is_aligned &= math.gcd(pitch, *self.batch_strides) * itemsize % VECTOR_BYTES == 0
+        vars(self).update(
+            along_rows=along_rows,
+            lines=lines,
+            line_length=length,
+            pitch_bytes=pitch * itemsize,
+            lies_as_its_gate=lies_as_its_gate,
+            has_contiguous_lines=is_contiguous,
+            has_aligned_lines=is_aligned,
+            has_whole_vectors=is_aligned and (self.padded or length * itemsize % VECTOR_BYTES == 0),
+        )
+
     @property
     def transposed(self) -> "Matrix":
         turned = replace(
@@ -47,56 +79,17 @@ class Matrix:
         return replace(turned, gate=self.gate.transposed) if self.gate else turned
 
     @property
-    def lies_as_its_gate(self) -> bool:
-        gate = self.gate
-        return not gate or (gate.row_stride, gate.step) == (self.row_stride, self.step)
-
-    @cached_property
-    def along_rows(self) -> bool:
-        """Whether neighbours in memory are neighbours in a row."""
-        if self.row_stride == 0 or self.step == 0:
-            return self.row_stride == 0
-        return abs(self.step) <= abs(self.row_stride)
-
-    @cached_property
-    def line_length(self) -> int:
-        """A line is a row or a column, whichever runs through memory."""
-        return self.length if self.along_rows else self.rows
-
-    @property
-    def lines(self) -> int:
-        return self.rows if self.along_rows else self.length
-
-    @cached_property
-    def pitch_bytes(self) -> int:
-        return (self.row_stride if self.along_rows else self.step) * self.dtype.itemsize
-
-    @property
-    def has_contiguous_lines(self) -> bool:
-        return (self.step if self.along_rows else self.row_stride) == 1 and self.lies_as_its_gate
-
-    @cached_property
-    def has_aligned_lines(self) -> bool:
-        """Whether every line is contiguous and starts at a multiple of 16 bytes."""
-        steps = [self.pitch_bytes, *(step * self.dtype.itemsize for step in self.batch_strides)]
-        is_aligned = self.aligned and all(step % VECTOR_BYTES == 0 for step in steps)
-        return (
-            self.has_contiguous_lines
-            and is_aligned
-            and (self.gate is None or self.gate.has_aligned_lines)
-        )
-
-    @cached_property
-    def has_whole_vectors(self) -> bool:
-        is_whole = self.line_length * self.dtype.itemsize % VECTOR_BYTES == 0
-        return self.has_aligned_lines and (is_whole or self.padded)
-
-    @property
     def struct(self) -> Struct:
         """Matrices, of kernel_src/tile/epilogue.h. The gate's follows."""
-        strides = (self.row_stride, self.step, *self.batch_strides)
-        own = Struct((("Q", self.slot), *(("q", stride) for stride in strides)))
+        members = (self.slot, self.row_stride, self.step, *self.batch_strides)
+        own = Struct("Q".ljust(len(members), "q"), members)
         return own + self.gate.struct if self.gate else own
+
+
+@lru_cache(maxsize=256)
+def _matrix(name: str, *fields: Any) -> Matrix:
+    """A layer's weights are the same at every m."""
+    return Matrix(Slot(name), *fields, False, None)
 
 
 class Signature(NamedTuple):
@@ -141,60 +134,58 @@ class GemmProblem:
     activation: str | None = None
     epilogue: Expression | None = None
 
+    # These follow from the fields.
+    m: ClassVar[int]
+    n: ClassVar[int]
+    k: ClassVar[int]
+    batches: ClassVar[int]
+    signature: ClassVar[Signature]
+
     @classmethod
-    def of(cls, stacks: dict[str, Layout]) -> "GemmProblem":
+    def of(
+        cls, stacks: dict[str, Layout], activation: str | None, epilogue: Expression | None
+    ) -> "GemmProblem":
         """From a, b, out and then the others, broadcast to their shapes with the batch axes."""
-        a, _, c, *_ = stacks.values()
+        a, _, c, *_ = layouts = stacks.values()
         k, (*batch, m, n) = a.shape[-1], c.shape
-        of_b = [at for at, name in enumerate(stacks) if name in ("b", "gate")]
+        of_b = [name in ("b", "gate") for name in stacks]
 
-        def axis(at: int, size: int, without: Collection[int] = ()) -> Axis:
+        def strides(at: int) -> list[int]:
             # The stride of an axis of one element means nothing, and must not pick the kernel.
-            strides = [each.strides[at] * (each.shape[at] > 1) for each in stacks.values()]
-            return Axis(size, tuple(it * (at not in without) for at, it in enumerate(strides)))
+            return [each.strides[at] * (each.shape[at] > 1) for each in layouts]
 
-        down, across = axis(-2, m, without=of_b), axis(-1, n, without=[0])
-        batches = list(axes.merged(map(axis, range(len(batch)), batch), 2, len(stacks)))
+        outer, inner = strides(-2), strides(-1)
+        down = Axis(m, tuple([it * (not is_b) for it, is_b in zip(outer, of_b, strict=True)]))
+        batches = [Axis(size, tuple(strides(at))) for at, size in enumerate(batch)]
+        batches = list(axes.merged(batches, 2, len(stacks))) if batch else []
         # Where the batches share B, and the rest follow each other, they are one tall product.
         for each in list(batches):
-            if down.size == 1 and not any(each.strides[at] for at in of_b):
+            if down.size == 1 and not any(compress(each.strides, of_b)):
                 down = batches.pop(batches.index(each))
             elif each.strides == down.scaled(down.size):
                 down = down._replace(size=down.size * batches.pop(batches.index(each)).size)
-        batches = batches or [Axis(1, (0,) * len(stacks))]
+        sizes = tuple([each.size for each in batches]) or (1,)
 
         matrices = {}
         for at, (name, layout) in enumerate(stacks.items()):
-            sides = down.size, n, down.strides[at], across.strides[at]
-            if at == 0:
-                sides = down.size, k, down.strides[at], layout.strides[-1] * (k > 1)
-            elif at in of_b:
-                sides = n, k, across.strides[at], layout.strides[-2] * (k > 1)
-            steps = tuple(each.strides[at] for each in batches)
-            matrices[name] = Matrix(Slot(name), layout.dtype, layout.aligned, *sides, steps)
-        gate, sizes = matrices.pop("gate", None), tuple(each.size for each in batches)
+            sides = down.size, n if at else k, down.strides[at], inner[at]
+            if of_b[at]:
+                sides = n, k, inner[at], outer[at]
+            steps = tuple([each.strides[at] for each in batches]) or (0,)
+            matrices[name] = _matrix(name, layout.dtype, layout.aligned, *sides, steps)
+        gate = matrices.pop("gate", None)
         first, second, *results = matrices.values()
         if gate:
             second = replace(second, gate=gate)
         elif not results[0].along_rows:
             first, second, results = second, first, [each.transposed for each in results]
-        return cls(first, second, results[0], sizes, tuple(results[1:]))
+        return cls(first, second, results[0], sizes, tuple(results[1:]), activation, epilogue)
 
-    @cached_property
-    def m(self) -> int:
-        return self.a.rows
-
-    @cached_property
-    def n(self) -> int:
-        return self.b.rows
-
-    @cached_property
-    def k(self) -> int:
-        return self.a.length
-
-    @cached_property
-    def batches(self) -> int:
-        return math.prod(self.batch_sizes)
+    def __post_init__(self) -> None:
+        a, b = self.a, self.b
+        signature = Signature(a.dtype, b.dtype, self.c.dtype, a.along_rows, b.along_rows)
+        batches = math.prod(self.batch_sizes)
+        vars(self).update(m=a.rows, n=b.rows, k=a.length, batches=batches, signature=signature)
 
     @property
     def products(self) -> int:
@@ -204,11 +195,6 @@ class GemmProblem:
     @property
     def c_takes_vectors(self) -> bool:
         return self.c.along_rows and self.c.has_whole_vectors
-
-    @cached_property
-    def signature(self) -> Signature:
-        a, b, c = self.a, self.b, self.c
-        return Signature(a.dtype, b.dtype, c.dtype, a.along_rows, b.along_rows)
 
     def tiles(self, tile: Dim3) -> tuple[int, int, int]:
         """How many cover the result: down, across, and through the batches."""

@@ -39,7 +39,7 @@ def ranked_instances(problem: GemmProblem, target: Target) -> Iterator[Instance[
     Some come twice. Each family is ranked only when it is reached.
     """
     first = next(in_place := _in_place(problem, target))
-    copying = _copying(problem, target)
+    copying = [] if isinstance(first, Sm90Gemm) else _copying(problem, target)
     pays = copying and _copy_pays(problem, target, copying[0])
     ranked = [*copying, first] if pays else [first, *copying]
     skinny = []

@@ -19,11 +19,13 @@ class Shapes(NamedTuple):
             advice = "a needs as many columns as b has rows"
             advice += "; did you mean b.T?" * (a[-1] == b[-1])
             raise ArgumentError(f"a is {a} and b is {b}; {advice}")
-        if not all(checks.broadcasts(each[:-2], self.batch) for each in (a, b)):
+        if len(b) > 2 and not all(checks.broadcasts(each[:-2], self.batch) for each in (a, b)):
             raise ArgumentError(f"a is {a} and b is {b}, whose batch axes do not broadcast")
 
     @property
     def batch(self) -> tuple[int, ...]:
+        if len(self.b.shape) <= 2:
+            return self.a.shape[:-2]
         short, long = sorted((self.a.shape[:-2], self.b.shape[:-2]), key=len)
         lead = len(long) - len(short)
         pairs = zip(long[lead:], short, strict=True)
@@ -42,14 +44,17 @@ class Shapes(NamedTuple):
 
     @property
     def operands(self) -> tuple[Layout, Layout]:
+        if len(self.a.shape) == len(self.b.shape) == 2:
+            return self
         a = self.a if len(self.a.shape) > 1 else _with_axis(self.a, 0)
         b = self.b if len(self.b.shape) > 1 else _with_axis(self.b, 1)
         return _broadcast(a, self.batch + a.shape[-2:]), _broadcast(b, self.batch + b.shape[-2:])
 
     def like_result(self, layout: Layout, name: str) -> Layout:
         """An array that broadcasts to the result, as a stack."""
-        checks.require_broadcast(layout, name, self.result, "the result's")
-        layout = _broadcast(layout, self.result)
+        if layout.shape != (result := self.result):
+            checks.require_broadcast(layout, name, result, "the result's")
+            layout = _broadcast(layout, result)
         if len(self.a.shape) == 1:
             layout = _with_axis(layout, len(self.batch))
         return _with_axis(layout, len(layout.shape)) if len(self.b.shape) == 1 else layout
