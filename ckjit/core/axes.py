@@ -42,6 +42,11 @@ def merged(axes: Iterable[Axis], array: int, arrays: int) -> Axes:
     return tuple(result) or (Axis(1, (0,) * arrays),)
 
 
+def padded(axes: Axes, rank: int) -> Axes:
+    """With further axes of one element."""
+    return axes + (Axis(1, (0,) * len(axes[0].strides)),) * (rank - len(axes))
+
+
 def count(axes: Iterable[Axis]) -> int:
     return math.prod(axis.size for axis in axes)
 

@@ -14,6 +14,7 @@ from ckjit.arrays.layout import Layout, Layouts
 from ckjit.core import checks
 from ckjit.core.instance import Instance, ProblemT
 from ckjit.core.parameters import SCALES_OUT, ArrayKind, Bound, Kind, Output, Scalar, Updated
+from ckjit.core.plan import Plan
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.targets import Target
 
@@ -124,6 +125,19 @@ class Operation(ABC, Generic[ProblemT]):
         """Yields what a frozen process may try, the best first. `cached_ids` is slow."""
         return iter(self.instances(problem, target))
 
+    def equivalent_problems(self, problem: ProblemT) -> list[ProblemT]:
+        """Returns other descriptions of the same call, whose kernels give the same bits."""
+        return []
+
+    def general_plans(
+        self, layouts: Layouts, options: Any, target: Target, compute_units: int
+    ) -> Iterator[Plan]:
+        """Yields plans whose kernels depend on no size, stride or alignment, the best first.
+
+        Every call with these types, ranks and options has the same kernels, in some order.
+        """
+        return iter(())
+
     def flops(self, problem: ProblemT) -> int | None:
         """Returns the count of arithmetic operations, if it says more than that of elements."""
         return None
@@ -154,8 +168,7 @@ class Operation(ABC, Generic[ProblemT]):
         bound = Bound(arrays, scalars.copy(), options.copy())
         for name, kind, default, _ in self.parameters.values():
             value = arguments.get(name, default)
-            # A kind with members may depend on the options before it.
-            if value is not default or (kind.members and bound.options != options):
+            if value is not default or not kind.stands_alone:
                 kind.bind(name, value, bound)
         request = Request(self, bound.arrays, bound.scalars, self._options(**bound.options))
         self.check(request)
@@ -165,7 +178,7 @@ class Operation(ABC, Generic[ProblemT]):
     def _bound_defaults(self) -> Bound:
         bound = Bound({}, {}, {})
         for each in self.parameters.values():
-            if not each.is_required:
+            if each.kind.stands_alone and not each.is_required:
                 each.kind.bind(each.name, each.default, bound)
         return bound
 

@@ -38,6 +38,8 @@ class Kind(ABC):
     """Its type in a PyTorch schema, unless it has `members`."""
     is_option: ClassVar[bool] = False
     """Whether `bind` adds an option of the parameter's name."""
+    stands_alone: ClassVar[bool] = False
+    """Whether `bind` reads nothing from `bound`, so that a default is bound once for all calls."""
     fact: ClassVar[str | None] = None
     """For an argument with several slots: Python in {0}, whose value tells which slots it has."""
     members: ClassVar[Mapping[str, str]] = {}
@@ -66,7 +68,7 @@ class Kind(ABC):
 class ArrayKind(Kind):
     """An array of one of `dtypes`, or None where that is the default."""
 
-    schema = "Tensor"
+    schema, stands_alone = "Tensor", True
 
     def __init__(self, dtypes: Sequence[DType] = tuple(DType)) -> None:
         self.dtypes = dtypes
@@ -101,6 +103,8 @@ class Updated(ArrayKind):
 class Scalar(Kind):
     """A number that the kernels take at run time."""
 
+    stands_alone = True
+
     def __init__(self, convert: Callable[[Any, str], float], schema: str = "float") -> None:
         self.convert, self.schema = convert, schema
 
@@ -111,7 +115,7 @@ class Scalar(Kind):
 class Option(Kind):
     """A value that chooses kernels. `convert` gives its hashable form."""
 
-    is_option = True
+    is_option = stands_alone = True
 
     def __init__(self, convert: Callable[[Any, str], Any], schema: str) -> None:
         """None is left as it is, if `schema` allows it."""
@@ -149,6 +153,9 @@ class InputsKind(Kind):
     def bind(self, name: str, value: Any, bound: Bound) -> None:
         given = fusion.checked_inputs(value)
         texts = {key: it for key, it in bound.options.items() if isinstance(it, fusion.Expression)}
+        if not (given or texts):
+            bound.options[name] = ()
+            return
         resolved = fusion.with_inputs(tuple(texts.values()), tuple(given))
         bound.options.update(zip(texts, resolved, strict=True), **{name: tuple(sorted(given))})
         for key in bound.options[name]:

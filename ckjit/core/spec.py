@@ -1,6 +1,7 @@
 """A call's spec, and how an instance is chosen for it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
@@ -70,6 +71,10 @@ class Spec(NamedTuple):
         if not any(result.size for result in self.results.values()):
             return Plan()
         return instance.plan(self.problem, self.target, compute_units or self.target.compute_units)
+
+    def general_plans(self, compute_units: int | None = None) -> Iterator[Plan]:
+        units = compute_units or self.target.compute_units
+        return self.operation.general_plans(self.all_layouts, self.options, self.target, units)
 
 
 @lru_cache(maxsize=1024)

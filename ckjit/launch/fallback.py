@@ -15,13 +15,14 @@ from ckjit.storage import lookup
 from ckjit.storage.store import summaries_for
 from ckjit.targets import Target
 
-StandIn = tuple[Instance[Any], Plan]
+StandIn = tuple[Instance[Any] | None, Plan]
+"""A general plan has no instance."""
 
 
 def cached_stand_in(call: Spec, compute_units: int, build: str | None = None) -> StandIn | None:
     """The best whose every kernel is there. A kernel's hash covers its template's source."""
     every = call.operation.stand_ins(call.problem, call.target, lambda: _cached_ids(call.target))
-    return _first_cached(every, call, compute_units, build)
+    return _first_cached(every, call, compute_units, build) or _general(call, compute_units, build)
 
 
 def quickest_stand_in(call: Spec, compute_units: int, build: str) -> StandIn | None:
@@ -58,13 +59,18 @@ def _first_cached(
     instances: Iterable[Instance[Any]], call: Spec, compute_units: int, build: str | None
 ) -> StandIn | None:
     problem, target = call.problem, call.target
+    problems = [problem, *call.operation.equivalent_problems(problem)]
     for instance in instances:
-        can_serve = instance.is_repeatable and instance.unsupported_reason(problem, target) is None
-        if plan := can_serve and from_cache(
-            instance.plan(problem, target, compute_units), target, build
-        ):
-            return instance, plan
+        if instance.is_repeatable and instance.unsupported_reason(problem, target) is None:
+            for each in problems:
+                if plan := from_cache(instance.plan(each, target, compute_units), target, build):
+                    return instance, plan
     return None
+
+
+def _general(call: Spec, compute_units: int, build: str | None) -> StandIn | None:
+    cached = (from_cache(each, call.target, build) for each in call.general_plans(compute_units))
+    return next(((None, plan) for plan in cached if plan), None)
 
 
 def _cached_ids(target: Target) -> list[str]:

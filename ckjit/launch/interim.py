@@ -25,7 +25,7 @@ class _Interim:
             found = instance, twins
         elif missing:
             found = fallback.quickest_stand_in(spec, device.compute_units, build)
-        self._stand_in = found and LoadedPlan(spec, device, *found)
+        self._stand_in = found and LoadedPlan(spec, device, instance, found[1])
         origin = partial(table_of, spec, tuned)
         self._compiles = {
             (target.name, each.hash(target)): partial(each.obtain, target, origin)

@@ -79,13 +79,13 @@ class LoadedPlan:
         wanted: Instance[Any] | str | None,
         stand_in: Plan | None = None,
     ) -> None:
-        """`stand_in` is a plan of `wanted`, which runs in place of the call's own."""
+        """`stand_in` runs in place of the plan of `wanted`."""
         self.spec, self.device, self.results = spec, device, spec.results
         self.has_run, self.is_fallback = False, stand_in is not None
 
         tuned = winners.winner_for(spec) if wanted is None else None
         origin = partial(table_of, spec, wanted or tuned)
-        self.instance = tuned or spec.select(wanted)
+        self.preferred = self.instance = tuned or spec.select(wanted)
         plan = stand_in or spec.plan(self.instance, device.compute_units)
         try:
             self._load(plan, device, origin)
@@ -105,7 +105,10 @@ class LoadedPlan:
             changed = [(old.kernel, new.kernel) for old, new in pairs if old.kernel != new.kernel]
             preferred, running = (", ".join(pair[at].id for pair in changed) for at in (0, 1))
         elif wanted is None and (found := cached_stand_in(self.spec, self.device.compute_units)):
-            (self.instance, other), running = found, found[0].id
+            instance, other = found
+            self.instance = instance or self.instance
+            is_other = self.instance != self.preferred
+            running = self.instance.id if is_other else other.launches[0].kernel.id
         else:
             return None
         warn_once(

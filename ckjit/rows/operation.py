@@ -1,7 +1,8 @@
 """Operations that measure each row of x and then write it, on kernel_src/rows/tiling.h."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -19,7 +20,7 @@ from ckjit.errors import ArgumentError
 from ckjit.jit.source import digest
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.rows.problem import RowProblem, strides_in
-from ckjit.rows.tiling import Tiling, ranked_tilings
+from ckjit.rows.tiling import GENERAL_TILING, Tiling, ranked_tilings
 from ckjit.rows.walk import needs_cascade
 from ckjit.runtime.device import Start
 from ckjit.support.arithmetic import ceil_div
@@ -97,16 +98,29 @@ class RowOperation(Operation[RowProblem]):
         return RowProblem(self.name, layouts, options, arrays, written, rows, columns)
 
     def instances(self, problem: RowProblem, target: Target) -> list["RowInstance"]:
-        types = types_in_id(problem.layouts, self.element_arrays[1:])
-        front = [self.name, types, self.variant(problem.options)[0]]
-        if any(each.text != each.variable for each in _expressions(problem)):
-            front.append(f"fused-{digest(_expression_parameters(problem))[:8]}")
         given = filter(problem.layouts.get, (*self.element_arrays, *_input_slots(problem.options)))
         steps = "".join(problem.step(problem.arrays.index(name))[1].lower() for name in given)
         back = f"axes{len(problem.rows)}x{len(problem.columns)}"
         back += f"_steps-{steps}" * (set(steps) != {"u"}) + "_wide" * problem.wide
-        start, tilings = "_".join(filter(None, front)), ranked_tilings(problem, target)
+        start, tilings = self._start_of_id(problem), ranked_tilings(problem, target)
         return [RowInstance(self, f"{start}_{each.name}_{back}", each) for each in tilings]
+
+    def general_plans(
+        self, layouts: Layouts, options: Any, target: Target, compute_units: int
+    ) -> Iterator[Plan]:
+        own = self.describe(layouts, options)
+        rank = len(own.options.axis)
+        rows = axes.padded(own.rows, len(layouts["x"].shape) - rank)
+        problem = replace(own, rows=rows, columns=axes.padded(own.columns, rank), is_general=True)
+        id = f"{self._start_of_id(problem)}_general_axes{len(rows)}x{rank}"
+        yield RowInstance(self, id, GENERAL_TILING).plan(problem, target, compute_units)
+
+    def _start_of_id(self, problem: RowProblem) -> str:
+        types = types_in_id(problem.layouts, self.element_arrays[1:])
+        front = [self.name, types, self.variant(problem.options)[0]]
+        if any(each.text != each.variable for each in _expressions(problem)):
+            front.append(f"fused-{digest(_expression_parameters(problem))[:8]}")
+        return "_".join(filter(None, front))
 
 
 @dataclass(frozen=True, repr=False)
@@ -134,7 +148,8 @@ class RowInstance(ListedInstance[RowProblem]):
             *map(Slot, _input_slots(problem.options)),
         )
         is_large = not target.can_cache(problem.written_bytes)
-        kernel = partial(self._kernel, problem, needs_cascade(split_length // tiling.chunk))
+        cascades = problem.is_general or needs_cascade(split_length // tiling.chunk)
+        kernel = partial(self._kernel, problem, cascades)
         launches = []
         for each in _PASSES[tiling.kind]:
             launch = Launch(kernel(each, is_large), grid, tiling.threads, arguments, 0, Start.EARLY)
@@ -146,7 +161,7 @@ class RowInstance(ListedInstance[RowProblem]):
     def _kernel(self, problem: RowProblem, cascades: bool, which: str, is_large: bool) -> Kernel:
         operation, tiling = self.operation, self.tiling
         gathers = tiling.gathers_short_rows(problem)
-        repeats = tiling.blocks(problem) > max_grid_x(tiling.threads)
+        repeats = problem.is_general or tiling.blocks(problem) > max_grid_x(tiling.threads)
         constants = {
             **{"kRowRank": len(problem.rows), "kColumnRank": len(problem.columns)},
             **{"kThreads": tiling.threads, "kParts": tiling.parts, "kStride": tiling.side_by_side},

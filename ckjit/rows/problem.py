@@ -21,6 +21,8 @@ class RowProblem:
     """Those that are given and written, and have x's shape."""
     rows: Axes
     columns: Axes
+    is_general: bool = False
+    """Its kernels may assume nothing of the sizes and strides."""
 
     @property
     def row_count(self) -> int:
@@ -48,7 +50,8 @@ class RowProblem:
 
     @property
     def wide(self) -> bool:
-        return axes.needs_wide_offsets(self.rows + self.columns, self.row_count, self.length)
+        every = self.rows + self.columns
+        return self.is_general or axes.needs_wide_offsets(every, self.row_count, self.length)
 
     @property
     def rows_are_adjacent(self) -> bool:
@@ -71,10 +74,12 @@ class RowProblem:
         return any(axis.strides[array] for axis in self.columns)
 
     def varies_by_row(self, array: int) -> bool:
-        return any(axis.strides[array] for axis in self.rows)
+        return self.is_general or any(axis.strides[array] for axis in self.rows)
 
     def step(self, array: int) -> str:
         """See kernel_src/rows/share.h."""
+        if self.is_general:
+            return "kAny"
         if not self.varies_along_row(array):
             return "kConstant"
         sizes = [axis.size for axis in self.columns]

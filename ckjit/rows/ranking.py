@@ -22,15 +22,19 @@ def ranked_mappings(walk: Walk, state_bytes: int, target: Target) -> list[Mappin
     """The best first. The last two take any strides."""
     most = power_of_two_up_to(_MAX_STATE_BYTES // state_bytes)
     gathered = min(_GATHERED_WIDTH, most) if walk.outputs >= LANES * _GATHERED_WIDTH else 1
-    general = [Rows(1, _USUAL_BLOCK, _DEEP), Columns(gathered, _USUAL_BLOCK, _DEEP, vectors=False)]
     found = _staged(walk)
     if walk.runs_along_columns:
-        general.reverse()
         if (width := min(most, walk.aligned_width)) > 1:
             found.append(Columns(width, _USUAL_BLOCK, _DEEP // len(walk.itemsizes)))
     elif (width := _row_width(walk)) > 1:
         found.append(Rows(width, _row_threads(walk, width, target), _SHALLOW))
-    return found + general
+    return found + general_mappings(walk, gathered)
+
+
+def general_mappings(walk: Walk, gathered: int = 1) -> list[Mapping]:
+    """They take any strides. The one that suits the walk comes first."""
+    found = [Rows(1, _USUAL_BLOCK, _DEEP), Columns(gathered, _USUAL_BLOCK, _DEEP, vectors=False)]
+    return found[::-1] if walk.runs_along_columns else found
 
 
 def mapping_of_partials(walk: Walk, target: Target) -> Mapping:

@@ -10,7 +10,7 @@ from ckjit.core.operation import Choices
 from ckjit.core.plan import PARTIALS, Launch
 from ckjit.jit.template import Kernel, built_in_kernel
 from ckjit.rows.mappings import Mapping
-from ckjit.rows.ranking import mapping_of_partials, ranked_mappings
+from ckjit.rows.ranking import general_mappings, mapping_of_partials, ranked_mappings
 from ckjit.rows.regrouping import Regrouping, better_regrouping
 from ckjit.rows.walk import Walk, needs_cascade
 from ckjit.runtime.device import Start
@@ -45,7 +45,8 @@ class Stage(NamedTuple):
         mapping = self.mapping
         additions = ceil_div(mapping.additions(self.walk, target), self.splits)
         repeats = mapping.geometry(self.walk, target).blocks > max_grid_x(mapping.threads)
-        walk = replace(self.walk, repeats=repeats, cascades=rounds and needs_cascade(additions))
+        cascades = rounds and (self.walk.cascades or needs_cascade(additions))
+        walk = replace(self.walk, repeats=self.walk.repeats or repeats, cascades=cascades)
         return built_in_kernel(
             path,
             id.format(f"{self.name}_{mapping.name}_{walk.name}"),
@@ -146,6 +147,10 @@ def ranked_strategies(
         pays = mappings[0].can_split and walk.input_bytes >= _MIN_BYTES_TO_REGROUP
         found.insert(0 if pays else len(found), regrouped)
     return found
+
+
+def general_strategies(walk: Walk) -> list[Strategy]:
+    return [Strategy(BLOCKWISE, each) for each in general_mappings(walk)]
 
 
 def _algorithms(mapping: Mapping, walk: Walk, target: Target, atomic: bool) -> Iterator[Strategy]:

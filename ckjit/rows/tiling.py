@@ -68,6 +68,9 @@ class Tiling:
         return ceil_div(chunks, max(2, filling) if self.kind == "split" else 1) * self.chunk
 
 
+GENERAL_TILING = Tiling("chunked", 256, 4, 1)
+
+
 def ranked_tilings(problem: RowProblem, target: Target) -> list[Tiling]:
     width, most = problem.width, _MAX_HELD_BYTES // problem.real.itemsize
     across = _side_by_side(problem, most) if problem.rows_are_adjacent else 1

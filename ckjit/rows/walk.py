@@ -1,7 +1,7 @@
 """A reduction as its kernel sees it: kept axes and reduced axes, merged where memory allows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
 from ckjit.core import axes
@@ -45,6 +45,11 @@ class Walk:
         wide = axes.needs_wide_offsets(kept + gone, axes.count(kept + gone), axes.count(kept))
         itemsizes = tuple(each.dtype.itemsize for each in inputs)
         return cls(kept, gone, itemsizes, all(each.aligned for each in inputs), wide)
+
+    def generalised(self, kept_rank: int, reduced_rank: int) -> "Walk":
+        """For a kernel that serves any sizes of so many axes."""
+        kept, reduced = axes.padded(self.kept, kept_rank), axes.padded(self.reduced, reduced_rank)
+        return replace(self, kept=kept, reduced=reduced, wide=True, repeats=True, cascades=True)
 
     @property
     def outputs(self) -> int:

@@ -175,8 +175,8 @@ class CudaDevice(GpuDevice):
         )
         arrays = start + _TENSOR_MAP_BYTES
         places = arrays, arrays + 24, arrays + 40, arrays + 52
-        arguments = start, _TENSOR_MAP_TYPES[itemsize], len(sizes), pointer, *places
-        arguments += _TENSOR_MAP_OPTIONS
+        element = _TENSOR_MAP_TYPES[itemsize]
+        arguments = start, element, len(sizes), pointer, *places, *_TENSOR_MAP_OPTIONS
         try:
             call("cuTensorMapEncodeTiled", *arguments)
         except gpu.RuntimeFailure:  # It may need a context.

@@ -1,6 +1,7 @@
 """Batch normalisation: training, inference and backward."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from ckjit.core import checks
 from ckjit.core import parameters as takes
 from ckjit.core.instance import Instance
 from ckjit.core.operation import Operation, Request, Result
+from ckjit.core.plan import Plan
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.launch.function import declares
-from ckjit.ops.batchnorm.instances import ranked_instances
+from ckjit.ops.batchnorm.instances import general_instances, ranked_instances
 from ckjit.ops.batchnorm.problem import BatchnormProblem, channel_axis_of
 from ckjit.rows.strategies import BLOCKWISE, THREADWISE, TWO_CALL, fields_with
 from ckjit.targets import Target
@@ -85,6 +87,12 @@ class Batchnorm(Operation[BatchnormProblem]):
 
     def instances(self, problem: BatchnormProblem, target: Target) -> Sequence[Instance[Any]]:
         return ranked_instances(self, problem, target)
+
+    def general_plans(
+        self, layouts: Layouts, options: Any, target: Target, compute_units: int
+    ) -> Iterator[Plan]:
+        problem = replace(self.describe(layouts, options), is_general=True)
+        return (it.plan(problem, target, compute_units) for it in general_instances(self, problem))
 
     def valid_values(self, name: str, drawn: Any, layouts: Layouts, options: Any) -> Any:
         return np.abs(drawn) + 0.5 if name in ("running_var", "inv_std") else drawn

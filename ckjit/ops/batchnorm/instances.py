@@ -13,7 +13,7 @@ from ckjit.ops.batchnorm import fused
 from ckjit.ops.batchnorm.fused import Fused
 from ckjit.ops.batchnorm.problem import BACKWARD, INFERENCE, BatchnormProblem
 from ckjit.ops.batchnorm.sweep import Sweep
-from ckjit.rows.strategies import Stage, StrategyInstance, ranked_strategies
+from ckjit.rows.strategies import Stage, StrategyInstance, general_strategies, ranked_strategies
 from ckjit.runtime.device import Start
 from ckjit.targets import Target
 
@@ -70,6 +70,14 @@ def ranked_instances(
         place = 0 if config.pays(problem, target) else len(found)
         found.insert(place, OneKernel(operation, f"{front}_{config.name}", config))
     return found
+
+
+def general_instances(
+    operation: Operation[Any], problem: BatchnormProblem
+) -> list[Instance[BatchnormProblem]]:
+    if problem.mode == INFERENCE:
+        return [Inference(operation, "")]
+    return [ReductionThenSweep(operation, "", each) for each in general_strategies(problem.walk)]
 
 
 def _plan(launches: list[Launch], problem: BatchnormProblem, partial_bytes: int) -> Plan:

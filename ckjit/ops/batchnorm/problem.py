@@ -28,6 +28,8 @@ class BatchnormProblem:
     layouts: Layouts
     channel_axis: int
     is_inference: bool
+    is_general: bool = False
+    """Its kernels may assume nothing of the sizes and strides."""
 
     @property
     def mode(self) -> str:
@@ -54,7 +56,8 @@ class BatchnormProblem:
         every = range(len(self.layouts["x"].shape))
         out_strides = [int(axis == self.channel_axis) for axis in every]
         reduced = set(every) - {self.channel_axis}
-        return Walk.of(self.inputs, reduced, out_strides, [0] * len(every))
+        walk = Walk.of(self.inputs, reduced, out_strides, [0] * len(every))
+        return walk.generalised(1, len(reduced)) if self.is_general else walk
 
     def step(self, name: str) -> int:
         """Between the channels of a parameter."""

@@ -27,6 +27,7 @@ class Sweep:
     channels: int
     follows_reduction: bool
     result_fits_cache: bool
+    is_general: bool
 
     @classmethod
     def of(cls, problem: BatchnormProblem, target: Target) -> "Sweep":
@@ -41,8 +42,10 @@ class Sweep:
         # With one axis, the kernel takes the elements after the last whole vector one by one.
         whole = inner if outer else inner._replace(size=width)
         width = axes.vector_width(width, whole, outer, range(len(layouts)))
-        width = width if all(each.aligned for each in layouts) else 1
-        switches = not problem.is_inference, target.can_cache(layouts[0].nbytes)
+        if problem.is_general:
+            walked = axes.padded(walked, len(every))
+        width = width if all(each.aligned for each in layouts) and not problem.is_general else 1
+        switches = not problem.is_inference, target.can_cache(layouts[0].nbytes), problem.is_general
         return cls(walked, width, max(1, run), max(1, problem.channels), *switches)
 
     @property
@@ -56,7 +59,8 @@ class Sweep:
     @property
     def periodic(self) -> bool:
         """If a wave sees one channel or two, asking again for each vector costs little."""
-        return not self.one_channel or self.elements_per_channel < 32 * self.width
+        is_short = self.elements_per_channel < 32 * self.width and not self.is_general
+        return not self.one_channel or is_short
 
     @property
     def period(self) -> int:
@@ -70,7 +74,8 @@ class Sweep:
 
     @property
     def wide(self) -> bool:
-        return axes.needs_wide_offsets(self.axes, axes.count(self.axes) + self.lines * self.period)
+        reach = axes.count(self.axes) + self.lines * self.period
+        return self.is_general or axes.needs_wide_offsets(self.axes, reach)
 
     @property
     def name(self) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Annotated, Any
 
 from ckjit.arrays.dtypes import DType
@@ -14,8 +13,10 @@ from ckjit.core import parameters as takes
 from ckjit.core.instance import Instance
 from ckjit.core.operation import Operation, Result
 from ckjit.core.operation import Request as Request
+from ckjit.core.plan import Plan
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.launch.function import declares
+from ckjit.ops.gemm import stand_ins
 from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.ops.gemm.repack import REPACKED_ID, Repacked
 from ckjit.ops.gemm.selection import ranked_instances
@@ -50,21 +51,13 @@ class Gemm(Operation[GemmProblem]):
         return {"out": Result(Shapes(a, b).result, dtype)}
 
     def describe(self, layouts: Layouts, options: Any) -> GemmProblem:
-        shapes = Shapes(layouts["a"], layouts["b"])
-        stacks = dict(zip("ab", shapes.operands, strict=True))
-        for name in ("out", *layouts):
-            if name == "gate":
-                stacks[name] = Shapes(layouts["a"], layouts[name]).operands[1]
-            elif name not in stacks:
-                as_stack = shapes.scale if name in _SCALES else shapes.like_result
-                stacks[name] = as_stack(layouts[name], name)
-        problem = GemmProblem.of(stacks, options.activation, options.epilogue)
+        problem = GemmProblem.of(_stacks(layouts), options.activation, options.epilogue)
         if reason := Split.unsupported_reason(problem, None):
             raise ArgumentError(
                 f"k is {problem.k:,}, over which a sum of int8 products must be split lest it "
                 f"wrap, but {reason}; multiply in pieces"
             )
-        return problem
+        return problem if problem.c.along_rows or problem.b.gate else problem.transposed
 
     def instances(self, problem: GemmProblem, target: Target) -> list[Instance[GemmProblem]]:
         return list(dict.fromkeys(ranked_instances(problem, target)))
@@ -85,12 +78,21 @@ class Gemm(Operation[GemmProblem]):
         self, problem: GemmProblem, target: Target, cached_ids: Callable[[], list[str]]
     ) -> Iterator[Instance[GemmProblem]]:
         """A kernel serves any size, so whatever is cached may do, if need be without a split."""
-        listed = self.instances(problem, target)
-        yield from (each for instance in listed for each in (instance, _unsplit(instance)))
+        yield from stand_ins.with_unsplit(self.instances(problem, target))
         cached = filter(None, (self.parse_id(self.id_in_common(id)) for id in cached_ids()))
-        unlisted = list(dict.fromkeys(cached))
-        unlisted += [Repacked(each, operands) for operands in ("a", "b", "ab") for each in unlisted]
-        yield from (each for instance in unlisted for each in (instance, _unsplit(instance)))
+        yield from stand_ins.with_unsplit(stand_ins.with_repacked([*dict.fromkeys(cached)]))
+
+    def equivalent_problems(self, problem: GemmProblem) -> list[GemmProblem]:
+        return stand_ins.equivalents(problem)
+
+    def general_plans(
+        self, layouts: Layouts, options: Any, target: Target, compute_units: int
+    ) -> Iterator[Plan]:
+        stacks = _stacks(layouts)
+        own = GemmProblem.of(stacks, options.activation, options.epilogue)
+        problem = stand_ins.generalised(own, len(stacks["out"].shape) - 2)
+        for each in stand_ins.general_instances(problem, target):
+            yield each.plan(problem, target, compute_units)
 
     def flops(self, problem: GemmProblem) -> int:
         return 2 * problem.products * problem.batches * problem.m * problem.n * problem.k
@@ -142,7 +144,14 @@ def gemm(
     """
 
 
-def _unsplit(instance: Any) -> Any:
-    if isinstance(instance, Repacked):
-        return replace(instance, inner=_unsplit(instance.inner))
-    return replace(instance, split_k=1)
+def _stacks(layouts: Layouts) -> Layouts:
+    """a, b, out and then the others, each as a stack of matrices."""
+    shapes = Shapes(layouts["a"], layouts["b"])
+    stacks = dict(zip("ab", shapes.operands, strict=True))
+    for name in ("out", *layouts):
+        if name == "gate":
+            stacks[name] = Shapes(layouts["a"], layouts[name]).operands[1]
+        elif name not in stacks:
+            as_stack = shapes.scale if name in _SCALES else shapes.like_result
+            stacks[name] = as_stack(layouts[name], name)
+    return stacks

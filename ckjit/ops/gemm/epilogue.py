@@ -69,7 +69,8 @@ class Epilogue(NamedTuple):
 
     def _type_of(self, array: Matrix) -> str:
         rank, by_row = len(array.batch_strides), str(array.row_stride != 0).lower()
-        return f"Extra<{array.dtype.cpp}, {rank}, {by_row}, {self._along(array)}>"
+        steps = "true, kStrided" if self.problem.is_general else f"{by_row}, {self._along(array)}"
+        return f"Extra<{array.dtype.cpp}, {rank}, {steps}>"
 
     def _along(self, array: Matrix) -> str:
         """A kernel takes as many elements at a time as make a vector of C."""

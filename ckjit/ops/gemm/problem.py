@@ -81,15 +81,15 @@ class Matrix:
     @property
     def struct(self) -> Struct:
         """Matrices, of kernel_src/tile/epilogue.h. The gate's follows."""
-        members = (self.slot, self.row_stride, self.step, *self.batch_strides)
-        own = Struct("Q".ljust(len(members), "q"), members)
+        strides = (self.row_stride, self.step, *self.batch_strides)
+        own = Struct("Q" + "q" * len(strides), (self.slot, *strides))
         return own + self.gate.struct if self.gate else own
 
 
 @lru_cache(maxsize=256)
 def _matrix(name: str, *fields: Any) -> Matrix:
     """A layer's weights are the same at every m."""
-    return Matrix(Slot(name), *fields, False, None)
+    return Matrix(Slot(name), *fields)
 
 
 class Signature(NamedTuple):
@@ -133,6 +133,8 @@ class GemmProblem:
     """The scales, the bias and the expression's arrays, broadcast to C's shape."""
     activation: str | None = None
     epilogue: Expression | None = None
+    is_general: bool = False
+    """Its epilogue may assume nothing of the extras' strides."""
 
     # These follow from the fields.
     m: ClassVar[int]
@@ -177,15 +179,20 @@ class GemmProblem:
         first, second, *results = matrices.values()
         if gate:
             second = replace(second, gate=gate)
-        elif not results[0].along_rows:
-            first, second, results = second, first, [each.transposed for each in results]
-        return cls(first, second, results[0], sizes, tuple(results[1:]), activation, epilogue)
+        return cls(
+            first, second, results[0], sizes, tuple(results[1:]), activation, epilogue, False
+        )
 
     def __post_init__(self) -> None:
         a, b = self.a, self.b
         signature = Signature(a.dtype, b.dtype, self.c.dtype, a.along_rows, b.along_rows)
         batches = math.prod(self.batch_sizes)
         vars(self).update(m=a.rows, n=b.rows, k=a.length, batches=batches, signature=signature)
+
+    @property
+    def transposed(self) -> "GemmProblem":
+        c, *extras = (each.transposed for each in (self.c, *self.extras))
+        return replace(self, a=self.b, b=self.a, c=c, extras=tuple(extras))
 
     @property
     def products(self) -> int:

@@ -111,7 +111,7 @@ def tiled_instances(
         # The thin ones would shift the same vectors again and again for a wider result.
         family = [each for each in family if _is_square_or_snug(each, problem)]
     if problem.b.gate:
-        family = list(dict.fromkeys(filter(None, (_for_a_gate(it, target) for it in family))))
+        family = list(dict.fromkeys(filter(None, (for_a_gate(it, target) for it in family))))
     # What a call needs of them beyond its signature is the same for all.
     if not family or family[0].unsupported_reason(problem, target):
         return []
@@ -135,7 +135,7 @@ def _is_square_or_snug(instance: TiledGemm, problem: GemmProblem) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _for_a_gate(plain: TiledGemm, target: Target) -> TiledGemm | None:
+def for_a_gate(plain: TiledGemm, target: Target) -> TiledGemm | None:
     """Half as wide, it has the same sums and loads. A thin tile has room to stay as it is."""
     m, n, k = plain.tile
     halved = replace(plain, tile=(m, n // 2, k))

@@ -1,7 +1,7 @@
 """Reductions over any set of axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ckjit.core import checks
 from ckjit.core import parameters as takes
 from ckjit.core.instance import Instance as Instance
 from ckjit.core.operation import Operation, Request, Result
+from ckjit.core.plan import Plan
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.launch.function import declares
 from ckjit.ops.reduce import reducers
@@ -78,6 +79,15 @@ class Reduce(Operation[ReduceProblem]):
         ranked = strategies.ranked_strategies(walk, state_bytes, target, reducer.can_be_atomic)
         front = f"reduce_{reducer.name}"
         return [ReduceInstance(self, f"{front}_{it.name(walk, state_bytes)}", it) for it in ranked]
+
+    def general_plans(
+        self, layouts: Layouts, options: Any, target: Target, compute_units: int
+    ) -> Iterator[Plan]:
+        (reducer, walk), shape = self.describe(layouts, options), layouts["x"].shape
+        rank = len(reduced_axes(options.axis, shape))
+        problem = ReduceProblem(reducer, walk.generalised(len(shape) - rank, rank))
+        for each in strategies.general_strategies(walk):
+            yield ReduceInstance(self, "", each).plan(problem, target, compute_units)
 
     def valid_values(self, name: str, drawn: Any, layouts: Layouts, options: Any) -> Any:
         """A long product of any other factors overflows, at a point that depends on their order."""

@@ -1,0 +1,66 @@
+"""What can serve a product whose own kernels are not in the cache."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ckjit.core.instance import Instance
+from ckjit.ops.gemm.problem import GemmProblem, Matrix
+from ckjit.ops.gemm.repack import Repacked
+from ckjit.ops.gemm.tiled import TiledGemm
+from ckjit.ops.gemm.tilings import for_a_gate, tiled_family
+from ckjit.targets import Target
+
+# A row's stride that keeps every vector aligned.
+_ANY_PITCH = 16
+_MOST_EQUIVALENTS = 15
+
+
+def with_unsplit(instances: list[Any]) -> Iterator[Instance[GemmProblem]]:
+    """Each, and then each without the split that its shape may ask for."""
+    return (each for instance in instances for each in (instance, _unsplit(instance)))
+
+
+def with_repacked(instances: list[Any]) -> list[Any]:
+    return instances + [Repacked(it, operands) for operands in ("a", "b", "ab") for it in instances]
+
+
+def equivalents(problem: GemmProblem) -> list[GemmProblem]:
+    """With one row, an array that has a value for each looks like one that the rows share."""
+    if problem.m != 1:
+        return []
+    ways = [
+        (each,) if each.slot.name == "scale_b" else (each, replace(each, row_stride=_ANY_PITCH))
+        for each in problem.extras
+    ]
+    others = itertools.islice(itertools.product(*ways), 1, 1 + _MOST_EQUIVALENTS)
+    return [replace(problem, extras=extras) for extras in others]
+
+
+def generalised(problem: GemmProblem, batch_rank: int) -> GemmProblem:
+    """With as many batch axes as any sizes could need."""
+    missing = max(0, batch_rank - len(problem.batch_sizes))
+
+    def padded(matrix: Matrix) -> Matrix:
+        strides, gate = matrix.batch_strides + (0,) * missing, matrix.gate and padded(matrix.gate)
+        return replace(matrix, batch_strides=strides, gate=gate)
+
+    a, b, c, *extras = map(padded, (problem.a, problem.b, problem.c, *problem.extras))
+    sizes = problem.batch_sizes + (1,) * missing
+    return GemmProblem(a, b, c, sizes, tuple(extras), problem.activation, problem.epilogue, True)
+
+
+def general_instances(problem: GemmProblem, target: Target) -> Iterator[TiledGemm]:
+    """They load element by element, so that of any layout serves. The call's own comes first."""
+    own = problem.signature
+    for a, b in itertools.product(*((each, not each) for each in own[3:])):
+        smallest = tiled_family(own._replace(a_along_k=a, b_along_k=b), target, "", "ab")[-1]
+        if fitted := for_a_gate(smallest, target) if problem.b.gate else smallest:
+            yield replace(fitted, split_k=1)
+
+
+def _unsplit(instance: Any) -> Any:
+    if isinstance(instance, Repacked):
+        return replace(instance, inner=_unsplit(instance.inner))
+    return replace(instance, split_k=1)
