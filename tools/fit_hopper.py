@@ -24,7 +24,7 @@ from workloads import Gemm
 from ckjit.ops.gemm import sm90_cost
 from ckjit.ops.gemm.sm90 import Sm90Gemm
 
-WIDTHS, STEPS, PRODUCTS_PER_STEP, HELD_OUT_EVERY = (40, 24), 30_000, 64, 5
+WIDTHS, STEPS, PRODUCTS_PER_STEP, HELD_OUT_EVERY = (48, 32), 50_000, 64, 5
 # An error that all of a product's instances share changes no choice.
 SHARED_ERROR_FORGIVEN = 0.8
 
@@ -44,10 +44,11 @@ def read(paths: list[Path]) -> Timings:
     for line in (each for path in paths for each in path.read_text().splitlines()):
         workload, times = json.loads(line)
         problem = spec_of(Gemm(**workload)).problem
+        product = sm90_cost.Product.of(problem)
         instances: list[Any] = [Sm90Gemm.from_id(id) for id in times]
         blocks = sm90_cost.Blocks([it.block_for(problem) for it in instances], TARGET.compute_units)
-        found = blocks.estimates(problem, np.array([[it.split_k for it in instances]], float))
-        shared = np.tile(sm90_cost.inputs_of_problem(problem), (len(times), 1))
+        found = blocks.estimates(product, np.array([[it.split_k for it in instances]], float))
+        shared = np.tile(product.inputs, (len(times), 1))
         inputs = np.hstack([found.inputs[:, 0].T, blocks.inputs, shared])
         measured = np.array([*times.values()])
         # What is far from the best needs only to look it.

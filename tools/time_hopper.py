@@ -28,7 +28,7 @@ from ckjit.core.spec import Spec
 from ckjit.launch.loaded import LoadedPlan
 from ckjit.ops.catalogue import find_operation
 from ckjit.ops.gemm.sm90 import Sm90Gemm
-from ckjit.ops.gemm.sm90_cost import MOST_MULTIPLIES, Blocks
+from ckjit.ops.gemm.sm90_cost import MOST_MULTIPLIES, Blocks, Product
 from ckjit.ops.gemm.sm90_tilings import hopper_instances
 from ckjit.support import parallel
 from ckjit.targets import find_target
@@ -36,7 +36,7 @@ from ckjit.targets import find_target
 TARGET = find_target("sm_90")
 MOST_ELEMENTS = 2**28
 POOL_BYTES, WORKSPACE_BYTES, FLUSHED_BYTES, ALIGNMENT = 2**32, 2**30, 2**28, 1024
-GRAPH_MICROSECONDS, MOST_CALLS, HEATING_MICROSECONDS = 300, 20, 60
+GRAPH_MICROSECONDS, MOST_CALLS, HEATING_MICROSECONDS = 220, 10, 60
 # Those estimated at this many times the best are timed only now and then.
 HOPELESS, NOW_AND_THEN = 1.3, 0.1
 
@@ -48,13 +48,14 @@ def random_product(draw: random.Random) -> Gemm:
         return unit * round(math.exp(draw.uniform(math.log(low / unit), math.log(high / unit))))
 
     layout = draw.choice(["rcr", "rcr", "rrr", "crr", "ccr"])
-    tokens = side(*draw.choice([(1, 200), (100, 1500), (100, 1500), (500, 8192)]))
+    tokens = side(*draw.choice([(1, 200), (100, 1500), (200, 2000), (500, 8192)]))
     outputs, inputs = (side(512, 32768, draw.choice([128, 256, 512])) for _ in "nk")
     layer = Gemm("", tokens, outputs, inputs, "bf16")
     m, n, k = (side(16, 16384, draw.choice([8, 16, 64])) or 64 for _ in "mnk")
     ragged = Gemm("", m, n, k, "bf16", layout)
+    heads = side(8, 1024, 4)
     kinds = {
-        layer: 44,
+        layer: 50,
         replace(layer, layout="rrr"): 8,
         replace(layer, m=side(512, 16384, 128), layout="crr"): 6,
         replace(layer, gated=True): 6,
@@ -70,7 +71,9 @@ def random_product(draw: random.Random) -> Gemm:
             n=side(64, 2048, 32),
             k=side(64, 2048, 32),
             batch=side(2, 1024),
-        ): 6,
+        ): 5,
+        Gemm("", keys := side(128, 4096, 64), keys, side(64, 256, 64), "bf16", batch=heads): 3,
+        Gemm("", keys, side(64, 256, 64), keys, "bf16", "rrr", batch=heads): 1,
     }
     drawn = draw.choices([*kinds], [*kinds.values()])[0]
     m, n, k, batch = drawn.m, drawn.n, drawn.k, drawn.batch or 1
@@ -87,9 +90,9 @@ def spec_of(workload: Gemm) -> Spec:
 
 def entrants(spec: Spec, draw: random.Random) -> dict[Sm90Gemm, float]:
     """With their estimated microseconds."""
-    listed = hopper_instances(spec.problem, TARGET)
+    listed = [*hopper_instances(spec.problem, TARGET)]
     blocks = Blocks([each.block_for(spec.problem) for each in listed], TARGET.compute_units)
-    splits, microseconds = blocks.corrected(spec.problem)
+    splits, microseconds = blocks.corrected(Product.of(spec.problem))
     every = {
         replace(instance, split_k=int(count)): float(taken)
         for row in zip(splits, microseconds, strict=True)

@@ -34,6 +34,13 @@ CKJIT_INLINE u32 cluster_rank() {
   return rank;
 }
 
+// Only a hint: a block that is preempted may go on elsewhere.
+CKJIT_INLINE u32 multiprocessor() {
+  u32 id;
+  asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
+  return id;
+}
+
 CKJIT_INLINE void sync_cluster() {
   asm volatile("barrier.cluster.arrive;\n barrier.cluster.wait;" ::: "memory");
 }
@@ -98,6 +105,7 @@ struct BoxPlace {
 
 // Copies one box of the map to the same address in the kBlocks blocks of the cluster whose bits are
 // set in `blocks`. What lies outside the matrix arrives as zeros. With kOnce, L2 drops it first.
+// Otherwise it carries no hint, since L2 merges only the requests that have none.
 template <int kBlocks, bool kOnce>
 CKJIT_INLINE void load_box(u32 to, const TensorMap& map, BoxPlace at, Barrier arrived, u16 blocks) {
   u64 policy;
@@ -157,6 +165,10 @@ CKJIT_INLINE u16 load_shared_16(u32 address) {
   u16 bits;
   asm volatile("ld.shared.u16 %0, [%1];" : "=h"(bits) : "r"(address) : "memory");
   return bits;
+}
+
+CKJIT_INLINE void store_shared_16(u32 address, u16 bits) {
+  asm volatile("st.shared.u16 [%0], %1;" ::"r"(address), "h"(bits) : "memory");
 }
 
 CKJIT_INLINE Bits128 load_shared_128(u32 address) {

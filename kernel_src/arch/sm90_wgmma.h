@@ -60,32 +60,45 @@ template <class Sum, int kCount> CKJIT_INLINE void pin(Sum (&totals)[kCount]) {
 }
 
 // The instruction names every accumulator register. They are the operands from 3 on, of which f
-// takes the first eight, and g each further eight.
+// takes the first four, and g each further four.
 // clang-format off
-#define CKJIT_SUMS_16(f, g) f(3, 4, 5, 6, 7, 8, 9, 10)
-#define CKJIT_SUMS_32(f, g) CKJIT_SUMS_16(f, g) g(11, 12, 13, 14, 15, 16, 17, 18)
-#define CKJIT_SUMS_48(f, g) CKJIT_SUMS_32(f, g) g(19, 20, 21, 22, 23, 24, 25, 26)
-#define CKJIT_SUMS_64(f, g) CKJIT_SUMS_48(f, g) g(27, 28, 29, 30, 31, 32, 33, 34)
-#define CKJIT_SUMS_80(f, g) CKJIT_SUMS_64(f, g) g(35, 36, 37, 38, 39, 40, 41, 42)
-#define CKJIT_SUMS_96(f, g) CKJIT_SUMS_80(f, g) g(43, 44, 45, 46, 47, 48, 49, 50)
-#define CKJIT_SUMS_112(f, g) CKJIT_SUMS_96(f, g) g(51, 52, 53, 54, 55, 56, 57, 58)
-#define CKJIT_SUMS_128(f, g) CKJIT_SUMS_112(f, g) g(59, 60, 61, 62, 63, 64, 65, 66)
-#define CKJIT_SUMS_144(f, g) CKJIT_SUMS_128(f, g) g(67, 68, 69, 70, 71, 72, 73, 74)
-#define CKJIT_SUMS_160(f, g) CKJIT_SUMS_144(f, g) g(75, 76, 77, 78, 79, 80, 81, 82)
-#define CKJIT_SUMS_176(f, g) CKJIT_SUMS_160(f, g) g(83, 84, 85, 86, 87, 88, 89, 90)
-#define CKJIT_SUMS_192(f, g) CKJIT_SUMS_176(f, g) g(91, 92, 93, 94, 95, 96, 97, 98)
-#define CKJIT_SUMS_208(f, g) CKJIT_SUMS_192(f, g) g(99, 100, 101, 102, 103, 104, 105, 106)
-#define CKJIT_SUMS_224(f, g) CKJIT_SUMS_208(f, g) g(107, 108, 109, 110, 111, 112, 113, 114)
-#define CKJIT_SUMS_240(f, g) CKJIT_SUMS_224(f, g) g(115, 116, 117, 118, 119, 120, 121, 122)
-#define CKJIT_SUMS_256(f, g) CKJIT_SUMS_240(f, g) g(123, 124, 125, 126, 127, 128, 129, 130)
-#define CKJIT_NAMES(a, b, c, d, e, f, g, h) \
-  "%" #a ", %" #b ", %" #c ", %" #d ", %" #e ", %" #f ", %" #g ", %" #h
+#define CKJIT_SUMS_8(f, g) f(3, 4, 5, 6)
+#define CKJIT_SUMS_16(f, g) CKJIT_SUMS_8(f, g) g(7, 8, 9, 10)
+#define CKJIT_SUMS_24(f, g) CKJIT_SUMS_16(f, g) g(11, 12, 13, 14)
+#define CKJIT_SUMS_32(f, g) CKJIT_SUMS_24(f, g) g(15, 16, 17, 18)
+#define CKJIT_SUMS_40(f, g) CKJIT_SUMS_32(f, g) g(19, 20, 21, 22)
+#define CKJIT_SUMS_48(f, g) CKJIT_SUMS_40(f, g) g(23, 24, 25, 26)
+#define CKJIT_SUMS_56(f, g) CKJIT_SUMS_48(f, g) g(27, 28, 29, 30)
+#define CKJIT_SUMS_64(f, g) CKJIT_SUMS_56(f, g) g(31, 32, 33, 34)
+#define CKJIT_SUMS_72(f, g) CKJIT_SUMS_64(f, g) g(35, 36, 37, 38)
+#define CKJIT_SUMS_80(f, g) CKJIT_SUMS_72(f, g) g(39, 40, 41, 42)
+#define CKJIT_SUMS_88(f, g) CKJIT_SUMS_80(f, g) g(43, 44, 45, 46)
+#define CKJIT_SUMS_96(f, g) CKJIT_SUMS_88(f, g) g(47, 48, 49, 50)
+#define CKJIT_SUMS_104(f, g) CKJIT_SUMS_96(f, g) g(51, 52, 53, 54)
+#define CKJIT_SUMS_112(f, g) CKJIT_SUMS_104(f, g) g(55, 56, 57, 58)
+#define CKJIT_SUMS_120(f, g) CKJIT_SUMS_112(f, g) g(59, 60, 61, 62)
+#define CKJIT_SUMS_128(f, g) CKJIT_SUMS_120(f, g) g(63, 64, 65, 66)
+#define CKJIT_SUMS_136(f, g) CKJIT_SUMS_128(f, g) g(67, 68, 69, 70)
+#define CKJIT_SUMS_144(f, g) CKJIT_SUMS_136(f, g) g(71, 72, 73, 74)
+#define CKJIT_SUMS_152(f, g) CKJIT_SUMS_144(f, g) g(75, 76, 77, 78)
+#define CKJIT_SUMS_160(f, g) CKJIT_SUMS_152(f, g) g(79, 80, 81, 82)
+#define CKJIT_SUMS_168(f, g) CKJIT_SUMS_160(f, g) g(83, 84, 85, 86)
+#define CKJIT_SUMS_176(f, g) CKJIT_SUMS_168(f, g) g(87, 88, 89, 90)
+#define CKJIT_SUMS_184(f, g) CKJIT_SUMS_176(f, g) g(91, 92, 93, 94)
+#define CKJIT_SUMS_192(f, g) CKJIT_SUMS_184(f, g) g(95, 96, 97, 98)
+#define CKJIT_SUMS_200(f, g) CKJIT_SUMS_192(f, g) g(99, 100, 101, 102)
+#define CKJIT_SUMS_208(f, g) CKJIT_SUMS_200(f, g) g(103, 104, 105, 106)
+#define CKJIT_SUMS_216(f, g) CKJIT_SUMS_208(f, g) g(107, 108, 109, 110)
+#define CKJIT_SUMS_224(f, g) CKJIT_SUMS_216(f, g) g(111, 112, 113, 114)
+#define CKJIT_SUMS_232(f, g) CKJIT_SUMS_224(f, g) g(115, 116, 117, 118)
+#define CKJIT_SUMS_240(f, g) CKJIT_SUMS_232(f, g) g(119, 120, 121, 122)
+#define CKJIT_SUMS_248(f, g) CKJIT_SUMS_240(f, g) g(123, 124, 125, 126)
+#define CKJIT_SUMS_256(f, g) CKJIT_SUMS_248(f, g) g(127, 128, 129, 130)
+#define CKJIT_NAMES(a, b, c, d) "%" #a ", %" #b ", %" #c ", %" #d
 #define CKJIT_MORE_NAMES(...) ", " CKJIT_NAMES(__VA_ARGS__)
-#define CKJIT_EIGHT(as, i)                                                      \
-  , as(totals[i]), as(totals[i + 1]), as(totals[i + 2]), as(totals[i + 3])      \
-  , as(totals[i + 4]), as(totals[i + 5]), as(totals[i + 6]), as(totals[i + 7])
-#define CKJIT_FLOATS(operand, ...) CKJIT_EIGHT("+f", operand - 3)
-#define CKJIT_INTEGERS(operand, ...) CKJIT_EIGHT("+r", operand - 3)
+#define CKJIT_FOUR(as, i) , as(totals[i]), as(totals[i + 1]), as(totals[i + 2]), as(totals[i + 3])
+#define CKJIT_FLOATS(operand, ...) CKJIT_FOUR("+f", operand - 3)
+#define CKJIT_INTEGERS(operand, ...) CKJIT_FOUR("+r", operand - 3)
 
 // The inputs pass for outputs, which gives them the same numbers at every width.
 #define CKJIT_WGMMA_OF(width, kind, sums, ending)                                            \
@@ -112,22 +125,17 @@ template <class Sum, int kCount> CKJIT_INLINE void pin(Sum (&totals)[kCount]) {
 template <class Element, int kN, bool kAAlongK, bool kBAlongK>
 CKJIT_INLINE void multiply(SumOf<Element> (&totals)[kN / 2], u64 a, u64 b, int keep) {
   static_assert(sizeof(Element) == 2 || (kAAlongK && kBAlongK), "only 16-bit types transpose");
-  static_assert(kN % 16 == 0 && kN <= 256);
-  CKJIT_WGMMA(16, "%11, %12")
-  CKJIT_WGMMA(32, "%19, %20")
-  CKJIT_WGMMA(48, "%27, %28")
-  CKJIT_WGMMA(64, "%35, %36")
-  CKJIT_WGMMA(80, "%43, %44")
-  CKJIT_WGMMA(96, "%51, %52")
-  CKJIT_WGMMA(112, "%59, %60")
-  CKJIT_WGMMA(128, "%67, %68")
-  CKJIT_WGMMA(144, "%75, %76")
-  CKJIT_WGMMA(160, "%83, %84")
-  CKJIT_WGMMA(176, "%91, %92")
-  CKJIT_WGMMA(192, "%99, %100")
-  CKJIT_WGMMA(208, "%107, %108")
-  CKJIT_WGMMA(224, "%115, %116")
-  CKJIT_WGMMA(240, "%123, %124")
+  static_assert(kN % (kSame<SumOf<Element>, int> ? 16 : 8) == 0 && 16 <= kN && kN <= 256);
+  CKJIT_WGMMA(16, "%11, %12") CKJIT_WGMMA(24, "%15, %16") CKJIT_WGMMA(32, "%19, %20")
+  CKJIT_WGMMA(40, "%23, %24") CKJIT_WGMMA(48, "%27, %28") CKJIT_WGMMA(56, "%31, %32")
+  CKJIT_WGMMA(64, "%35, %36") CKJIT_WGMMA(72, "%39, %40") CKJIT_WGMMA(80, "%43, %44")
+  CKJIT_WGMMA(88, "%47, %48") CKJIT_WGMMA(96, "%51, %52") CKJIT_WGMMA(104, "%55, %56")
+  CKJIT_WGMMA(112, "%59, %60") CKJIT_WGMMA(120, "%63, %64") CKJIT_WGMMA(128, "%67, %68")
+  CKJIT_WGMMA(136, "%71, %72") CKJIT_WGMMA(144, "%75, %76") CKJIT_WGMMA(152, "%79, %80")
+  CKJIT_WGMMA(160, "%83, %84") CKJIT_WGMMA(168, "%87, %88") CKJIT_WGMMA(176, "%91, %92")
+  CKJIT_WGMMA(184, "%95, %96") CKJIT_WGMMA(192, "%99, %100") CKJIT_WGMMA(200, "%103, %104")
+  CKJIT_WGMMA(208, "%107, %108") CKJIT_WGMMA(216, "%111, %112") CKJIT_WGMMA(224, "%115, %116")
+  CKJIT_WGMMA(232, "%119, %120") CKJIT_WGMMA(240, "%123, %124") CKJIT_WGMMA(248, "%127, %128")
   CKJIT_WGMMA(256, "%131, %132")
 }
 // clang-format on

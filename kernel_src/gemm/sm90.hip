@@ -4,14 +4,15 @@
 // the next tile, and the other warpgroups multiply with wgmma. Either each has its slabs of every
 // tile, or two take whole tiles in turn (ping-pong), so that one stores while the other multiplies.
 // The blocks of a cluster take neighbouring tiles, and each loads a share of what they have in
-// common; or they split k.
+// common; or they split k. Lone blocks get as much from L2, by the tiles that they take.
 //
-// wgmma makes a slab 64 rows high, and any multiple of 16 long. Transposed, it computes b.T @ a.T,
+// wgmma makes a slab 64 rows high, and any multiple of 8 long. Transposed, it computes b.T @ a.T,
 // so that a slab is 64 columns of the result.
 #include "gemm/sm90_box_store.h"
 #include "gemm/sm90_cluster_sum.h"
 #include "gemm/sm90_consumer.h"
 #include "gemm/sm90_direct_store.h"
+#include "gemm/sm90_placement.h"
 #include "gemm/sm90_producer.h"
 
 using namespace ckjit;
@@ -48,6 +49,7 @@ using Multiplier = Consumer<Config>;
 constexpr int kClusterK = Config::kClusterK, kCluster = Config::kSharers * kClusterK;
 constexpr int kConsumerWarps = 4 * Config::kConsumers, kSlabs = Config::kSlabs;
 constexpr bool kPingPong = Config::kPingPong, kTransposed = Config::kTransposed;
+constexpr int kEarlySteps = kMin<Config::kStages, 5>;
 constexpr Stores kStores = STORES;
 using WarpStrip = Strip<Epilogue, Config::kLength, kTransposed, Config::kProducts>;
 using SplitSum = ClusterSum<kClusterK, Config::kSharers, kConsumerWarps, kSlabs,
@@ -56,20 +58,22 @@ using SplitSum = ClusterSum<kClusterK, Config::kSharers, kConsumerWarps, kSlabs,
 // A whole warpgroup for the producer can hand its registers to the consumers.
 constexpr int kThreads = THREADS;
 constexpr bool kHandsRegisters = kThreads % kWarpgroupThreads == 0;
-constexpr int kSumBarrierStart = Config::kBarrierStart + Config::kStages * 16,
-              kSwizzleAlignment = 1024;
-constexpr int kSharedBytes = kSumBarrierStart + (kClusterK > 1) * 16 + kSwizzleAlignment;
+// After the ring's barriers come those of a cluster's sum, or of a lone block's claim.
+constexpr int kRingEnd = Config::kBarrierStart + Config::kStages * 16, kSwizzleAlignment = 1024;
+constexpr int kSharedBytes = kRingEnd + 16 + kSwizzleAlignment;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 
 __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     gemm_sm90(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
               const __grid_constant__ TensorMap gate, const __grid_constant__ TensorMap c_map,
               const __grid_constant__ Epilogue epilogue, Sum* partials, int m, int n,
-              i64 partial_pitch, Scheduler scheduler, Source a_source, Source b_source) {
+              i64 partial_pitch, Scheduler scheduler, Source a_source, Source b_source, u64* claims,
+              const __grid_constant__ Placement placement) {
   char* const storage = block_storage<kSharedBytes>();
   const u32 unaligned = shared_address(storage);
   Ring ring{(unaligned + kSwizzleAlignment - 1) / kSwizzleAlignment * kSwizzleAlignment};
-  const SplitSum split_sum{ring.shared, ring.shared + kSumBarrierStart};
+  const SplitSum split_sum{ring.shared, ring.shared + kRingEnd};
+  const Claim claim{kCluster == 1 ? claims : nullptr, ring.shared + kRingEnd};
   const int warp = wave_index();
 
   if (threadIdx.x == 0) {
@@ -82,6 +86,7 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
       fresh.emptied().initialise(kConsumerWarps / Config::kTakers * Config::kSharers);
     }
     if constexpr (kClusterK > 1) split_sum.initialise();
+    claim.initialise(placement);
     Barrier::publish_initialised();
   }
   if constexpr (kCluster > 1) sync_cluster();
@@ -90,17 +95,33 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
   // What reads the result may be done only once.
   if (epilogue.beta.value != 0 && scheduler.splits == 1)
     scheduler.last_row = scheduler.last_column = Range<int>::kHighest;
-  const u32 first_work = blockIdx.x / kCluster, clusters = gridDim.x / kCluster;
+  const u32 in_grid = blockIdx.x / kCluster, clusters = gridDim.x / kCluster;
+  // The first steps of the tile that the block prefers are loaded while its claim is on its way.
+  const u32 preferred = claim.preferred(in_grid);
+  const bool loads_early = claim.claims && preferred < scheduler.count();
+  const int early_steps = loads_early ? lesser(scheduler.steps(preferred), kEarlySteps) : 0;
 
   if (warp >= kConsumerWarps) {
     if constexpr (kHandsRegisters) shrink_registers<Config::kConsumers == 2 ? 24 : 32>();
-    if (warp == kConsumerWarps && is_elected()) {
-      const Producer<Config> producer{a, b, gate, a_source, b_source};
-      WorkTile work = scheduler[first_work];
-      producer.prefetch(work, scheduler.cluster_rows, scheduler.cluster_columns);
+    if (warp == kConsumerWarps + 1 && claim.claims) {
       await_earlier_kernels();
-      for (u32 index = first_work;; work = scheduler[index]) {
-        producer.produce(ring, work);
+      claim.decide(placement.mark);
+    } else if (warp == kConsumerWarps) {
+      const Producer<Config> producer{a, b, gate, a_source, b_source};
+      WorkTile work = scheduler[preferred];
+      if (preferred < scheduler.count() && is_elected()) {
+        producer.prefetch(work, scheduler.cluster_rows, scheduler.cluster_columns);
+        await_earlier_kernels();
+        producer.produce(ring, work, 0, early_steps);
+      }
+      ring.skip(early_steps);
+      u32 index = claim.won(in_grid);
+      int done = index == preferred ? early_steps : 0;
+      if (index >= scheduler.count() || !is_elected()) return;
+      if (index != preferred) work = scheduler[index];
+      await_earlier_kernels();
+      for (;; done = 0, work = scheduler[index]) {
+        ring = producer.produce(ring, work, done, work.steps);
         if ((index += clusters) >= scheduler.count()) break;
       }
       // The other blocks still signal this one's barriers, which must outlive that.
@@ -116,11 +137,16 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     BoxStore<WarpStrip, kSlabs, Config::kBuffers, HELD_BOXES> boxes(
         c_map, ring.shared + Config::kStagingStart, warp, stores);
     Multiplier::Totals totals;
+    u32 index = preferred + taker * clusters;
+    WorkTile work = scheduler[index];
     await_earlier_kernels();
     admit_next_kernel();
-    for (u32 index = first_work + taker * clusters; index < scheduler.count();
-         index += Config::kTakers * clusters) {
-      const WorkTile work = scheduler[index];
+    const u32 first_work = claim.won(in_grid);
+    if (first_work != preferred) {
+      Multiplier::discard(ring, early_steps, taker == 0);
+      work = scheduler[index = first_work + taker * clusters];
+    }
+    while (index < scheduler.count()) {
       const auto strip_of = [&](int slab) {
         const int offset = (first_slab + slab) * 64 + warp % 4 * 16;
         const int row = work.row + offset * !kTransposed,
@@ -164,7 +190,8 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
         for (int slab = 0; slab < kSlabs; ++slab)
           DirectStore<WarpStrip, kStores>{strip_of(slab)}.store(totals[slab], staging);
       }
-      if constexpr (kClusterK > 1) break;
+      if (kClusterK > 1 || (index += Config::kTakers * clusters) >= scheduler.count()) break;
+      work = scheduler[index];
     }
     boxes.send_all_held();
     wait_for_stores<0>();

@@ -13,7 +13,8 @@ template <class Strip, int kSlabs, int kBuffers, int kHeld> class BoxStore {
   static constexpr bool kTransposed = Strip::kTransposed;
   static constexpr int kLength = Strip::kLength, kWords = kLength / 4;
   static constexpr int kAlong = (kLength + kBoxWidth - 1) / kBoxWidth, kBoxes = kSlabs * kAlong;
-  static_assert(kTransposed || kLength >= kBoxWidth);
+  static constexpr bool kEndsInSquares = kTransposed && kLength % 16 == 0;
+  static_assert(kEndsInSquares || kLength >= kBoxWidth);
 
  public:
   // Only a warp that `sends` writes to the result.
@@ -71,7 +72,7 @@ template <class Strip, int kSlabs, int kBuffers, int kHeld> class BoxStore {
   // The copy finishes on its own. A last box that would be too narrow overlaps the one before.
   CKJIT_INLINE void send(int box) {
     const int slab = box / kAlong, start = box % kAlong * kBoxWidth;
-    const int along = kTransposed ? start : lesser(start, kLength - kBoxWidth);
+    const int along = kEndsInSquares ? start : lesser(start, kLength - kBoxWidth);
     const u32* const words = words_[slab] + along / 4;
     const u32 of_warpgroup = buffers_ + sent_++ % kBuffers * 4 * kBoxBytes;
     const u32 own = of_warpgroup + warp_ % 4 * kBoxBytes;

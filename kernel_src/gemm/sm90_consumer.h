@@ -62,6 +62,17 @@ template <class Config> class Consumer {
     }
   }
 
+  // Lets go of stages that were loaded in vain. Every consumer passes them, and these release them.
+  static CKJIT_INLINE void discard(Ring& ring, int steps, bool releases) {
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step, ring.advance()) {
+      if (!releases) continue;
+      ring.filled().wait(ring.phase);
+      sync_wave();
+      release(ring.emptied());
+    }
+  }
+
  private:
   // Every block that shares a load writes into this stage, so each must hear that it is free.
   static CKJIT_INLINE void release(sm90::Barrier emptied) {

@@ -41,7 +41,7 @@ template <bool kAlongK, int kRows, int kSharers> struct OperandShare {
     const int share = kAlongK ? u32(source.rows) / kSharers : kSharesK ? 0 : kBoxes * 64;
     const int deeper = kSharesK ? sharer * (64 / kSharers) : 0;
 #pragma unroll
-    for (int first = sharer * share, box = 0; box < kBoxes && first < source.rows;
+    for (int first = sharer * share, box = 0; box < kBoxes && (kAlongK || first < source.rows);
          ++box, first += 64) {
       visit(first + deeper, {kAlongK ? k : row + first, kAlongK ? row + first : k + deeper,
                              batch * source.batch_step});
@@ -50,6 +50,7 @@ template <bool kAlongK, int kRows, int kSharers> struct OperandShare {
 };
 
 template <class Config> struct Producer {
+  using Ring = typename Config::Ring;
   using Scheduler = typename Config::Scheduler;
   static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN, kTileK = Config::kTileK;
   static constexpr int kClusterM = Config::kClusterM, kClusterN = Config::kClusterN,
@@ -58,11 +59,12 @@ template <class Config> struct Producer {
   const sm90::TensorMap &a_map, &b_map, &gate_map;
   Source a_source, b_source;
 
-  CKJIT_INLINE void produce(typename Config::Ring& ring, WorkTile work) const {
+  // The steps from `first` to `end`.
+  CKJIT_INLINE Ring produce(Ring ring, WorkTile work, int first, int end) const {
     const auto a = share_of_a(work);
     const auto b = share_of_b(work);
 #pragma unroll 1
-    for (int step = 0, k = work.first_k; step < work.steps; ++step, k += kTileK) {
+    for (int step = first, k = work.first_k + first * kTileK; step < end; ++step, k += kTileK) {
       ring.emptied().wait(ring.phase ^ 1);
       ring.filled().arrive_expecting((a_source.rows + kProducts * b_source.rows) * kLineBytes);
       a.load(ring.a(), a_map, k, ring.filled());
@@ -71,6 +73,7 @@ template <class Config> struct Producer {
         b.load(ring.b() + kTileN * kLineBytes, gate_map, k, ring.filled());
       ring.advance();
     }
+    return ring;
   }
 
   // Into L2, which is right even while an earlier kernel still writes there. The clusters that

@@ -1,4 +1,4 @@
-"""What only Hopper has: clusters, ping-pong, edge tiles that overlap, and fp32 through fp64."""
+"""What only Hopper has: clusters, claims, ping-pong, overlapping tiles, fp32 through fp64."""
 
 from functools import partial
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ckjit
+from ckjit.ops.gemm import sm90
 from tests.ops.test_gemm import check_product
 from tests.support import BF16, FP32, assert_rounded, f64, integers, normal
 
@@ -31,6 +32,10 @@ FINE_TILINGS = [
     "144x256x64_cluster2x1_stages4_transposed",
     "80x192x64_cluster1x1_stages5_transposed",
     "96x128x64_cluster1x2_stages6_pingpong_transposed",
+    "128x104x64_cluster2x1_stages6",
+    "88x128x64_cluster1x2_stages7_transposed",
+    "168x128x64_cluster1x1_stages5_pingpong_transposed",
+    "136x256x64_cluster1x1_stages4_transposed",
 ]
 SPLITTING_CLUSTERS = [
     "128x128x64_cluster2x1x2_stages6",
@@ -136,6 +141,52 @@ def test_overlapping_edge_tiles_give_the_same_bits_on_every_run(device, tiling):
     apart = product(a, b.T, beta=1, out=ckjit.tensor(np.zeros((1032, 1304), BF16))).numpy()
     for _ in range(5):
         np.testing.assert_array_equal(f64(product(a, b.T)), f64(apart))
+
+
+@pytest.mark.parametrize("preferred", [None, bytes(132), bytes([131, 5, 77, 5] * 33)])
+@pytest.mark.parametrize("tiling", ["128x128x64_cluster1x1_stages3_pingpong", FINE_TILINGS[8]])
+def test_each_tile_is_taken_once_whichever_numbers_the_blocks_prefer(
+    device, tiling, preferred, monkeypatch, new_process
+):
+    real = sm90.placement
+    monkeypatch.setattr(
+        sm90,
+        "placement",
+        lambda at_work: real(at_work)[:8] + (preferred or real(at_work)[8:140]) + bytes(4),
+    )
+    for m, n in ((1160, 1544), (2568, 2600)):
+        a, b, out = integers((m, 456), BF16), integers((n, 456), BF16).T, integers((m, n), BF16)
+        expected, id = f64(a) @ f64(b) + 2 * f64(out), f"gemm_sm90_bf16_rcr_{tiling}"
+        for _ in range(3):
+            result = ckjit.gemm(
+                *map(ckjit.tensor, (a, b)), beta=2, out=ckjit.tensor(out), instance=id
+            )
+            assert_rounded(result.numpy(), expected)
+
+
+def test_products_end_while_another_kernel_holds_some_multiprocessors(device):
+    """That kernel waits for the last product, so none can wait for it."""
+    hold = ckjit.Template(
+        "__global__ void k(ckjit::u64 done) {"
+        "  for (long long start = clock64(); clock64() - start < 20e9;)"
+        "    if (*(volatile const int*)done) return;"
+        "  __trap(); }"
+    ).specialize()
+    release = ckjit.Template("__global__ void k(ckjit::u64 done) { *(int*)done = 1; }").specialize()
+    a, b = integers((1400, 1000), BF16), integers((1544, 1000), BF16).T
+    arrays, outs = [*map(ckjit.tensor, (a, b))], [ckjit.empty((1400, 1544), BF16) for _ in TILINGS]
+    ids = [f"gemm_sm90_bf16_rcr_{each}" for each in (*TILINGS[2:], *SPLITTING_CLUSTERS[:2])]
+    first, second = ckjit.Stream(), ckjit.Stream()
+    for is_held in (False, True):  # Loading a kernel would wait, so the first round loads them all.
+        done = ckjit.tensor(np.array([not is_held], np.int32))
+        ckjit.synchronize()
+        hold.launch(40, 32, done.pointer, shared_bytes=100_000, stream=first)
+        for id, out in zip(ids, outs, strict=True):
+            ckjit.gemm(*arrays, out=out, instance=id, stream=second)
+        release.launch(1, 1, done.pointer, stream=second)
+        ckjit.synchronize()
+    for out in outs:
+        assert_rounded(out.numpy(), f64(a) @ f64(b))
 
 
 def test_fp32_keeps_every_bit_of_its_operands(device):

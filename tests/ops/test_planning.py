@@ -10,6 +10,7 @@ import pytest
 
 from ckjit.core.spec import Spec
 from ckjit.ops.gemm.problem import Signature
+from ckjit.ops.gemm.sm90_placement import CLAIMS, placement
 from ckjit.ops.gemm.tiled import TiledGemm
 from ckjit.ops.gemm.tilings import tiled_family
 from ckjit.ops.gemm.types import OPERAND_TYPES
@@ -193,6 +194,24 @@ def test_hoppers_instances_are_ranked_and_planned_at_any_extreme():
         for instance in call.instances()[:8]:
             assert instance.unsupported_reason(call.problem, call.target) is None
             assert all(0 < it.grid[0] < 2**31 for it in call.plan(instance).launches)
+
+
+@pytest.mark.parametrize("at_work", [80, 100, 124, 129, 132])
+def test_each_multiprocessor_prefers_a_number_of_its_own_and_a_gpc_has_a_run(at_work):
+    numbers = placement(at_work)[8:140]
+    assert sorted(numbers) == [*range(132)]
+    second_gpc = [2 * pair + it for pair in (1, 9, 17, 25, 32, 39, 46, 53) for it in (0, 1)]
+    run = sorted(numbers[id] for id in second_gpc if numbers[id] < at_work)
+    assert run == [*range(len(run))]
+    assert abs(len(run) - at_work / 8) < 2
+
+
+def test_blocks_claim_places_only_on_a_card_whose_layout_is_known():
+    problem, target = gemm_problem(1400, 4096, 4096), find_target("sm_90")
+    instance = GEMM.parse_id("gemm_sm90_fp16_rcr_176x128x64_cluster1x1_stages5_transposed")
+    known, other = (instance.plan(problem, target, units) for units in (132, 114))
+    assert ([*known.workspace], [*other.workspace]) == ([CLAIMS], [])
+    assert known.launches[0].kernel is other.launches[0].kernel
 
 
 def test_a_split_in_the_id_replaces_that_within_hoppers_cluster():

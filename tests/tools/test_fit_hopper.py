@@ -18,7 +18,7 @@ fit_hopper = pytest.importorskip("fit_hopper")
 def test_the_planner_predicts_what_the_fit_would(tmp_path, gated):
     product = Gemm("", 700, 6144, 4096, "bf16", gated=gated)
     problem = fit_hopper.spec_of(product).problem
-    listed = hopper_instances(problem, fit_hopper.TARGET)
+    listed = [*hopper_instances(problem, fit_hopper.TARGET)]
     path = tmp_path / "timings.jsonl"
     path.write_text(json.dumps([asdict(product), {f"{each.id}_split1": 1 for each in listed}]))
 
@@ -30,4 +30,5 @@ def test_the_planner_predicts_what_the_fit_would(tmp_path, gated):
 
     fitted = fit_hopper.predicted(network, fit_hopper.read([path])).exp()[0]
     blocks = sm90_cost.Blocks([each.block_for(problem) for each in listed], 132)
-    np.testing.assert_allclose(blocks.corrected(problem)[1][0], fitted, rtol=1e-3)
+    _, microseconds = blocks.corrected(sm90_cost.Product.of(problem))
+    np.testing.assert_allclose(microseconds[0], fitted, rtol=1e-3)

@@ -1,6 +1,5 @@
 """Instances of kernel_src/gemm/sm90.hip, Hopper's own kernel."""
 
-import math
 import re
 import struct
 from functools import cached_property, lru_cache
@@ -9,11 +8,20 @@ from typing import Any
 from ckjit.arrays.dtypes import BF16, FP16, DType
 from ckjit.core.instance import Instance, Rejection
 from ckjit.core.plan import PARTIALS, Launch, Plan
-from ckjit.jit.template import Kernel, built_in_kernel
+from ckjit.jit.template import built_in_kernel
 from ckjit.ops.gemm import sm90_cost
 from ckjit.ops.gemm.epilogue import Epilogue
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Signature
 from ckjit.ops.gemm.sm90_block import FP8_TYPES, Block
+from ckjit.ops.gemm.sm90_placement import (
+    CLAIMS,
+    CLAIMS_BYTES,
+    PLACED_BLOCKS,
+    UNUSED_PLACEMENT,
+    placement,
+    placement_pays,
+    walk,
+)
 from ckjit.ops.gemm.split import SPLIT_PATTERN, Split, split_suffix
 from ckjit.ops.gemm.tensor_maps import (
     LINE_BYTES,
@@ -27,11 +35,11 @@ from ckjit.ops.gemm.tensor_maps import (
 from ckjit.runtime.device import Start
 from ckjit.support.arithmetic import ceil_div, round_up
 from ckjit.support.values import value_class
-from ckjit.targets import Dim3, Target, max_grid_x
+from ckjit.targets import MAX_BLOCK_THREADS, Dim3, Target, max_grid_x
 
 OPERAND_TYPES = (FP16, BF16, DType.int8, *FP8_TYPES)
-_WARP_ROWS = 16
-_SCHEDULE = struct.Struct("<iiIIIIii")
+_WARP_ROWS, _MOST_BLOCKS = 16, max_grid_x(MAX_BLOCK_THREADS)
+_SCHEDULE = struct.Struct("<iiIIIIiiIIII")
 # A tile's corner keeps every type's vectors aligned.
 _CORNER_STEP = 16
 _ID = (
@@ -117,37 +125,41 @@ class Sm90Gemm(Instance[GemmProblem]):
         return Split.of(problem, count, self.tile_k)
 
     def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
-        a, b, c, block = problem.a, problem.b, problem.c, self.block_for(problem)
-        tiles, split = problem.tiles(self.tile), self.split(problem, target)
-        clusters, depth = math.prod(tiles) * split.count, split.depth
-        threads = block.threads(a.dtype)
+        a, b, batches, block = problem.a, problem.b, problem.batches, self.block_for(problem)
+        rows, columns, _ = tiles = problem.tiles(self.tile)
+        split = self.split(problem, target)
+        work, depth = rows * columns * batches * split.count, split.depth
         # A cluster that splits k has all of it, and only one tile.
-        if split.count > 1 or clusters * block.cluster > max_grid_x(threads):
+        if block.cluster_k > 1 and (split.count > 1 or work * block.cluster > _MOST_BLOCKS):
             block = block._replace(cluster_k=1)
+        is_placed = block.cluster == 1 and compute_units == PLACED_BLOCKS
+        is_placed = is_placed and placement_pays(rows, columns, work, depth // self.tile_k)
+        clusters = compute_units if is_placed else min(work, block.clusters_at_once(compute_units))
         if block.cluster_k > 1:
-            depth = round_up(ceil_div(problem.k, block.cluster_k), self.tile_k)
-        else:
-            clusters = min(clusters, block.clusters_at_once(compute_units))
-        a_map, a_source = source_of(a, block.tile_m, block.cluster_n, problem.batches, tiles[1])
-        b_map, b_source = source_of(b, block.tile_n, block.cluster_m, problem.batches, tiles[0])
+            clusters, depth = work, round_up(ceil_div(problem.k, block.cluster_k), self.tile_k)
+
+        a_map, a_source = source_of(a, block.tile_m, block.cluster_n, batches, columns)
+        b_map, b_source = source_of(b, block.tile_n, block.cluster_m, batches, rows)
         gate_map = b_map._replace(slot=b.gate.slot) if b.gate else UNUSED_TENSOR_MAP
-        c_map = UNUSED_TENSOR_MAP if block.direct else tensor_map_of(c, _WARP_ROWS, problem.batches)
-        sides = (problem.m, block.tile_m), (problem.n, block.tile_n)
-        last_corner = (max(0, round_up(side, _CORNER_STEP) - tile) for side, tile in sides)
+        c_map = UNUSED_TENSOR_MAP if block.direct else tensor_map_of(problem.c, _WARP_ROWS, batches)
+        last_row = max(0, round_up(problem.m, _CORNER_STEP) - block.tile_m)
+        last_column = max(0, round_up(problem.n, _CORNER_STEP) - block.tile_n)
+        order = walk(block, rows, columns, is_placed)
         epilogue = Epilogue(problem)
-        result = epilogue.struct, PARTIALS, problem.m, problem.n, split.pitch
-        schedule = _SCHEDULE.pack(problem.k, depth, *tiles, split.count, *last_corner)
-        arguments = (a_map, b_map, gate_map, c_map, *result, schedule, a_source, b_source)
-        grid = (clusters * block.cluster, 1, 1)
-        stores = _stores(block, problem)
-        is_own = block is self.block and not self.split_k
-        name = (self if is_own else Sm90Gemm(self.signature, block._replace(products=1))).id
-        name += f"-{stores[1:].lower()}" * block.direct + epilogue.suffix
+        arguments = (
+            *(a_map, b_map, gate_map, c_map, epilogue.struct),
+            *(PARTIALS, problem.m, problem.n, split.pitch),
+            _SCHEDULE.pack(problem.k, depth, *tiles, split.count, last_row, last_column, *order),
+            *(a_source, b_source, CLAIMS),
+            placement(min(work, clusters)) if is_placed else UNUSED_PLACEMENT,
+        )
         # A user's expression may include a header that has changed.
-        make = _kernel if problem.epilogue else _remembered_kernel
-        kernel = make(name, self.signature, block, stores, epilogue.definition)
-        launch = Launch(kernel, grid, threads, arguments, block.shared_bytes, Start.EARLY)
-        return split.plan(problem, launch)
+        make = _bare_launch if problem.epilogue else _remembered_launch
+        bare = make(self.signature, block, _stores(block, problem), *epilogue.texts)
+        grid = (clusters * block.cluster, 1, 1)
+        launch = Launch(bare.kernel, grid, bare.threads, arguments, bare.shared_bytes, Start.EARLY)
+        plan = split.plan(problem, launch)
+        return Plan(plan.launches, {**plan.workspace, CLAIMS: CLAIMS_BYTES}) if is_placed else plan
 
 
 def unsupported_operands(problem: GemmProblem) -> str | None:
@@ -168,8 +180,13 @@ def _stores(block: Block, problem: GemmProblem) -> str:
     return "kSumsInVectors" if problem.c.has_whole_vectors else "kSumsOneByOne"
 
 
-def _kernel(id: str, signature: Signature, block: Block, stores: str, epilogue: str) -> Kernel:
-    return built_in_kernel(
+def _bare_launch(
+    signature: Signature, block: Block, stores: str, suffix: str, epilogue: str
+) -> Launch:
+    """It has yet to get a grid and arguments."""
+    id = Sm90Gemm(signature, block._replace(products=1)).id
+    id += f"-{stores[1:].lower()}" * block.direct + suffix
+    kernel = built_in_kernel(
         "gemm/sm90.hip",
         id,
         **{name.upper(): value for name, value in block._asdict().items() if name != "direct"},
@@ -184,6 +201,7 @@ def _kernel(id: str, signature: Signature, block: Block, stores: str, epilogue: 
         HELD_BOXES=block.held_boxes(signature.a),
         SHARED_BYTES=block.shared_bytes,
     )
+    return Launch(kernel, (0, 0, 0), block.threads(signature.a), (), block.shared_bytes)
 
 
-_remembered_kernel = lru_cache(maxsize=1024)(_kernel)
+_remembered_launch = lru_cache(maxsize=1024)(_bare_launch)

@@ -11,13 +11,13 @@ from ckjit.support.arithmetic import ceil_div, round_up
 SHARED_BYTES, MAX_STAGES = 227 * 1024, 16
 FP8_TYPES = (DType.e4m3fn, DType.e5m2)
 _AMPLE_STAGES, _USEFUL_STAGES = 6, 14
-_SLAB_ROWS, _LENGTH_STEP, _MAX_SIDE = 64, 16, 256
+_SLAB_ROWS, _LENGTH_STEP, FINE_STEP, _MAX_SIDE = 64, 16, 8, 256
 _WARPGROUP_THREADS, _WARP_THREADS = 128, 32
 _BOX_BYTES_PER_WARPGROUP, _BOX_WORDS, _DIRECT_BUFFERS = 8 * 1024, 16, 2
 _BARRIER_BYTES, _ALIGNMENT_SLACK, _SUM_BYTES = 16, 1024, 4
-_MAX_CLUSTER, _LEFT_OUT_OF_CLUSTERS = 8, 15
+_MAX_CLUSTER, _LEFT_OUT_OF_CLUSTERS = 8, 12
 # By the warpgroups that multiply: a thread's registers for sums, and for those and held results.
-_MAX_SUMS, _MAX_VALUES = {1: 160, 2: 160, 3: 96}, {1: 208, 2: 208, 3: 112}
+_MAX_SUMS, _MAX_VALUES = {1: 160, 2: 176, 3: 96}, {1: 208, 2: 208, 3: 112}
 # With no more sums, a thread has enough registers without the producer's.
 _FEW_SUMS = 64
 
@@ -85,7 +85,7 @@ class Block(NamedTuple):
 
     @property
     def _ring_bytes(self) -> int:
-        barriers = self.stages + (self.cluster_k > 1)
+        barriers = self.stages + 1
         return self.stages * self.stage_bytes + barriers * _BARRIER_BYTES + _ALIGNMENT_SLACK
 
     @property
@@ -116,8 +116,10 @@ class Block(NamedTuple):
 
     def threads(self, operand: DType) -> int:
         has_many_sums = self.sums * (2 if operand in FP8_TYPES else 1) > _FEW_SUMS
-        producer = _WARPGROUP_THREADS if self.consumers > 1 and has_many_sums else _WARP_THREADS
-        return self.consumers * _WARPGROUP_THREADS + producer
+        hands_registers = self.consumers > 1 and has_many_sums
+        # One warp loads, and another claims the block's place.
+        others = _WARPGROUP_THREADS if hands_registers else 2 * _WARP_THREADS
+        return self.consumers * _WARPGROUP_THREADS + others
 
     def clusters_at_once(self, compute_units: int) -> int:
         """A cluster lies within one of a few groups of multiprocessors, each an even number."""
@@ -135,8 +137,9 @@ class Block(NamedTuple):
         if not {self.cluster_m, self.cluster_n} <= {1, 2} or self.cluster > _MAX_CLUSTER:
             reason = "a cluster has 1 or 2 blocks along each side, and at most 8 in all"
             return Rejection("cluster", "block size", reason)
-        step = BOX_ROWS if self.direct else _LENGTH_STEP
-        lengths = range(step if self.transposed else BOX_ROWS, _MAX_SIDE // self.products + 1, step)
+        step = BOX_ROWS if self.direct else FINE_STEP
+        shortest = _LENGTH_STEP if self.transposed else BOX_ROWS
+        lengths = range(shortest, _MAX_SIDE // self.products + 1, step)
         if (
             self.height not in range(_SLAB_ROWS, _MAX_SIDE + 1, _SLAB_ROWS)
             or self.length not in lengths
@@ -148,6 +151,13 @@ class Block(NamedTuple):
             )
         if self.length % BOX_ROWS and not (a_along_k if self.transposed else b_along_k):
             reason = f"an operand that lies across k takes a multiple of {BOX_ROWS} of a tile"
+            return Rejection("tile", "divisibility", reason)
+        is_plain = operand.itemsize == 2 and self.cluster_k == self.products == 1
+        if self.length % _LENGTH_STEP and not (is_plain and self.length > BOX_ROWS):
+            reason = (
+                f"a side of an odd number of eights is over {BOX_ROWS}, and needs 16-bit operands, "
+                "no gate, and no cluster that splits k"
+            )
             return Rejection("tile", "divisibility", reason)
         if self.direct and self.transposed:
             return Rejection("tile", "pipeline", "a transposed tile is never stored directly")

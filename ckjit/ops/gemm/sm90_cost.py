@@ -7,17 +7,17 @@ in sm90_cost.json, which tools/fit_hopper.py makes from timings of random produc
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ckjit.ops.gemm.problem import GemmProblem, Matrix
-from ckjit.ops.gemm.sm90_block import FP8_TYPES, Block
+from ckjit.ops.gemm.sm90_block import FINE_STEP, FP8_TYPES, Block
+from ckjit.ops.gemm.sm90_placement import placement_pays
 from ckjit.ops.gemm.split import Split
 from ckjit.ops.gemm.tensor_maps import BOX_ROWS, LINE_BYTES
-from ckjit.support.arithmetic import ceil_div
+from ckjit.support.arithmetic import ceil_div, round_up
 from ckjit.targets import Target
 
 Numbers = Any
@@ -29,16 +29,21 @@ MOST_MULTIPLIES = 2**37
 """Of the products that the network is fitted to."""
 # In shrinking a product, a batch counts as so many rows.
 _BATCH_WEIGHT = 64
+_LINE_ELEMENTS, _REMEMBERED_RANKINGS = 64, 2**14
 # In microseconds. A step multiplies one line of k.
 _LAUNCH, _STEP_PER_SUM, _STEP_PER_LINE, _STORE_PER_RESULT = 2.0, 1.65e-5, 0.9e-3, 3e-5
 _SPLIT_SUM_LAUNCH, _PER_PARTIAL_SUM, _PER_BYTE = 1.0, 2e-6, 1 / 3.1e6
-_MIN_STEPS_PER_SPLIT, _SECTOR_BYTES, _INPUTS_AT_WORK = 2, 32, 8
+_MIN_STEPS_PER_SPLIT, _SECTOR_BYTES, _INPUTS_AT_WORK = 2, 32, 9
+# A product larger than those that were timed throttles the card, and then pays for what it loads.
+_POWER_PER_LOAD = 28
+# Few tiles were timed that are a whole slab larger than the result, and none can gain by it.
+_OVERSIZED = 1.1
 # Of the splits that would fill the chip.
 _SHARES_OF_ROOM = np.array([[0], [0.5], [1]])
 
 
 class Network(NamedTuple):
-    """Its inputs are those of a block at work, then the block's own, then the problem's."""
+    """Its inputs are those of a block at work, then the block's own, then the product's."""
 
     highest: Numbers
     """Of each input that it was fitted to. Larger ones are cut off."""
@@ -54,6 +59,53 @@ class Estimates(NamedTuple):
     """For the network, along a further first axis."""
 
 
+class Product(NamedTuple):
+    """All that the model sees of a problem."""
+
+    m: int
+    """Rounded up to the finest step of a tile, so that neighbouring sizes share one ranking."""
+    n: int
+    lines: int
+    """Of k."""
+    batches: int
+    products: int
+    result_itemsize: int
+    fewest_splits: int
+    most_splits: int
+    switches: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, problem: GemmProblem) -> "Product":
+        a, b = problem.a, problem.b
+        lines = ceil_div(problem.k * a.dtype.itemsize, LINE_BYTES)
+        sizes = round_up(problem.m, FINE_STEP), problem.n, lines, problem.batches or 1
+        splits = Split.fewest(problem), min(lines // _MIN_STEPS_PER_SPLIT, Split.most(problem))
+        is_fused = bool(problem.activation or problem.epilogue)
+        switches = is_fused, a.dtype in FP8_TYPES, *_inputs_of_operand(a), *_inputs_of_operand(b)
+        return cls(*sizes, problem.products, problem.c.dtype.itemsize, *splits, switches)
+
+    @property
+    def memory_microseconds(self) -> float:
+        read = (self.m + self.products * self.n) * self.lines * LINE_BYTES
+        return self.batches * (read + self.m * self.n * self.result_itemsize) * _PER_BYTE
+
+    @property
+    def inputs(self) -> list[float]:
+        """For the network."""
+        sizes = *self[:4], self.result_itemsize, 1 + self.memory_microseconds
+        return [*map(math.log, sizes), *self.switches]
+
+    def shrunk(self) -> "Product":
+        """One of the same kind, of a size that the network has seen."""
+        sizes = [self.m, self.n, self.lines * _LINE_ELEMENTS, self.batches * _BATCH_WEIGHT]
+        if math.prod(sizes) <= MOST_MULTIPLIES * _BATCH_WEIGHT:
+            return self
+        while math.prod(sizes) > MOST_MULTIPLIES * _BATCH_WEIGHT:
+            sizes[sizes.index(max(sizes))] //= 2
+        m, n, k, batches = sizes
+        return Product(m, n, k // _LINE_ELEMENTS, batches // _BATCH_WEIGHT, *self[4:])
+
+
 class Blocks:
     """Some blocks, as arrays, so that a call times them all at once."""
 
@@ -61,6 +113,7 @@ class Blocks:
         def column(of: Any) -> Numbers:
             return np.array([of(each) for each in blocks], float)
 
+        self._blocks, self._compute_units = blocks, compute_units
         self._down = column(lambda it: it.tile_m * it.cluster_m)
         self._across = column(lambda it: it.tile_n * it.cluster_n)
         self._deep, self._cluster = column(lambda it: it.cluster_k), column(lambda it: it.cluster)
@@ -68,36 +121,38 @@ class Blocks:
         self._splitting_room = self._at_once * (self._deep == 1)
         self._step = column(_step_microseconds)
         self._store = column(lambda it: it.tile_m * it.tile_n * _STORE_PER_RESULT)
+        self._longest_side = np.maximum(self._down, self._across).max(initial=0)
+        self._power = column(_power_drawn)
+        self._is_lone = self._cluster == 1
         self.inputs = column(_inputs_of_block)
 
-    def estimates(self, problem: GemmProblem, splits: Numbers = None) -> Estimates:
+    def estimates(self, product: Product, splits: Numbers = None) -> Estimates:
         """With `splits`, of those alone."""
-        down, across = np.ceil(problem.m / self._down), np.ceil(problem.n / self._across)
-        tiles, lines = down * across * problem.batches, _lines_of_k(problem)
+        down, across = np.ceil(product.m / self._down), np.ceil(product.n / self._across)
+        tiles = down * across * product.batches
         if splits is None:
-            splits = self._splits_to_try(problem, tiles, lines)
-        steps = np.ceil(lines / (splits * self._deep))
+            splits = self._splits_to_try(product, tiles)
+        steps = np.ceil(product.lines / (splits * self._deep))
         work = tiles * splits
         waves = np.ceil(work / self._at_once)
         on_chip = waves * (steps * self._step + self._store)
-        total = np.maximum(on_chip, _memory_microseconds(problem)) + _LAUNCH
-        if len(splits) > 1 or splits.max() > 1:
-            sums = problem.products * problem.batches * problem.m * problem.n
+        total = np.maximum(on_chip, product.memory_microseconds) + _LAUNCH
+        if splits.max() > 1:
+            sums = product.products * product.batches * product.m * product.n
             total += (splits > 1) * (_SPLIT_SUM_LAUNCH + splits * (sums * _PER_PARTIAL_SUM))
+        placed = 1 + (self._is_lone & placement_pays(down, across, work, steps))
         inputs = np.empty((_INPUTS_AT_WORK, *steps.shape))
-        busy = work / waves * self._cluster
-        for at, each in enumerate((down, across, splits, steps, waves, busy, on_chip, total)):
-            inputs[at] = each
+        inputs[0], inputs[1] = down, across
+        inputs[2:] = splits, steps, waves, work / waves * self._cluster, on_chip, total, placed
         return Estimates(splits, total, np.log(inputs))
 
-    def _splits_to_try(self, problem: GemmProblem, tiles: Numbers, lines: int) -> Numbers:
+    def _splits_to_try(self, product: Product, tiles: Numbers) -> Numbers:
         """One; and where tiles are few, enough to fill half the chip, or all of it."""
-        fewest, room = Split.fewest(problem), self._splitting_room // tiles
+        room = np.minimum(self._splitting_room // tiles, product.most_splits)
         if room.max() < 2:
-            return np.full((1, len(tiles)), float(fewest))
-        room = np.minimum(room, min(lines // _MIN_STEPS_PER_SPLIT, Split.most(problem)))
-        wanted = np.maximum(np.floor(room * _SHARES_OF_ROOM), fewest)
-        return np.ceil(lines / np.ceil(lines / wanted))
+            return np.full((1, len(tiles)), float(product.fewest_splits))
+        wanted = np.maximum(np.floor(room * _SHARES_OF_ROOM), product.fewest_splits)
+        return np.ceil(product.lines / np.ceil(product.lines / wanted))
 
     @cached_property
     def _first_layer(self) -> Numbers:
@@ -105,57 +160,56 @@ class Blocks:
         weights, bias = _network().layers[0]
         return self.inputs @ weights[_INPUTS_AT_WORK:][: self.inputs.shape[1]] + bias
 
-    def corrected(self, problem: GemmProblem) -> tuple[Numbers, Numbers]:
+    def corrected(self, product: Product) -> tuple[Numbers, Numbers]:
         """For each choice of splits and each block, the splits and the microseconds."""
-        if not problem.batches:
-            problem = replace(problem, batch_sizes=(1,))
-        splits, microseconds, at_work = self.estimates(problem)
-        if problem.batches * problem.m * problem.n * problem.k > MOST_MULTIPLIES:
-            at_work = self.estimates(problem := _shrunk(problem), splits).inputs
+        splits, microseconds, at_work = self.estimates(product)
+        if (seen := product.shrunk()) is not product:
+            at_work = self.estimates(seen, splits).inputs
         highest, ((weights, _), *further) = _network()
         first, own = _INPUTS_AT_WORK, _INPUTS_AT_WORK + self.inputs.shape[1]
-        of_problem = np.minimum(inputs_of_problem(problem), highest[own:]) @ weights[own:]
+        of_product = np.minimum(seen.inputs, highest[own:]) @ weights[own:]
         values = np.minimum(at_work.reshape(first, -1).T, highest[:first]) @ weights[:first]
-        values.reshape(*splits.shape, -1)[:] += self._first_layer + of_problem
+        values.reshape(*splits.shape, -1)[:] += self._first_layer + of_product
         for weights, bias in further:
             values = np.maximum(values, 0.0, out=values) @ weights
             values += bias
         correction = np.tanh(values.reshape(splits.shape)) * MOST_CORRECTION
         return splits, microseconds * np.exp(correction)
 
-    def ranked(self, problem: GemmProblem) -> list[int]:
+    def ranked(self, problem: GemmProblem) -> Sequence[int]:
         """Their numbers, the fastest first."""
-        order: list[int] = self.corrected(problem)[1].min(0).argsort(kind="stable").tolist()
-        return order
+        return _ranked(self, Product.of(problem))
+
+    def rank(self, product: Product) -> Sequence[int]:
+        """It notes the best splits of the fastest, which is about to be planned."""
+        splits, microseconds = self.corrected(product)
+        best = microseconds.min(0)
+        if product.shrunk() is not product:
+            best *= self._power
+        if min(product.m, product.n) < self._longest_side:
+            excess = np.maximum(self._down - product.m, self._across - product.n)
+            best[excess >= BOX_ROWS] *= _OVERSIZED
+        order = best.argsort(kind="stable")
+        if len(_best_splits) >= _REMEMBERED_RANKINGS:
+            _best_splits.clear()
+        key = self._blocks[order[0]], product, self._compute_units
+        _best_splits[key] = int(splits[microseconds[:, order[0]].argmin(), order[0]])
+        return bytes(order.tolist())
+
+
+_ranked = lru_cache(maxsize=_REMEMBERED_RANKINGS)(Blocks.rank)
+_best_splits: dict[tuple[Block, Product, int], int] = {}
 
 
 def best_splits(block: Block, problem: GemmProblem, target: Target) -> int:
     tile = block.tile_m * block.cluster_m, block.tile_n * block.cluster_n, 1
-    has_room = 2 * math.prod(problem.tiles(tile)) <= block.clusters_at_once(target.compute_units)
-    if block.cluster_k > 1 or not has_room:
+    units = target.compute_units
+    if block.cluster_k > 1 or 2 * math.prod(problem.tiles(tile)) > block.clusters_at_once(units):
         return 1
-    splits, microseconds = _alone(block, target.compute_units).corrected(problem)
+    if known := _best_splits.get((block, product := Product.of(problem), units)):
+        return known
+    splits, microseconds = _alone(block, units).corrected(product)
     return int(splits[microseconds.argmin(), 0])
-
-
-def _shrunk(problem: GemmProblem) -> GemmProblem:
-    """A product of the same kind, of a size that the network has seen."""
-    sizes = [problem.batches * _BATCH_WEIGHT, problem.m, problem.n, problem.k]
-    while math.prod(sizes) > MOST_MULTIPLIES * _BATCH_WEIGHT:
-        sizes[sizes.index(max(sizes))] //= 2
-    batches, m, n, k = sizes
-    a, b = replace(problem.a, rows=m, length=k), replace(problem.b, rows=n, length=k)
-    return replace(problem, a=a, b=b, batch_sizes=(batches // _BATCH_WEIGHT,))
-
-
-def inputs_of_problem(problem: GemmProblem) -> list[float]:
-    a, b = problem.a, problem.b
-    sizes = problem.m, problem.n, _lines_of_k(problem), problem.batches, problem.c.dtype.itemsize
-    is_fused = bool(problem.activation or problem.epilogue)
-    return [
-        *map(math.log, (*sizes, 1 + _memory_microseconds(problem))),
-        *(is_fused, a.dtype in FP8_TYPES, *_inputs_of_operand(a), *_inputs_of_operand(b)),
-    ]
 
 
 def _inputs_of_operand(operand: Matrix) -> tuple[bool, ...]:
@@ -170,19 +224,14 @@ def _inputs_of_block(block: Block) -> list[float]:
     return [*map(math.log, sizes), ping_pong, transposed, direct]
 
 
+def _power_drawn(block: Block) -> float:
+    loads = 1 / block.tile_m + 1 / (block.products * block.tile_n)
+    return 1 + _POWER_PER_LOAD * loads
+
+
 def _step_microseconds(block: Block) -> float:
     sums = block.products * block.tile_m * block.tile_n
     return max(sums * _STEP_PER_SUM, block.stage_bytes // LINE_BYTES * _STEP_PER_LINE)
-
-
-def _lines_of_k(problem: GemmProblem) -> int:
-    return ceil_div(problem.k * problem.a.dtype.itemsize, LINE_BYTES)
-
-
-def _memory_microseconds(problem: GemmProblem) -> float:
-    m, n, k = problem.m, problem.n, problem.k
-    read = (m + problem.products * n) * k * problem.a.dtype.itemsize
-    return problem.batches * (read + m * n * problem.c.dtype.itemsize) * _PER_BYTE
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,6 @@
 """Hopper's instances for a product, the fastest first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from ckjit.ops.gemm.problem import GemmProblem, Signature
@@ -21,58 +21,53 @@ def _blocks(cluster: Dim3, tiles: str, **switches: bool) -> Iterator[Block]:
 # Each that a stream of shapes reaches costs a compile. Of some hundreds, these together come
 # nearest to the best for random products. A layout is offered those that it can take.
 _PLAIN = (
-    *_blocks((1, 1, 1), "64x80 64x96 128x64"),
-    *_blocks((1, 2, 1), "128x64 128x192 128x256 192x128 192x192"),
-    *_blocks((2, 1, 1), "64x64 64x96 64x160 128x80 128x112 128x144"),
-    *_blocks((2, 1, 1), "128x256 192x112"),
+    *_blocks((1, 1, 1), "64x80 64x96 64x112 64x128 64x144 128x144 128x192 128x224"),
+    *_blocks((1, 1, 1), "128x256 192x160"),
+    *_blocks((1, 1, 1), "16x64 32x64 48x64 80x64 96x64 112x64", transposed=True),
+    *_blocks((1, 1, 1), "16x128 80x128 88x128 96x128 104x128 120x128", transposed=True),
+    *_blocks((1, 1, 1), "136x128 152x128 168x128 192x128 200x128 232x128", transposed=True),
+    *_blocks((1, 1, 1), "104x192 120x192 136x192 176x192 192x192 104x256", transposed=True),
+    *_blocks((1, 1, 1), "136x256", transposed=True),
+    *_blocks((1, 1, 1), "64x64 64x128 64x192 64x256 128x128 128x160", ping_pong=True),
+    *_blocks((1, 1, 1), "128x176", ping_pong=True),
+    *_blocks((1, 1, 1), "128x64 192x64 112x128 144x128", ping_pong=True, transposed=True),
+    *_blocks((1, 1, 1), "160x128 176x128", ping_pong=True, transposed=True),
+    *_blocks((1, 2, 1), "128x64 192x192"),
+    *_blocks((2, 1, 1), "128x256"),
     *_blocks((2, 2, 1), "64x64 128x64 128x128"),
     *_blocks((1, 1, 2), "64x64"),
-    *_blocks((1, 2, 2), "128x128"),
     *_blocks((1, 1, 4), "64x64"),
-    *_blocks((1, 1, 1), "16x64 32x64 48x64 80x128 80x192 96x128", transposed=True),
-    *_blocks((1, 1, 1), "96x192 160x64", transposed=True),
-    *_blocks((1, 2, 1), "96x64 112x256 144x192 144x256 160x256 176x128", transposed=True),
-    *_blocks((1, 2, 1), "208x128", transposed=True),
-    *_blocks((2, 1, 1), "96x64 96x128 96x192 112x192 128x64 128x128", transposed=True),
-    *_blocks((2, 1, 1), "128x192 144x128 160x128 176x192 192x192 240x128", transposed=True),
-    *_blocks((1, 1, 2), "16x64 32x64 48x64", transposed=True),
-    *_blocks((2, 1, 2), "144x128", transposed=True),
-    *_blocks((1, 1, 1), "64x64 64x128 128x128", ping_pong=True),
-    *_blocks((1, 2, 1), "128x128", ping_pong=True),
-    *_blocks((2, 1, 1), "128x160", ping_pong=True),
-    *_blocks((1, 2, 1), "64x128 96x128 160x128", ping_pong=True, transposed=True),
+    *_blocks((2, 1, 1), "128x128", transposed=True),
+    *_blocks((1, 1, 2), "16x64", transposed=True),
 )
 _GATED = (
-    *_blocks((1, 1, 1), "64x64 128x64"),
-    *_blocks((1, 2, 1), "128x128 192x80 256x80"),
-    *_blocks((2, 1, 1), "64x64 128x96 128x112 192x64"),
+    *_blocks((1, 1, 1), "64x64 64x128 128x64 128x80 128x96 128x112 128x128 192x64"),
+    *_blocks((1, 1, 1), "192x80 192x96"),
+    *_blocks((1, 1, 1), "128x64", ping_pong=True),
+    *_blocks((2, 1, 1), "64x64"),
     *_blocks((1, 1, 2), "64x64"),
-    *_blocks((1, 2, 1), "128x64", ping_pong=True),
-    *_blocks((2, 1, 1), "128x64", ping_pong=True),
 )
 _FP8 = (
-    *_blocks((1, 1, 1), "64x64 64x128 128x64"),
-    *_blocks((1, 2, 1), "128x128"),
-    *_blocks((2, 1, 1), "128x96 128x112 128x128"),
+    *_blocks((1, 1, 1), "64x64 128x64 128x80 128x128"),
+    *_blocks((1, 1, 1), "48x64 80x128 96x128 112x128", transposed=True),
+    *_blocks((2, 1, 1), "128x112"),
     *_blocks((1, 1, 2), "64x64"),
-    *_blocks((2, 1, 1), "96x128", transposed=True),
     *_blocks((1, 1, 2), "32x64", transposed=True),
 )
 _DIRECT = (
-    *_blocks((1, 1, 1), "64x64 64x128 128x64"),
-    *_blocks((1, 2, 1), "128x192"),
-    *_blocks((2, 1, 1), "128x128 128x256"),
+    *_blocks((1, 1, 1), "64x64 64x128 128x64 128x128 128x192 128x256 192x192"),
+    *_blocks((1, 1, 1), "128x128", ping_pong=True),
+    *_blocks((2, 1, 1), "128x128"),
     *_blocks((1, 1, 2), "64x64"),
-    *_blocks((1, 2, 1), "128x128", ping_pong=True),
 )
 
 
-def hopper_instances(problem: GemmProblem, target: Target) -> list[Sm90Gemm]:
+def hopper_instances(problem: GemmProblem, target: Target) -> Iterable[Sm90Gemm]:
     if target.name != "sm_90" or unsupported_operands(problem):
-        return []
+        return ()
     direct = not copy_engine_writes(problem)
     offered, blocks = _offered(problem.signature, problem.products, direct, target.compute_units)
-    return [offered[at] for at in blocks.ranked(problem)] if offered else []
+    return map(offered.__getitem__, blocks.ranked(problem)) if offered else ()
 
 
 @lru_cache(maxsize=256)

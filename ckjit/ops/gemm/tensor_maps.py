@@ -15,8 +15,6 @@ _MAX_SIDE, _MAX_PITCH_BYTES = 2**31 - 1024, 2**40
 _SOURCE = struct.Struct("<iii")
 # With this many tiles or fewer that read it, an operand passes through L2 only once.
 _READERS_AT_ONCE = 2
-# A box is whole repeats of the swizzle.
-_SWIZZLED_ROWS = 8
 
 
 def copy_engine_reads(matrix: Matrix) -> bool:
@@ -43,8 +41,7 @@ def source_of(
     operand: Matrix, tile_rows: int, sharers: int, batches: int, readers: int
 ) -> tuple[TensorMap, bytes]:
     """The copy engine is slow over rows past the edge, so a short operand has fewer loaded."""
-    step = sharers * _SWIZZLED_ROWS if sharers > 1 else 1
-    rows = min(tile_rows, round_up(operand.rows, step if operand.along_rows else BOX_ROWS))
+    rows = min(tile_rows, round_up(operand.rows, sharers if operand.along_rows else BOX_ROWS))
     is_stack = operand.batch_strides[0] != 0
     is_read_once = readers * (1 if is_stack else batches) <= _READERS_AT_ONCE
     source = _SOURCE.pack(is_stack, rows, is_read_once)

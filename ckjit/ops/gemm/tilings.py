@@ -83,7 +83,7 @@ _NVIDIA_FP64 = (
     Tiling(16, 64, 128, 1, 4, "mem"),
     Tiling(64, 16, 128, 4, 1, "mem"),
 )
-_NVIDIA_FP64_ASYNC = (Tiling(64, 64, 128, 2, 2, "async", 3), *_NVIDIA_FP64[1:])
+_NVIDIA_FP64_ASYNC = (*(Tiling(m, 64, 128, 2, 2, "async", 3) for m in (96, 64)), *_NVIDIA_FP64[1:])
 # The tile for many tiny matrices, and the k from which they have enough work for a larger one.
 _ONE_WAVE, _ONE_WAVE_DEPTH = (32, 32, 32), 128
 # An unaligned vector takes twice the registers on its way.
