@@ -19,6 +19,7 @@ with without_collecting():
 
 if TYPE_CHECKING:
     from ckjit import torch as torch
+    from ckjit.deploy.tuning import tune_manifest
     from ckjit.deploy.warming import warm
     from ckjit.kernel_sets.dispatcher import Dispatcher
     from ckjit.kernel_sets.fields import ANY, ANY_INT, Algorithm, Signature
@@ -32,10 +33,12 @@ if TYPE_CHECKING:
     from ckjit.ops.reduce import reduce as reduce
     from ckjit.ops.softmax import softmax as softmax
     from ckjit.tuning.benchmarking import Timing, benchmark
+    from ckjit.tuning.templates import autotune
     from ckjit.tuning.timing import StreamConfig
     from ckjit.tuning.tuner import tune
 else:
     _LAZY = {
+        "deploy.tuning": "tune_manifest",
         "deploy.warming": "warm",
         "kernel_sets.dispatcher": "Dispatcher",
         "kernel_sets.fields": "ANY ANY_INT Algorithm Signature",
@@ -43,6 +46,7 @@ else:
         "kernel_sets.registry": "Registry",
         "ops.catalogue": "instances",
         "tuning.benchmarking": "Timing benchmark",
+        "tuning.templates": "autotune",
         "tuning.timing": "StreamConfig",
         "tuning.tuner": "tune",
     } | {f"ops.{folder}": names for folder, names in OPERATIONS.items()}
@@ -51,6 +55,6 @@ else:
 __all__ = ["Instance", "Stream", "Tensor", "empty", "from_dlpack", "gemm", "tensor", "__version__"]
 __all__ += ["CacheError", "CacheMiss", "CompileError", "DeviceError", "Error", "Kernel", "Template"]
 __all__ += ["ANY", "ANY_INT", "Algorithm", "Dispatcher", "KernelSet", "Registry", "Signature"]
-__all__ += ["StreamConfig", "Timing", "benchmark", "instances", "tune"]
+__all__ += ["StreamConfig", "Timing", "benchmark", "instances", "tune", "tune_manifest", "autotune"]
 __all__ += ["cache", "record", "warm", "release_memory", "synchronize"]
 __all__ += [name for name in FOLDERS if name not in __all__]

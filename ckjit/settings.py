@@ -24,6 +24,10 @@ def record_file() -> pathlib.Path | None:
     return _named_path("CKJIT_RECORD")
 
 
+def fallback_record_file() -> pathlib.Path | None:
+    return _named_path("CKJIT_RECORD_FALLBACKS")
+
+
 def read_only_cache_folders() -> list[pathlib.Path]:
     folders = os.environ.get("CKJIT_CACHE_PATH", "").split(os.pathsep)
     return [absolute_path(folder) for folder in folders if folder]

@@ -56,6 +56,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "hardware: not for the simulated cards")
     config.addinivalue_line("markers", "two_cards: of the simulated cards, one of each wave size")
     config.addinivalue_line("markers", "one_card: on the simulated gfx942 alone")
+    config.addinivalue_line("markers", "cpu_and_one_card: of the simulated cards, gfx942 alone")
     config.addinivalue_line("markers", "every_card: on each device, even without --thorough")
     if hasattr(config, "workerinput"):
         return  # A parallel worker inherits all this, and so shares the cache.
@@ -96,6 +97,8 @@ def pytest_generate_tests(metafunc):
         names = [name for name in names if ":" in name]
     elif metafunc.definition.get_closest_marker("one_card"):
         names = [name for name in names if name == dealing.ALWAYS]
+    elif metafunc.definition.get_closest_marker("cpu_and_one_card") and not chosen:
+        names = [name for name in names if name not in SIMULATED or name == dealing.ALWAYS]
     elif metafunc.definition.get_closest_marker("hardware"):
         names = [name for name in names if name not in SIMULATED]
     elif metafunc.definition.get_closest_marker("two_cards") and not chosen:

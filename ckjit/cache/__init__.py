@@ -10,13 +10,14 @@ from ckjit.support.lazy import lazy_names
 if TYPE_CHECKING:
     from ckjit.cache.details import Details, show
     from ckjit.cache.listing import Listed, entries, tuning_results, usage
+    from ckjit.cache.misses import Fallback, fallbacks, record_fallbacks
     from ckjit.cache.sharing import pull, push
     from ckjit.cache.shipping import export_bundle, import_bundle
     from ckjit.cache.upkeep import clear, prune, verify
 
 __all__ = ["Details", "Entry", "Listed", "Stats", "entries", "show", "stats", "usage"]
 __all__ += ["clear", "export_bundle", "import_bundle", "prune", "tuning_results", "verify"]
-__all__ += ["pull", "push"]
+__all__ += ["pull", "push", "Fallback", "fallbacks", "record_fallbacks"]
 
 
 def stats() -> Stats:
@@ -27,5 +28,5 @@ def stats() -> Stats:
 if not TYPE_CHECKING:
     _LAZY = {"details": "Details show", "listing": "Listed entries tuning_results usage"}
     _LAZY |= {"upkeep": "clear prune verify", "shipping": "export_bundle import_bundle"}
-    _LAZY |= {"sharing": "pull push"}
+    _LAZY |= {"sharing": "pull push", "misses": "Fallback fallbacks record_fallbacks"}
     __getattr__, __dir__ = lazy_names(globals(), _LAZY)

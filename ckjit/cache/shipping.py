@@ -11,11 +11,13 @@ from ckjit.deploy.survey import survey
 from ckjit.errors import ArgumentError, CacheError
 from ckjit.launch import winners
 from ckjit.manifest import records
+from ckjit.manifest.entries import TEMPLATE
 from ckjit.manifest.files import read_manifests
 from ckjit.storage import bundle, eviction, names
 from ckjit.storage.entry import Entry, encode
-from ckjit.storage.lines import as_line, from_line
+from ckjit.storage.lines import Table, as_line, from_line
 from ckjit.storage.store import PassingOver, Store, all_stores, store_to_change
+from ckjit.storage.tuned import TuningResult
 from ckjit.support.memos import forget_choices
 from ckjit.support.notices import log
 from ckjit.support.quantities import format_bytes
@@ -51,12 +53,14 @@ def export_bundle(
         targets = list(map(find_target, archs or sorted({each.arch for each in listed})))
         needs, table = survey(read_manifests(manifest) if targets else [], targets)
         needed = {
-            (need.target.name, need.kernel.hash(need.target)): need.kernel.id
+            (need.target.name, need.kernel.hash(need.target)): need
             for need in needs.kernels.values()
             if not ops or need.kernel.op in ops
         }
         listed = [each for each in listed if (each.arch, each.hash) in needed]
-        _warn_of_gaps(needed, listed)
+        _warn_of_gaps(
+            {key: it.kernel.id for key, it in needed.items() if not it.is_general}, listed
+        )
         lines, results = set(table), list(needs.tuning.values())
     results = [each for each in results if not ops or each.result.op in ops]
 
@@ -67,7 +71,7 @@ def export_bundle(
             lines.update([entry.origin] if entry.origin and manifest is None else [])
     if not sound and not results:
         raise ArgumentError("the cache has nothing of that kind to export; see `ckjit cache list`")
-    lines |= {as_line(each.result.call | {"instance": each.result.instance}) for each in results}
+    lines |= {as_line(_pinned_call(each.result)) for each in results}
     kept = sorted(line for line in lines if _is_of(line, ops))
     tuning = {each.store.name_of(each.path): each.store.read_checked(each.path) for each in results}
 
@@ -113,6 +117,11 @@ def import_bundle(path: str | os.PathLike[str]) -> Shipment:
     eviction.trim(store, limit, {store.root / name for name in kernels})
     forget_choices()
     return shipment
+
+
+def _pinned_call(result: TuningResult) -> Table:
+    """A template's entry has its winning parameters already."""
+    return result.call if result.op == TEMPLATE else result.call | {"instance": result.instance}
 
 
 def _is_of(line: str, ops: Collection[str]) -> bool:

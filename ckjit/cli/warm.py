@@ -16,6 +16,7 @@ Manifests = Annotated[
 _ARCHS = "Such as gfx942; repeat it. Else a registry's own, or the default device's."
 Archs = Annotated[list[str] | None, typer.Option(help=_ARCHS)]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="List the kernels, and compile none.")]
+General = Annotated[bool, typer.Option(help="Also compile kernels that serve any other size.")]
 
 
 def command(
@@ -24,9 +25,10 @@ def command(
     jobs: JobsOption = None,
     dry_run: DryRun = False,
     as_json: JsonOption = False,
+    general: General = True,
 ) -> None:
     """Compile ahead of time what some calls will launch. It needs no GPU."""
-    report = warm_and_report(manifests, arch or None, jobs, None, dry_run, progress=True)
+    report = warm_and_report(manifests, arch or None, jobs, None, dry_run, True, general)
     for each in report.kernels:
         if each.error:
             print(printable_lines(f"ckjit: error: {each.entry}: {each.error}"), file=sys.stderr)

@@ -1,7 +1,7 @@
 """An instance: one configuration of an operation's kernels."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from ckjit.core.plan import Plan
 from ckjit.targets import Target
@@ -49,3 +49,7 @@ class Instance(ABC, Generic[ProblemT]):
     @abstractmethod
     def plan(self, problem: ProblemT, target: Target, compute_units: int) -> Plan:
         """Returns the launches. `compute_units` may shape a grid, never pick a kernel."""
+
+
+StandIn = tuple[Instance[Any] | None, Plan]
+"""What runs in place of an instance that is not in the cache. A general plan has no instance."""

@@ -1,16 +1,20 @@
 """The kernels that a manifest's calls launch on some architectures. No device is needed."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ckjit.core.instance import Instance
+from ckjit.core.plan import Plan
 from ckjit.core.spec import Spec
 from ckjit.errors import ArgumentError, ArgumentTypeError, Error
 from ckjit.jit.template import Kernel
 from ckjit.launch import winners
 from ckjit.manifest import templates
+from ckjit.manifest.breakpoints import explore
 from ckjit.manifest.entries import TEMPLATE, Entry, Naming, Point
 from ckjit.ops.catalogue import find_operation
 from ckjit.storage import names
@@ -27,6 +31,8 @@ class Need(NamedTuple):
     """Of the first entry that needs it."""
     call: Table
     """The first of that entry's that does."""
+    is_general: bool = False
+    """No call of the manifest launches it. It serves their other sizes."""
 
 
 class Visit(NamedTuple):
@@ -45,7 +51,9 @@ def visits(work: Sequence[tuple[Entry, Target]]) -> Iterator[Visit]:
 
 
 class Needs:
-    def __init__(self) -> None:
+    def __init__(self, with_general: bool = False) -> None:
+        self._with_general = with_general
+        self._generalised: set[object] = set()
         self.kernels: dict[tuple[str, object], Need] = {}
         self.tuning: dict[Path, winners.Stored] = {}
         """The results that apply to the calls, on any card."""
@@ -59,11 +67,13 @@ class Needs:
         """Whether it brought anything new."""
         before = self._extent()
         with Naming(visit.entry.place):
-            for kernel in self._kernels(visit):
-                key = (visit.target.name, kernel.identity)
-                self.kernels.setdefault(
-                    key, Need(kernel, visit.target, visit.entry.place, visit.point.table)
+            if ranges := [*(point := visit.point).ranges.values()]:
+                explore(
+                    ranges, lambda it: self._add_call(visit._replace(point=point.with_sizes(it)))
                 )
+                self._keep(self._of_every_winner(visit.entry.op, visit.target), visit)
+            else:
+                self._add_call(visit)
         return self._extent() > before
 
     def check_pins(self) -> None:
@@ -79,19 +89,60 @@ class Needs:
         pins = len(self._applied_pins) + len(self._refused_pins)
         return len(self.kernels) + len(self.tuning) + pins + len(self._with_every_winner)
 
-    def _kernels(self, visit: Visit) -> Iterator[Kernel]:
+    def _add_call(self, visit: Visit) -> tuple[object, ...]:
+        """Returns what tells its kernels from others."""
         _, entry, target, point = visit
         if entry.op == TEMPLATE:
-            yield templates.kernel_of(point.table)
-            return
+            self._add_tuning_of(kernel := templates.kernel_of(point.table), target)
+            return self._keep([kernel], visit)
         call = point.spec(target)
         instances = self._pinned(call, visit)
+        is_pinned = bool(instances)
         if point.is_landmark:
             instances += call.instances()
-            yield from self._of_every_winner(entry.op, target)
+            self._keep(self._of_every_winner(entry.op, target), visit)
         elif not instances:
-            instances = [call.instances()[0], *self._winners(call)]
-        yield from _launched(call, instances)
+            instances = [call.select(), *self._winners(call)]
+        identities = self._keep(_launched(call, instances), visit)
+        if self._with_general and not is_pinned:  # A pinned call never falls back on it.
+            self._keep(self._general(call, visit.number), visit, is_general=True)
+        return identities
+
+    def _keep(
+        self, kernels: Iterable[Kernel], visit: Visit, is_general: bool = False
+    ) -> tuple[object, ...]:
+        _, entry, target, point = visit
+        found = {kernel.identity: kernel for kernel in kernels}
+        for identity, kernel in found.items():
+            need = Need(kernel, target, entry.place, point.table, is_general)
+            if self.kernels.setdefault((target.name, identity), need).is_general:
+                self.kernels[target.name, identity] = need
+        return tuple(found)
+
+    def _general(self, call: Spec, number: int) -> list[Kernel]:
+        """Once for an entry's calls that differ only in their sizes."""
+        arrays = (
+            (name, it.dtype, len(it.shape), it.strides[-1:] == (1,)) for name, it in call.layouts
+        )
+        if (kind := (number, call.options, *arrays)) in self._generalised:
+            return []
+        self._generalised.add(kind)
+        return [launch.kernel for launch in next(call.general_plans(), Plan()).launches]
+
+    def _add_tuning_of(self, kernel: Kernel, target: Target) -> None:
+        if target.name in self._tuned:
+            self.tuning |= {
+                it.path: it for it in self._template_winners.get((target.name, kernel.id), ())
+            }
+
+    @cached_property
+    def _template_winners(self) -> dict[tuple[str, str], list[winners.Stored]]:
+        """By architecture and the winner's id."""
+        found = defaultdict(list)
+        for each in winners.all_stored():
+            if each.result.op == TEMPLATE:
+                found[each.result.arch, each.result.instance].append(each)
+        return found
 
     def _pinned(self, call: Spec, visit: Visit) -> list[Instance[Any]]:
         call.problem  # noqa: B018  # What is wrong with the call must not pass for a refused pin.
@@ -108,9 +159,9 @@ class Needs:
         return [instance]
 
     def _winners(self, call: Spec) -> list[Instance[Any]]:
-        stored = winners.latest_by_card(call).values() if call.target.name in self._tuned else ()
-        self.tuning |= {each.path: each for each in stored}
-        return [it for each in stored if (it := winners.instance_of(each.result, call))]
+        found = winners.by_card(call).values() if call.target.name in self._tuned else ()
+        self.tuning |= {each.path: each for results in found for each in results}
+        return [it for first, *_ in found if (it := winners.instance_of(first.result, call))]
 
     def _of_every_winner(self, op: str, target: Target) -> Iterator[Kernel]:
         """A range that is not walked may hold any call that was tuned."""

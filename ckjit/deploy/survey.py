@@ -39,6 +39,7 @@ def survey(
     targets: Sequence[Target],
     jobs: int | None = None,
     progress: bool | None = None,
+    general: bool = True,
 ) -> Survey:
     """With no targets: a registry's own architectures, and otherwise the default device's."""
     work: list[tuple[Entry, Target]] = []
@@ -58,7 +59,7 @@ def survey(
             planned += count
 
     helpers = min(parallel.job_count(jobs), planned // CALLS_TO_REPAY_A_HELPER)
-    needs = Needs()
+    needs = Needs(general)
     with parallel.progress_bar("planning", planned, progress if helpers else False) as advance:
         telling = _telling_calls(work, helpers) if helpers > 1 else None
         for number, visit in enumerate(visits(work)):
@@ -71,11 +72,11 @@ def survey(
 
 def scout(work: list[tuple[str, str]], share: int, shares: int) -> Iterator[int]:
     """A helper's job. It reports a call with a mistake too, for the caller to raise."""
-    needs = Needs()
+    needs = Needs(with_general=True)
     whole = [(Entry(from_line(line), ""), find_target(arch)) for line, arch in work]
     for number, visit in itertools.islice(enumerate(visits(whole)), share, None, shares):
         try:
-            if needs.add(visit):
+            if visit.point.ranges or needs.add(visit):
                 yield number
         except Error:
             yield number

@@ -31,6 +31,7 @@ def warm(
     *,
     dry_run: bool = False,
     progress: bool | None = None,
+    general: bool = True,
 ) -> WarmReport:
     """Compiles every kernel that a manifest's calls launch, and that the cache lacks.
 
@@ -38,11 +39,14 @@ def warm(
     Registry, or a dict as TOML gives; or a list of those. `arch` is a name or a list: by default a
     registry's own, and otherwise the default device's.
 
+    With `general`, it also compiles slower kernels on which a frozen process can run each call at
+    any other size and alignment.
+
     `jobs` compilers run at once, or else `executor` runs them, on workers that need ckjit and a
     compiler but none of this machine's files. If a kernel fails, the others are still compiled,
     and then CompileError names it.
     """
-    report = warm_and_report(manifest, arch, jobs, executor, dry_run, progress)
+    report = warm_and_report(manifest, arch, jobs, executor, dry_run, progress, general)
     if failed := [each for each in report.kernels if each.error]:
         named = [f"{each.entry}: {str(each.error).splitlines()[0]}" for each in failed]
         log = str(failed[0].error).partition("\n")[2]
@@ -51,7 +55,13 @@ def warm(
 
 
 def warm_and_report(
-    manifest: Any, arch: Any, jobs: Any, executor: Any, dry_run: bool, progress: bool | None
+    manifest: Any,
+    arch: Any,
+    jobs: Any,
+    executor: Any,
+    dry_run: bool,
+    progress: bool | None,
+    general: bool,
 ) -> WarmReport:
     if executor is not None and not hasattr(executor, "submit"):
         raise ArgumentTypeError(f"executor is {executor!r}; give a concurrent.futures.Executor")
@@ -59,7 +69,7 @@ def warm_and_report(
         raise ArgumentError("jobs is given beside an executor, which has its own workers; keep one")
     jobs, limit = parallel.job_count(jobs), settings.cache_size_limit()
     store = writable_store() if dry_run else store_to_change("warm the cache")
-    needs, lines = _surveyed(manifest, arch, jobs, progress)
+    needs, lines = _surveyed(manifest, arch, jobs, progress, general)
     warming = _Warming(needs, _builds(needs, executor, dry_run), store, dry_run)
     if not dry_run:
         store.require_trust(store.root)
@@ -72,7 +82,7 @@ def warm_and_report(
     return WarmReport(list(warming.outcomes.values()))
 
 
-def _surveyed(manifest: Any, arch: Any, jobs: int, progress: bool | None) -> Survey:
+def _surveyed(manifest: Any, arch: Any, jobs: int, progress: bool | None, general: bool) -> Survey:
     entries, targets = read_manifests(manifest), targets_of(arch)
     if not entries:
         raise ArgumentError("the manifest has no entries, so there is nothing to warm")
@@ -80,7 +90,7 @@ def _surveyed(manifest: Any, arch: Any, jobs: int, progress: bool | None) -> Sur
         listed = list(dict.fromkeys(str(entry.arch) for entry in entries))
         if absent := [target.name for target in targets if target.name not in listed]:
             raise ArgumentError(f"the registry has no kernel for {absent[0]}, only for {listed}")
-    return survey(entries, targets, jobs, progress)
+    return survey(entries, targets, jobs, progress, general)
 
 
 def _builds(needs: Needs, executor: Executor | None, dry_run: bool) -> dict[str, str | None]:

@@ -16,9 +16,12 @@ from ckjit.storage.entry import Entry
 from ckjit.targets import MAX_BLOCK_THREADS, MAX_GRID_YZ, Dim3, Target, max_grid_x
 
 
+def is_array(argument: object) -> bool:
+    return hasattr(argument, "__dlpack__") and not isinstance(argument, np.generic)
+
+
 def find_arrays(arguments: Sequence[Any]) -> dict[str, Any]:
-    arrays = {_name(at): it for at, it in enumerate(arguments) if hasattr(it, "__dlpack__")}
-    return {name: each for name, each in arrays.items() if not isinstance(each, np.generic)}
+    return {_name(at): each for at, each in enumerate(arguments) if is_array(each)}
 
 
 def check_geometry(grid: Any, block: Any, shared: Any, target: Target) -> tuple[Dim3, Dim3, int]:

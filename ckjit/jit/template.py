@@ -102,12 +102,12 @@ class Kernel:
         """The code object for an architecture, by default the default device's. Needs no GPU."""
         target = default_device().target if arch is None else find_target(arch)
         self._record()
-        return self.obtain(target, self._as_entry)
+        return self.obtain(target, self.as_entry)
 
     def _record(self) -> None:
         recording.follow_variable()
         for record in recording.active:
-            record.add(self.identity, self._as_entry)
+            record.add(self.identity, self.as_entry)
 
     def launch(
         self,
@@ -196,8 +196,8 @@ class Kernel:
         source = self._text.specialize(self.parameters, target.platform)
         return source, compilers.flags_for(target) + self._flags
 
-    def _as_entry(self) -> lines.Table:
-        """Whole, so that it can be warmed where the template's files are not."""
+    def as_entry(self) -> lines.Table:
+        """Its entry in a manifest, which can be warmed where the template's files are not."""
         text = self._text
         return {
             "operation": "template",

@@ -6,7 +6,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ckjit.core.instance import Instance
+from ckjit.core.instance import Instance, StandIn
 from ckjit.core.plan import Plan
 from ckjit.core.spec import Spec
 from ckjit.jit.includes import Uncacheable
@@ -14,9 +14,6 @@ from ckjit.jit.template import Kernel
 from ckjit.storage import lookup
 from ckjit.storage.store import summaries_for
 from ckjit.targets import Target
-
-StandIn = tuple[Instance[Any] | None, Plan]
-"""A general plan has no instance."""
 
 
 def cached_stand_in(call: Spec, compute_units: int, build: str | None = None) -> StandIn | None:

@@ -1,5 +1,6 @@
 """The general path of a call, which takes any arrays on any stream."""
 
+from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,9 +15,11 @@ from ckjit.core.instance import Instance
 from ckjit.core.operation import Operation, Request
 from ckjit.core.spec import Chooser, Spec
 from ckjit.errors import ArgumentError, ArgumentTypeError, CacheMiss
+from ckjit.launch import missed
 from ckjit.launch.loaded import LoadedPlan, table_of
 from ckjit.runtime.device import Device
 from ckjit.storage import recording
+from ckjit.storage.lines import Table
 from ckjit.storage.lookup import counters
 from ckjit.support import memos
 from ckjit.targets import find_target
@@ -72,8 +75,14 @@ def prepare(
             loaded = _remembered(spec, device, instance)
     except CacheMiss:
         _record(request, spec, instance)
+        missed.note(*_as_recorded(request, spec, instance), None, None)
         raise
-    counters.fallbacks += loaded.is_fallback
+    if loaded.is_fallback:
+        counters.fallbacks += 1
+        running = loaded.plan.launches[0].kernel.id
+        if loaded.instance != loaded.preferred:
+            running = loaded.instance.id
+        missed.note(*_as_recorded(request, spec, instance), loaded.preferred.id, running)
     if recording.active:
         _record(request, spec, instance)
     return loaded
@@ -120,6 +129,13 @@ memos.forgetters.append(_remembered.cache_clear)
 
 
 def _record(request: Request, spec: Spec, wanted: Instance[Any] | str | None) -> None:
+    for record in recording.active:
+        record.add(*_as_recorded(request, spec, wanted))
+
+
+def _as_recorded(
+    request: Request, spec: Spec, wanted: Instance[Any] | str | None
+) -> tuple[Hashable, Callable[[], Table]]:
     """A NumPy array is recorded as it lies on the host, from which each device's view follows."""
     layouts, numpy = dict(spec.layouts), []
     for name, array in request.arrays.items():
@@ -127,8 +143,7 @@ def _record(request: Request, spec: Spec, wanted: Instance[Any] | str | None) ->
             layouts[name] = transfer.host_layout(array, layouts[name].dtype)
             numpy.append(name)
     on_host = spec._replace(layouts=tuple(layouts.items()), card=None)
-    for record in recording.active:
-        record.add((on_host, wanted, *numpy), partial(table_of, on_host, wanted, numpy))
+    return (on_host, wanted, *numpy), partial(table_of, on_host, wanted, numpy)
 
 
 def _keep_apart(

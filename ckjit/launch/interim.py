@@ -2,6 +2,7 @@
 
 from functools import lru_cache, partial
 
+from ckjit.core.instance import StandIn
 from ckjit.core.spec import Spec
 from ckjit.errors import CompileError
 from ckjit.jit.background import queue
@@ -20,12 +21,12 @@ class _Interim:
         plan = spec.plan(instance, device.compute_units)
         kernels = (each.kernel for each in plan.launches)
         missing = [each for each in kernels if not fallback.is_cached(each, target, build)]
-        found = None
+        found: StandIn | None = None
         if missing and (twins := fallback.from_cache(plan, target, build)):
             found = instance, twins
         elif missing:
             found = fallback.quickest_stand_in(spec, device.compute_units, build)
-        self._stand_in = found and LoadedPlan(spec, device, instance, found[1])
+        self._stand_in = found and LoadedPlan(spec, device, instance, found)
         origin = partial(table_of, spec, tuned)
         self._compiles = {
             (target.name, each.hash(target)): partial(each.obtain, target, origin)

@@ -10,7 +10,7 @@ import numpy as np
 from ckjit import settings
 from ckjit.arrays.call import Call
 from ckjit.arrays.tensor import Tensor
-from ckjit.core.instance import Instance
+from ckjit.core.instance import Instance, StandIn
 from ckjit.core.plan import Launch, Plan, Slot, Struct, TensorMap
 from ckjit.core.spec import Spec
 from ckjit.errors import ArgumentError, CacheMiss
@@ -77,16 +77,19 @@ class LoadedPlan:
         spec: Spec,
         device: Device,
         wanted: Instance[Any] | str | None,
-        stand_in: Plan | None = None,
+        stand_in: StandIn | None = None,
     ) -> None:
-        """`stand_in` runs in place of the plan of `wanted`."""
+        """`stand_in` runs in place of `wanted`."""
         self.spec, self.device, self.results = spec, device, spec.results
         self.has_run, self.is_fallback = False, stand_in is not None
 
         tuned = winners.winner_for(spec) if wanted is None else None
         origin = partial(table_of, spec, wanted or tuned)
         self.preferred = self.instance = tuned or spec.select(wanted)
-        plan = stand_in or spec.plan(self.instance, device.compute_units)
+        if stand_in:
+            self.instance, plan = stand_in[0] or self.preferred, stand_in[1]
+        else:
+            plan = spec.plan(self.instance, device.compute_units)
         try:
             self._load(plan, device, origin)
         except CacheMiss:

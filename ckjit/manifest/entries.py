@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ckjit.core.array_tables import MAX_ELEMENTS, with_known_keys
@@ -14,6 +15,7 @@ from ckjit.core.form import Form, form_of
 from ckjit.core.spec import Spec
 from ckjit.core.tables import read_spec, stored_spec, with_checked_keys
 from ckjit.errors import ArgumentError, ArgumentTypeError, unknown_choice
+from ckjit.manifest import breakpoints
 from ckjit.ops import FOLDERS
 from ckjit.ops.catalogue import find_operation
 from ckjit.storage.lines import Table
@@ -22,7 +24,7 @@ from ckjit.targets import Target, find_target
 TEMPLATE = "template"
 TEMPLATE_KEYS = ("file", "source", "filename", "headers", "kernel", "flags", "parameters")
 MAX_CALLS = 1_000_000
-# Over more sizes than this, an operation that has landmarks is planned at those alone.
+# Over more sizes than this, ranges are planned at their landmarks or their breakpoints.
 MOST_SIZES_WALKED = 2**14
 _LANDMARKS_COUNTED = 8
 _RANGE = re.compile(r"\s*([0-9][0-9_]{0,24})\s*(?:\.\.\s*([0-9][0-9_]{0,24})\s*)?")
@@ -34,6 +36,12 @@ class Point(NamedTuple):
     table: Table
     is_landmark: bool
     """It stands for the sizes around it, so every instance that it lists is needed."""
+    ranges: Mapping[str | int, range] = MappingProxyType({})
+    """By key or by axis of the shape: those in which it stands for every size."""
+
+    def with_sizes(self, sizes: Sequence[int]) -> "Point":
+        """Returns one call in its ranges."""
+        return Point(_placed(self.table, dict(zip(self.ranges, sizes, strict=True))), False)
 
     def spec(self, target: Target) -> Spec:
         return read_spec(find_operation(self.table["operation"]), self.table, target)
@@ -69,22 +77,22 @@ class Entry:
         return None if self.op == TEMPLATE else form_of(find_operation(self.op))
 
     def nominal_count(self) -> int:
-        """Of its points, with a fixed number for a range that is not walked: it plans nothing."""
+        """Of its points, with a guess for a range that is not walked: it plans nothing."""
         with Naming(self.place):
             choices, form = self._choices(), self._form
             if (total := math.prod(map(len, choices.values()))) > MAX_CALLS:
                 return total
+            has_landmarks = bool(form and form.landmarks({}, {}) is not None)
             ways = Counter({(1, 1): 1})
             for (key, *_), values in choices.items():
                 before, ways = ways, Counter()
                 is_size = bool(form and key in form.size_keys)
-                lengths = Counter(_lengths(key, each, is_size) for each in values)
+                lengths = Counter(_lengths(key, each, is_size, has_landmarks) for each in values)
                 for (whole, marks), times in lengths.items():
                     for (all_whole, all_marks), all_times in before.items():
                         ways[all_whole * whole, all_marks * marks] += all_times * times
-        has_landmarks = form and form.landmarks({}, {}) is not None
         return sum(
-            times * (marks if has_landmarks and whole > MOST_SIZES_WALKED else whole)
+            times * (marks if whole > MOST_SIZES_WALKED else whole)
             for (whole, marks), times in ways.items()
         )
 
@@ -96,9 +104,17 @@ class Entry:
 
     def points(self) -> Iterator[Point]:
         for chosen in self._combinations():
-            sizes, are_landmarks = self._sizes(chosen)
-            for values in itertools.product(*sizes.values()):
-                yield Point(_placed(chosen, dict(zip(sizes, values, strict=True))), are_landmarks)
+            sizes, *kind = self._sizes(chosen)
+            yield from (Point(each, *kind) for each in _each_placed(chosen, sizes))
+
+    def points_to_tune(self) -> Iterator[Point]:
+        """Of a range, its ends and the powers of two between them."""
+        for chosen in self._combinations():
+            sizes = {
+                at: sorted({it[0], it[-1], *(2**bits for bits in range(49) if 2**bits in it)})
+                for at, it in self._ranges(chosen).items()
+            }
+            yield from (Point(each, False) for each in _each_placed(chosen, sizes))
 
     def _choices(self) -> dict[tuple[str, ...], Sequence[Any]]:
         """By key, or by a template's parameter."""
@@ -119,21 +135,28 @@ class Entry:
                 chosen[key] = chosen.get(key, {}) | {inner[0]: value} if inner else value
             yield chosen
 
-    def _sizes(self, chosen: Table) -> tuple[Mapping[Any, Sequence[int]], bool]:
-        """For each size that is text, by key or by axis of the shape; and if they are landmarks."""
+    def _ranges(self, chosen: Table) -> dict[str | int, range]:
+        """For each size that is text, by key or by axis of the shape."""
         if not (form := self._form):
-            return {}, False
+            return {}
         texts: dict[str | int, Any] = {key: chosen[key] for key in form.size_keys if key in chosen}
         if isinstance(chosen.get("shape"), list):
             texts |= dict(enumerate(chosen["shape"]))
-        ranges = {at: _range(text, at) for at, text in texts.items() if isinstance(text, str)}
-        if math.prod(map(len, ranges.values())) <= MOST_SIZES_WALKED:
-            return ranges, False
+        return {at: _range(text, at) for at, text in texts.items() if isinstance(text, str)}
+
+    def _sizes(self, chosen: Table) -> tuple[Mapping[Any, Sequence[int]], Any, Any]:
+        """Those of its points, and then their other fields."""
+        ranges, form = self._ranges(chosen), self._form
+        if not form or math.prod(map(len, ranges.values())) <= MOST_SIZES_WALKED:
+            return ranges, False, {}
         last = _placed(chosen, {at: each[-1] for at, each in ranges.items()})
         layouts = read_spec(form.operation, last, find_target("cpu")).all_layouts
         fixed = {key: range(last[key], last[key] + 1) for key in form.size_keys if key in last}
-        marks = form.landmarks({key: ranges.get(key, it) for key, it in fixed.items()}, layouts)
-        return (marks, True) if marks else (ranges, False)
+        if marks := form.landmarks(
+            {key: ranges.get(key, it) for key, it in fixed.items()}, layouts
+        ):
+            return marks, True, {}
+        return {at: each[-1:] for at, each in ranges.items()}, False, ranges
 
 
 def single_call(table: Table, arch: str) -> Spec:
@@ -152,12 +175,15 @@ class Naming(AbstractContextManager[None]):
             raise ArgumentError(f"{self._place}: {error}") from None
 
 
-def _lengths(key: str, value: Any, is_size: bool) -> tuple[int, int]:
+def _lengths(key: str, value: Any, is_size: bool, has_landmarks: bool) -> tuple[int, int]:
     """How many sizes one value of a key stands for, if walked and if not."""
     sizes = value if key == "shape" and isinstance(value, list) else [value] * is_size
-    at = 0 if key == "shape" else key
-    lengths = [len(_range(each, at)) for each in sizes if isinstance(each, str)]
-    return math.prod(lengths), math.prod(min(each, _LANDMARKS_COUNTED) for each in lengths)
+    ranges = [_range(it, 0 if key == "shape" else key) for it in sizes if isinstance(it, str)]
+    planned = (
+        min(len(each), _LANDMARKS_COUNTED) if has_landmarks else breakpoints.grid_points(each)
+        for each in ranges
+    )
+    return math.prod(map(len, ranges)), math.prod(planned)
 
 
 def _listed(key: str, value: Any, holds_a_list: bool) -> Sequence[Any]:
@@ -179,6 +205,11 @@ def _range(text: str, at: str | int) -> range:
     if not first <= last <= MAX_ELEMENTS:
         raise ArgumentError(f"{key} is {text!r}; a range runs upwards, to at most 2^48")
     return range(first, last + 1)
+
+
+def _each_placed(chosen: Table, sizes: Mapping[Any, Sequence[int]]) -> Iterator[Table]:
+    for values in itertools.product(*sizes.values()):
+        yield _placed(chosen, dict(zip(sizes, values, strict=True)))
 
 
 def _placed(chosen: Table, sizes: Mapping[str | int, int]) -> Table:

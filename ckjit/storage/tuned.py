@@ -20,13 +20,16 @@ class TuningResult:
     card: str
     op: str
     elements: int
-    """Of the call's largest array. A look-up reads only the results that share it."""
+    """Of the call's largest array. A look-up reads only the results that share it. For a template,
+    it is a hash of what was tuned."""
     call: dict[str, Any]
     """As an entry of a manifest."""
     instance: str
     seconds: float
     tuned_at: float
     """In seconds since 1970. Of several results for one problem, the latest counts."""
+    default_seconds: float = 0.0
+    """Of the instance that runs without it. It is 0 in results that predate this field."""
 
 
 def encode(result: TuningResult) -> bytes:
@@ -38,6 +41,7 @@ def decode(data: bytes) -> TuningResult:
     try:
         found = json.loads(data)
         require_format(found, FORMAT, VERSION)
+        found.setdefault("default_seconds", 0.0)
         for each in fields(TuningResult):
             if type(found[each.name]) is not getattr(each.type, "__origin__", each.type):
                 raise Damaged(f"its {each.name} is of the wrong type")

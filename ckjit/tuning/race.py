@@ -13,7 +13,7 @@ from ckjit.tuning.timing import Stopwatch, StreamConfig
 from ckjit.tuning.trial import Trial
 
 # Turns are short, since a card that throttles gives times that swing by a tenth.
-_ROUNDS, _A_TURN = 7, StreamConfig(warmup=2, iterations=24, max_seconds=0.05)
+_ROUNDS, A_TURN = 7, StreamConfig(warmup=2, iterations=24, max_seconds=0.05)
 # One that takes this many times as long as the best sits out the further rounds.
 _HOPELESS = 1.5
 _MOST_ROTATING = 24
@@ -32,7 +32,7 @@ class Race:
         if config is None:
             ranges = [each.byte_range() for each in spec.all_layouts.values()]
             copies = 1 + 2 * call.device.cache_bytes // sum(high - low for low, high in ranges)
-            config = replace(_A_TURN, rotating_count=min(copies, _MOST_ROTATING))
+            config = replace(A_TURN, rotating_count=min(copies, _MOST_ROTATING))
         self._config = config
         trial.fill_to_time()
         self._sets = [trial.tensors] + [

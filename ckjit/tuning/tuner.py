@@ -74,7 +74,8 @@ class Tuner:
         sound = self._sound(compiled, trial)
         race = Race(trial, self._scalars, config)
         ranked = race.ranked(sound, self._default, self._progress)
-        winners.remember(self._spec, ranked[0].instance, ranked[0].median)
+        default = next((each.median for each in ranked if each.instance == self._default), 0.0)
+        winners.remember(self._spec, ranked[0].instance, ranked[0].median, default)
         forget_choices()
         return ranked
 
