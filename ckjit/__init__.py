@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ckjit.support.lazy import lazy_names, without_collecting
 
 with without_collecting():
-    from ckjit import cache
+    from ckjit import cache, settings
     from ckjit.arrays.creation import empty, from_dlpack, tensor
     from ckjit.arrays.tensor import Tensor
     from ckjit.core.instance import Instance
@@ -16,6 +16,11 @@ with without_collecting():
     from ckjit.runtime.stream import Stream, release_memory, synchronize
     from ckjit.storage.recording import record
     from ckjit.version import __version__
+
+    if settings.names_a_compile_mode():
+        from ckjit.launch.interim import import_ahead
+
+        import_ahead(vars(gemm)["operation"])
 
 if TYPE_CHECKING:
     from ckjit import torch as torch

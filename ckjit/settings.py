@@ -66,6 +66,10 @@ def allows_fallback() -> bool:
     return _choice("CKJIT_FROZEN", _SWITCH | {"strict": False})
 
 
+def names_a_compile_mode() -> bool:
+    return bool(os.environ.get("CKJIT_COMPILE"))
+
+
 def compiles_in_background() -> bool:
     given = os.environ.get("CKJIT_COMPILE", "").strip().lower() or "foreground"
     if given not in (choices := ("foreground", "background")):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ckjit import settings
 from ckjit.launch import missed
-from ckjit.storage.lines import Table, as_line
+from ckjit.storage.lines import Table, as_line, from_line
 from ckjit.storage.recording import Record
 
 
@@ -23,8 +23,11 @@ class Fallback(NamedTuple):
 
 def fallbacks() -> list[Fallback]:
     """Lists this process's calls that fell back or missed, the most frequent first."""
-    found = sorted(missed.by_call.copy().values(), key=lambda each: -each.count)
-    return [Fallback(each.spell(), each.preferred, each.running, each.count) for each in found]
+    found = [
+        Fallback(from_line(line), preferred, running, missed.counts[key])
+        for key, (line, preferred, running) in missed.by_call.copy().items()
+    ]
+    return sorted(found, key=lambda each: -each.calls)
 
 
 def record_fallbacks(path: str | os.PathLike[str]) -> int:

@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from importlib import import_module
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -223,7 +223,12 @@ class Operation(ABC, Generic[ProblemT]):
 
     def id_in_common(self, id: str) -> str:
         """Returns what the ids of an instance and its main kernel share, from either."""
-        return re.sub(self.id_differences, "", id)
+        return _without(self.id_differences, id)
+
+
+@lru_cache(maxsize=4096)
+def _without(pattern: str, id: str) -> str:
+    return re.sub(pattern, "", id)
 
 
 @cache

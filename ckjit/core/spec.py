@@ -10,6 +10,7 @@ from ckjit.core.instance import Instance
 from ckjit.core.operation import Operation, Request
 from ckjit.core.plan import Plan
 from ckjit.errors import ArgumentError, ArgumentTypeError, nearest
+from ckjit.support.memos import RECENT_CALLS
 from ckjit.targets import Target
 
 
@@ -77,7 +78,7 @@ class Spec(NamedTuple):
         return self.operation.general_plans(self.all_layouts, self.options, self.target, units)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=RECENT_CALLS)
 def _examined(spec: Spec) -> tuple[Layouts, Any]:
     layouts = dict(spec.layouts)
     results = spec.operation.result_layouts(layouts, spec.options)

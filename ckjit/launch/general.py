@@ -1,7 +1,7 @@
 """The general path of a call, which takes any arrays on any stream."""
 
 from collections.abc import Callable, Hashable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -119,13 +119,10 @@ def record_call(request: Request, instance: Instance[Any] | str | None) -> None:
     _record(request, Spec.of(request, find_target("cpu")), instance)
 
 
-@lru_cache(maxsize=memos.REMEMBERED_CALLS)
+@memos.remembering
 def _remembered(spec: Spec, device: Device, wanted: Instance[Any] | str | None) -> LoadedPlan:
     recording.follow_variable()
     return LoadedPlan(spec, device, wanted)
-
-
-memos.forgetters.append(_remembered.cache_clear)
 
 
 def _record(request: Request, spec: Spec, wanted: Instance[Any] | str | None) -> None:

@@ -1,8 +1,12 @@
 """What a call runs under CKJIT_COMPILE=background, until its own kernels have been compiled."""
 
 from functools import lru_cache, partial
+from importlib import import_module
+from typing import Any
 
+from ckjit.core.form import form_of
 from ckjit.core.instance import StandIn
+from ckjit.core.operation import Operation
 from ckjit.core.spec import Spec
 from ckjit.errors import CompileError
 from ckjit.jit.background import queue
@@ -12,6 +16,11 @@ from ckjit.launch.loaded import LoadedPlan, table_of
 from ckjit.runtime.device import Device
 from ckjit.storage import lookup
 from ckjit.support import memos
+
+_NEEDED_LATER = (
+    *("ckjit.core.tables", "ckjit.jit.build", "ckjit.jit.scratch", "ckjit.launch.fast_path"),
+    *("ckjit.storage.eviction", "ckjit.support.quantities", "filelock", "subprocess"),
+)
 
 
 class _Interim:
@@ -41,6 +50,13 @@ class _Interim:
         return self._stand_in if missing else None
 
 
+def import_ahead(operation: Operation[Any]) -> None:
+    """A compile's thread would hold up the calls while it imported these."""
+    for name in _NEEDED_LATER:
+        import_module(name)
+    form_of(operation)
+
+
 def interim_plan(spec: Spec, device: Device) -> LoadedPlan | None:
     """Returns None if the call's own kernels are there, or if nothing can stand in for them."""
     try:
@@ -50,5 +66,5 @@ def interim_plan(spec: Spec, device: Device) -> LoadedPlan | None:
     return _remembered(spec, device, build).plan()
 
 
-_remembered = lru_cache(maxsize=memos.REMEMBERED_CALLS)(_Interim)
+_remembered = lru_cache(maxsize=memos.RECENT_CALLS)(_Interim)
 memos.forgetters.append(_remembered.cache_clear)

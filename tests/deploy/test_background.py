@@ -1,5 +1,6 @@
 """CKJIT_COMPILE=background."""
 
+import gc
 import threading
 
 import numpy as np
@@ -74,11 +75,38 @@ def test_a_call_waits_if_nothing_can_stand_in_or_it_names_its_instance(compiler)
 def test_what_a_full_queue_turns_away_is_asked_for_again(compiler, monkeypatch):
     ckjit.warm(OTHER)
     monkeypatch.setattr(background, "MOST_WAITING", 1)
+    monkeypatch.setattr(background, "MOST_AT_ONCE", 1)
+    background.queue.submit("at work", compiler.wait)
+    wait_for(lambda: not background.queue._waiting)
     background.queue.submit("another", compiler.wait)
     assert falls_back(reduce)
     assert list(background.queue._waiting) == ["another"]
     compiler.set()
     wait_for(lambda: not falls_back(reduce))
+
+
+def test_a_large_machine_compiles_a_few_at_once(compiler, monkeypatch):
+    monkeypatch.setattr(background.os, "sched_getaffinity", lambda _: range(64))
+    started = []
+    for key in (*range(6), 0):
+        background.queue.submit(key, lambda key=key: (started.append(key), compiler.wait()))
+    wait_for(lambda: len(started) == 4)
+    assert list(background.queue._waiting) == [4, 5]
+    compiler.set()
+    wait_for(lambda: not background.queue._threads)
+    assert sorted(started) == [*range(6)]
+
+
+def test_shapes_that_are_seen_once_leave_little_for_the_collector(compiler):
+    def objects_after(rows):
+        for count in rows:
+            ckjit.reduce(np.ones((count, 70), FP16))
+        gc.collect()
+        return len(gc.get_objects())
+
+    ckjit.warm({"reduce": {"dtype": "fp16", "shape": [9, 70]}})
+    before = objects_after(range(10, 300))
+    assert objects_after(range(300, 600)) - before < 600
 
 
 def test_a_compile_that_fails_costs_one_warning_and_is_not_repeated(compiler, monkeypatch, caplog):
@@ -91,9 +119,9 @@ def test_a_compile_that_fails_costs_one_warning_and_is_not_repeated(compiler, mo
 
     monkeypatch.setattr(Compiler, "compile", fail)
     assert falls_back(reduce)
-    wait_for(lambda: not background.queue._waiting)
+    wait_for(lambda: not background.queue._threads)
     assert falls_back(reduce)
-    assert not background.queue._waiting
+    assert not background.queue._threads
     assert (len(tries), len(caplog.messages)) == (1, 1)
 
 

@@ -81,7 +81,8 @@ def server(tmp_path, monkeypatch, new_process):
         monkeypatch.setenv("CKJIT_CACHE_DIR", str(tmp_path / "server"))
         ckjit.cache.import_bundle(tmp_path / "bundle")
         monkeypatch.setenv("CKJIT_FROZEN", "1")
-        monkeypatch.setattr(missed, "by_call", {})
+        missed.by_call.clear()
+        missed.counts.clear()
         new_process()
 
     return start
@@ -151,7 +152,8 @@ def test_what_fell_back_or_missed_becomes_a_manifest(server, tmp_path, monkeypat
     strided, other_op = ckjit.cache.fallbacks()
     assert (strided.calls, strided.call["op"], other_op[1:]) == (2, "sum", (None, None, 1))
     assert strided.preferred != strided.running
-    assert ckjit.cache.record_fallbacks(path := tmp_path / "fell back.jsonl") == 2
+    path = tmp_path / "fell back.jsonl"
+    assert ckjit.cache.record_fallbacks(path) == 2
     assert path.read_text() == by_variable.read_text()
 
     monkeypatch.delenv("CKJIT_FROZEN")

@@ -33,7 +33,7 @@ def runs(monkeypatch):
 
 def tuned_add(runs, threads=(32, 64, 128), **options):
     @ckjit.autotune(ADD, {"THREADS": threads}, restore=["y"], config=QUICK, **options)
-    def add(kernel, x, y, THREADS):  # noqa: N803
+    def add(kernel, x, y, THREADS):
         runs.append(THREADS)
         kernel.launch(-(-x.shape[0] // THREADS), THREADS, x, y, x.shape[0])
         return y
@@ -81,7 +81,8 @@ def test_the_winner_is_shipped(runs, tmp_path, monkeypatch, new_process, caplog,
     with ckjit.record(record := tmp_path / "calls.jsonl"):
         tuned_add(runs)(*ones(100), T="float")
     scope = {"manifest": record} if narrowed else {"op": "template", "arch": "cpu"}
-    assert ckjit.cache.export_bundle(bundle := tmp_path / "bundle", **scope).tuning_results == 1
+    bundle = tmp_path / "bundle"
+    assert ckjit.cache.export_bundle(bundle, **scope).tuning_results == 1
     monkeypatch.setenv("CKJIT_CACHE_DIR", str(tmp_path / "server"))
     ckjit.cache.import_bundle(bundle)
     assert ckjit.warm(bundle, dry_run=True).cached >= 3

@@ -78,7 +78,7 @@ class Gemm(Operation[GemmProblem]):
         self, problem: GemmProblem, target: Target, cached_ids: Callable[[], list[str]]
     ) -> Iterator[Instance[GemmProblem]]:
         """A kernel serves any size, so whatever is cached may do, if need be without a split."""
-        yield from stand_ins.with_unsplit(self.instances(problem, target))
+        yield from stand_ins.with_unsplit(ranked_instances(problem, target))
         cached = filter(None, (self.parse_id(self.id_in_common(id)) for id in cached_ids()))
         yield from stand_ins.with_unsplit(stand_ins.with_repacked([*dict.fromkeys(cached)]))
 

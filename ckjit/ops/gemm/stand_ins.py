@@ -1,8 +1,9 @@
 """What can serve a product whose own kernels are not in the cache."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from ckjit.core.instance import Instance
@@ -17,7 +18,7 @@ _ANY_PITCH = 16
 _MOST_EQUIVALENTS = 15
 
 
-def with_unsplit(instances: list[Any]) -> Iterator[Instance[GemmProblem]]:
+def with_unsplit(instances: Iterable[Any]) -> Iterator[Instance[GemmProblem]]:
     """Each, and then each without the split that its shape may ask for."""
     return (each for instance in instances for each in (instance, _unsplit(instance)))
 
@@ -60,6 +61,7 @@ def general_instances(problem: GemmProblem, target: Target) -> Iterator[TiledGem
             yield replace(fitted, split_k=1)
 
 
+@lru_cache(maxsize=1024)
 def _unsplit(instance: Any) -> Any:
     if isinstance(instance, Repacked):
         return replace(instance, inner=_unsplit(instance.inner))
