@@ -64,7 +64,7 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(folder))
     for name in [name for name in os.environ if name.startswith("CKJIT_")]:
         del os.environ[name]
-    # Compiled kernels are kept from run to run, until --cache-clear.
+    # Compiled kernels are kept from run to run, until .pytest_cache is removed.
     kept = config.cache.mkdir("ckjit") if hasattr(config, "cache") else folder / "cache"
     os.environ.update(CKJIT_CACHE_DIR=str(kept), CKJIT_DEVICE="cpu")
     if "CXX" not in os.environ and hasattr(config, "cache") and shutil.which("g++"):
