@@ -1,10 +1,8 @@
 """Runs each test that takes `device` on the cpu, this machine's GPU and simulated AMD cards."""
 
+import gc
 import os
-import re
-import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -16,16 +14,14 @@ from hypothesis import HealthCheck, Phase, settings
 
 import ckjit
 from ckjit import cli
-from ckjit.jit.compilers import flags_for
 from ckjit.launch import general
 from ckjit.runtime.discovery import GPU_PLATFORMS, find_device, system_shows_gpu
 from ckjit.storage import lookup
 from ckjit.support import memos, notices
 from ckjit.support.memos import forget_choices
-from ckjit.targets import find_target
-from tests import dealing
+from tests import dealing, precompiled
 from tests.availability import unavailable
-from tests.support import ONE_OF_EACH_WAVE_SIZE, ROOT, SIMULATED, Device, require_compiler
+from tests.support import ONE_OF_EACH_WAVE_SIZE, SIMULATED, Device, require_compiler
 
 settings.register_profile(
     "ckjit",
@@ -68,7 +64,7 @@ def pytest_configure(config):
     kept = config.cache.mkdir("ckjit") if hasattr(config, "cache") else folder / "cache"
     os.environ.update(CKJIT_CACHE_DIR=str(kept), CKJIT_DEVICE="cpu")
     if "CXX" not in os.environ and hasattr(config, "cache") and shutil.which("g++"):
-        os.environ["CXX"] = with_precompiled_headers(config.cache.mkdir("headers"))
+        os.environ["CXX"] = precompiled.gcc_command(config.cache.mkdir("headers"))
     if "hip:0" not in REAL_GPUS and amdsim.find_objdump():
         try:
             os.environ.update(amdsim.environment(folder / "rocm", SIMULATED))
@@ -76,15 +72,16 @@ def pytest_configure(config):
             return  # The tests that need ROCm say so.
 
 
-def with_precompiled_headers(folder):
-    """g++, given the system's headers, which otherwise take a third of a cpu kernel's compile."""
-    sources = "".join(path.read_text() for path in sorted(ROOT.glob("kernel_src/arch/cpu*.h")))
-    (header := folder / "system.h").write_text("\n".join(re.findall(r"#include <.*>", sources)))
-    flags = [it for it in flags_for(find_target("cpu")) if it not in ("-shared", "-s")]
-    new = folder / f"{os.getpid()}.gch"  # Another run's compiler may have the old one mapped.
-    subprocess.run(["g++", *flags, "-x", "c++-header", header, "-o", new], check=True)
-    new.replace(f"{header}.gch")
-    return shlex.join(["g++", "-include", str(header)])
+@pytest.fixture(scope="session", autouse=True)
+def precompiled_hip_header(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        precompiled.use_with_hiprtc(patch, tmp_path_factory.mktemp("headers"))
+        yield
+
+
+def pytest_collection_finish():
+    """Collecting has imported over a million objects, which each full collection would walk."""
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):

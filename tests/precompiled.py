@@ -1,0 +1,69 @@
+"""Precompiled system headers, which spare each of the tests' compiles a third of its time or more.
+
+The code objects are the same. As a script, this makes hiprtc's header for the request on its input.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from ckjit.jit import rtc_worker
+from ckjit.jit.compilers import RuntimeCompiler, flags_for
+from ckjit.targets import LISTED_TARGETS, find_target
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def gcc_command(folder):
+    sources = "".join(path.read_text() for path in sorted(ROOT.glob("kernel_src/arch/cpu*.h")))
+    (header := folder / "system.h").write_text("\n".join(re.findall(r"#include <.*>", sources)))
+    flags = [it for it in flags_for(find_target("cpu")) if it not in ("-shared", "-s")]
+    new = folder / f"{os.getpid()}.gch"  # Another run's compiler may have the old one mapped.
+    subprocess.run(["g++", *flags, "-x", "c++-header", header, "-o", new], check=True)
+    new.replace(f"{header}.gch")
+    return shlex.join(["g++", "-include", str(header)])
+
+
+def use_with_hiprtc(monkeypatch, folder):
+    """In this process alone, and only where a kernel has no flags of its own."""
+    prepare = RuntimeCompiler._prepare
+    usual = {tuple(flags_for(it)): it.name for it in LISTED_TARGETS if it.platform == "hip"}
+
+    @cache
+    def further_flags(compiler, flags):
+        header = folder / f"{usual[flags]}-{compiler.build}.pch"
+        request = json.loads(prepare(compiler, "\n", {}, list(flags), folder)[1])
+        given = json.dumps(request | {"output": str(header)}).encode()
+        command = [sys.executable, "-m", "tests.precompiled"]
+        subprocess.run(command, input=given, capture_output=True, cwd=ROOT)
+        # The header was made for relocatable code, which it does not depend on.
+        options = ("-include-pch", str(header), "-fno-validate-pch") if header.exists() else ()
+        return [word for option in options for word in ("-Xclang", option)]
+
+    def prepared(compiler, source, headers, flags, scratch):
+        further = further_flags(compiler, tuple(flags)) if tuple(flags) in usual else []
+        return prepare(compiler, source, headers, flags + further, scratch)
+
+    monkeypatch.setattr(RuntimeCompiler, "_prepare", prepared)
+
+
+def make_hiprtc_header(request):
+    """hiprtc hands back relocatable code as the compiler wrote it, whatever that is."""
+    hiprtc = rtc_worker.load_hiprtc(request["libraries"][0])
+    own = ("-fgpu-rdc", "-Xclang", "-emit-pch", "-Xclang", "-fmodules-embed-all-files")
+    flags = [flag.encode() for flag in (*request["flags"], *own)]
+    _, program = hiprtc.hiprtcCreateProgram(b"\n", b"empty.hip", 0, [], [])
+    hiprtc.hiprtcCompileProgram(program, len(flags), flags)
+    header = bytearray(hiprtc.hiprtcGetBitcodeSize(program)[1])
+    hiprtc.hiprtcGetBitcode(program, header)
+    if header.startswith(b"CPCH"):
+        Path(request["output"]).write_bytes(header)
+
+
+if __name__ == "__main__":
+    make_hiprtc_header(json.load(sys.stdin))
