@@ -36,7 +36,7 @@ def filled(tmp_path_factory):
     """A cache with the kernels of a reduce, a manifest and a tuning result."""
     folder = tmp_path_factory.mktemp("filled")
     script = f"""{CALL}
-ckjit.warm({{"reduce": {{"dtype": "fp32", "shape": [3, 4]}}}})
+ckjit.warm({{"reduce": {{"dtype": "fp32", "shape": [3, 4]}}}}, general=False)
 x = np.ones((3, 4), np.float32)
 ckjit.tune(ckjit.reduce, x, candidates=ckjit.instances(ckjit.reduce, x)[:1])"""
     ended = run_python("-c", script, CKJIT_CACHE_DIR=folder)
@@ -170,7 +170,8 @@ def test_a_frozen_process_needs_no_compiler_and_writes_nothing(served, empty_cac
 
 def test_warming_fetches_what_it_can(served, monkeypatch):
     monkeypatch.setenv("CKJIT_CACHE_REMOTE", served.url)
-    assert counts_of(lambda: ckjit.warm({"reduce": {"dtype": "fp32", "shape": [3, 4]}})) == (0, 1)
+    manifest = {"reduce": {"dtype": "fp32", "shape": [3, 4]}}
+    assert counts_of(lambda: ckjit.warm(manifest, general=False)) == (0, 1)
     assert len(ckjit.cache.entries()) == 1
 
 

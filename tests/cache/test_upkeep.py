@@ -33,11 +33,13 @@ def built(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CKJIT_CACHE_DIR", str(folder))
         ckjit.warm(
-            {"template": {"source": SOURCE, "parameters": {"T": "float"}}}, "cpu,gfx942,sm_90"
+            {"template": {"source": SOURCE, "parameters": {"T": "float"}}},
+            "cpu,gfx942,sm_90",
+            general=False,
         )
-        ckjit.warm({"reduce": {"dtype": "fp16", "shape": [9]}}, "gfx942")
+        ckjit.warm({"reduce": {"dtype": "fp16", "shape": [9]}}, "gfx942", general=False)
         call = spec_of_call(ckjit.reduce, (np.ones(9, FP16),), {}, None)
-        winners.remember(call, call.instances()[0], 1e-3)
+        winners.remember(call, call.instances()[0], 1e-3, 2e-3)
     return folder
 
 

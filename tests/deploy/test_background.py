@@ -105,8 +105,8 @@ def test_shapes_that_are_seen_once_leave_little_for_the_collector(compiler):
         return len(gc.get_objects())
 
     ckjit.warm({"reduce": {"dtype": "fp16", "shape": [9, 70]}})
-    before = objects_after(range(10, 300))
-    assert objects_after(range(300, 600)) - before < 600
+    before = objects_after(range(300, 600))
+    assert objects_after(range(600, 900)) - before < 600
 
 
 def test_a_compile_that_fails_costs_one_warning_and_is_not_repeated(compiler, monkeypatch, caplog):

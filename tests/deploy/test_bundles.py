@@ -20,7 +20,9 @@ OWN = {"template": {"source": "__global__ void set(int* out) { *out = 1; }"}}
 
 def tuned_to(algorithm):
     call = spec_of_call(ckjit.reduce, (X,), {}, None)
-    winners.remember(call, next(it for it in call.instances() if it.algorithm == algorithm), 1e-3)
+    winners.remember(
+        call, next(it for it in call.instances() if it.algorithm == algorithm), 1e-3, 2e-3
+    )
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +33,7 @@ def built(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CKJIT_CACHE_DIR", str(folder / "cache"))
         tuned_to("threadwise")
-        assert ckjit.warm([REDUCE, OWN], ["cpu", "gfx942"]).compiled == 5
+        assert ckjit.warm([REDUCE, OWN], ["cpu", "gfx942"], general=False).compiled == 5
         assert ckjit.cache.export_bundle(folder / "all") == (5, 1, 3)
     return folder
 
@@ -55,7 +57,7 @@ def test_an_imported_cache_serves_frozen_with_its_tuning(
 
 def test_the_same_kernels_give_the_same_bundle(built, empty_cache, tmp_path, monkeypatch):
     shutil.copytree(built / "cache" / "tuning", empty_cache / "tuning")
-    ckjit.warm([OWN, REDUCE], ["gfx942", "cpu"])
+    ckjit.warm([OWN, REDUCE], ["gfx942", "cpu"], general=False)
     ckjit.cache.export_bundle(tmp_path / "built again")
     monkeypatch.setenv("CKJIT_CACHE_DIR", str(tmp_path / "imported"))
     ckjit.cache.import_bundle(built / "all")
@@ -97,7 +99,10 @@ def test_an_export_says_what_it_lacks(built, monkeypatch, tmp_path, caplog):
 
 def test_a_bundle_is_warmed_again_from_its_own_manifest(built, empty_cache):
     wanted = {
-        each.hash for each in ckjit.warm(built / "all", ["cpu", "gfx942"], dry_run=True).kernels
+        each.hash
+        for each in ckjit.warm(
+            built / "all", ["cpu", "gfx942"], dry_run=True, general=False
+        ).kernels
     }
     held = {name.split("/")[-1][:32] for name in contents(built / "all") if name.endswith(".ckjit")}
     assert held <= wanted

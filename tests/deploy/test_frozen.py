@@ -114,7 +114,7 @@ def test_code_of_other_template_source_is_listed_and_never_launched(tmp_path, mo
         frozen.setenv("CKJIT_FROZEN", "1")
         ckjit.reduce(X)
 
-    assert ckjit.warm(tmp_path / "old.bundle").compiled == 1
+    assert ckjit.warm(tmp_path / "old.bundle", general=False).compiled == 1
     assert not ckjit.cache.show(ckjit.instances(ckjit.reduce, X)[0]).stale
     assert ckjit.cache.prune(stale=True).files == 1
     monkeypatch.setenv("CKJIT_FROZEN", "strict")

@@ -35,7 +35,7 @@ GEMM = {"dtype": "fp16", "m": 512, "n": 512, "k": 512}
 
 def planned(manifest, arch="gfx942", jobs=1):
     needs, _ = survey.survey(files.read_manifests(manifest), [find_target(arch)], jobs)
-    return [need.kernel.id for need in needs.kernels.values()]
+    return [need.kernel.id for need in needs.kernels.values() if not need.is_general]
 
 
 def launched(op, entry, arch):
@@ -167,7 +167,7 @@ def test_an_own_template_with_a_header_beside_it(tmp_path, saved):
         ("[[gemm]]", "version = 2\n[[gemm]]", "its version is 2"),
         ("[[gemm]]\n", "", "'dtype' is not an entry"),
         ("[0, 1, 2]", "[0, 7]", "axis 7 is out of range"),
-        ("[16, 64,", '["1..9999", "1..9999",', "over 1,000,000 calls"),
+        ("[16, 64,", '["1..9999", "1..9999", "1..99", "1..99",', "over 1,000,000 calls"),
         ("op = ", "a" + ".a" * 100_000 + " = ", "nested too deeply"),
         ("[0, 1, 2]", "[" * 5000 + "]" * 5000, "nested too deeply"),
         ("op = ", "#" * 2**20 + "\nop = ", "limit of 1 MiB"),

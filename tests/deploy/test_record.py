@@ -78,7 +78,7 @@ def test_a_record_that_was_edited_goes_on_in_a_line_of_its_own(tmp_path):
     path.write_text("\ufeff" + path.read_text().strip())
     with ckjit.record(path):
         ckjit.reduce(X, instance="twocall")
-    assert len(ckjit.warm(path, dry_run=True)) == 3
+    assert len(ckjit.warm(path, dry_run=True, general=False)) == 3
 
 
 def test_a_dispatchers_choice_is_recorded_as_a_pin(tmp_path):
@@ -195,7 +195,7 @@ def test_a_record_made_on_the_cpu_gives_the_kernels_that_any_device_launches(
             patch.setenv("CKJIT_DEVICE", "cpu")
             with pytest.raises(ckjit.CacheMiss):
                 getattr(ckjit, op)(*arguments, **keywords)
-        wanted = ckjit.warm(path, call.target.name, dry_run=True).kernels
+        wanted = ckjit.warm(path, call.target.name, dry_run=True, general=False).kernels
         assert {each.hash for each in wanted} == launched, path.read_text()
 
 
@@ -204,4 +204,4 @@ def test_one_source_under_two_names_is_recorded_and_warmed_twice(tmp_path):
     templates = [ckjit.Template(source), ckjit.Template.from_file(tmp_path / "k.hip")]
     with ckjit.record(path := tmp_path / "calls"):
         hashes = [each.specialize().compile().hash for each in templates]
-    assert [each.hash for each in ckjit.warm(path, dry_run=True).kernels] == hashes
+    assert [each.hash for each in ckjit.warm(path, dry_run=True, general=False).kernels] == hashes

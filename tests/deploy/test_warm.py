@@ -95,8 +95,8 @@ def test_a_dask_cluster_whose_workers_share_no_folder(empty_cache, tmp_path):
         ) as bad:
             ckjit.warm(record, executor=client.get_executor())
         manifest = {"reduce": {"dtype": "fp32", "shape": [9]}}
-        assert ckjit.warm(manifest, executor=client.get_executor()).compiled == 1
-        assert ckjit.warm(manifest, executor=client.get_executor()).cached == 1
+        assert ckjit.warm(manifest, executor=client.get_executor()).compiled == 2
+        assert ckjit.warm(manifest, executor=client.get_executor()).cached == 2
     assert "k.hip:3" in bad.value.log
     assert not theirs.exists()
     before = ckjit.cache.stats().compiles

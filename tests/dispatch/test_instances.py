@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import ckjit
+from ckjit.ops.catalogue import spec_of_call
 from tests.support import FP16, FP32, GEMM, assert_rounded, f64, integers
 
 X = np.empty((4096, 1024), FP16)
@@ -102,7 +103,7 @@ UNLISTED = [
 @pytest.mark.parametrize("case", PINNED, ids=lambda case: case[-1][:40])
 def test_ids_keep_their_names(case):
     arch, op, arguments, keywords, id = case
-    assert id in [each.id for each in ckjit.instances(op, *arguments, arch=arch, **keywords)]
+    assert spec_of_call(op, arguments, keywords, arch).select(id).id == id
 
 
 @pytest.mark.parametrize("id", UNLISTED)

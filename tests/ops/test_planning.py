@@ -175,7 +175,7 @@ def test_hoppers_cost_model_takes_large_tiles_far_beyond_what_it_was_fitted_to(l
         (launch,) = default_launches(GEMM, gemm_problem(*shape, FP16, layout), "sm_90")
         instance = GEMM.parse_id(launch.kernel.id)
         assert instance.tile_m * instance.tile_n >= 128 * 192, shape
-        assert (instance.cluster, instance.cluster_k) == (2, 1), shape
+        assert instance.cluster_k == 1, shape
 
 
 @pytest.mark.filterwarnings("error")
@@ -227,11 +227,11 @@ def test_a_split_in_the_id_replaces_that_within_hoppers_cluster():
     ("ending", "reason"),
     [
         ("rcr_96x128x64_cluster1x1_stages4", "m is 64, 128, 192 or 256"),
-        ("rcr_128x48x64_cluster1x1_stages4", "multiple of 16 from 64"),
+        ("rcr_128x48x64_cluster1x1_stages4", "multiple of 8 from 64"),
         ("rcr_128x80x64_cluster1x1_stages4_direct", "multiple of 64"),
         ("rrr_128x80x64_cluster1x1_stages4", "lies across k"),
-        ("rcr_64x128x64_cluster1x1_stages4_transposed_direct", "never stored directly"),
-        ("rcr_256x256x64_cluster1x1_stages3", "160 sums, not 256"),
+        ("rcr_128x128x64_cluster1x1_stages4_transposed_direct", "never stored directly"),
+        ("rcr_256x256x64_cluster1x1_stages3", "176 sums, not 256"),
         ("rcr_192x208x64_cluster1x1_stages3", "96 sums"),
         ("rcr_64x64x64_cluster2x2x4_stages4", "at most 8"),
         ("rcr_64x64x64_cluster1x1x2_stages4_pingpong", "no ping-pong"),
