@@ -137,6 +137,8 @@ class Block(NamedTuple):
         if not {self.cluster_m, self.cluster_n} <= {1, 2} or self.cluster > _MAX_CLUSTER:
             reason = "a cluster has 1 or 2 blocks along each side, and at most 8 in all"
             return Rejection("cluster", "block size", reason)
+        if self.direct and self.transposed:
+            return Rejection("tile", "pipeline", "a transposed tile is never stored directly")
         step = BOX_ROWS if self.direct else FINE_STEP
         shortest = _LENGTH_STEP if self.transposed else BOX_ROWS
         lengths = range(shortest, _MAX_SIDE // self.products + 1, step)
@@ -159,8 +161,6 @@ class Block(NamedTuple):
                 "no gate, and no cluster that splits k"
             )
             return Rejection("tile", "divisibility", reason)
-        if self.direct and self.transposed:
-            return Rejection("tile", "pipeline", "a transposed tile is never stored directly")
         if self.products > 1 and (self.direct or self.transposed):
             return Rejection("tile", "pipeline", "with a gate, it is neither direct nor transposed")
         if self.ping_pong and self.cluster_k > 1:
