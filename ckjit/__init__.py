@@ -33,10 +33,19 @@ if TYPE_CHECKING:
     from ckjit.ops.batchnorm import batchnorm as batchnorm
     from ckjit.ops.batchnorm import batchnorm_backward as batchnorm_backward
     from ckjit.ops.catalogue import instances
+    from ckjit.ops.cross_entropy import cross_entropy as cross_entropy
+    from ckjit.ops.cross_entropy import cross_entropy_backward as cross_entropy_backward
+    from ckjit.ops.elementwise import elementwise as elementwise
+    from ckjit.ops.groupnorm import groupnorm as groupnorm
+    from ckjit.ops.groupnorm import groupnorm_backward as groupnorm_backward
     from ckjit.ops.layernorm import layernorm as layernorm
+    from ckjit.ops.layernorm import layernorm_backward as layernorm_backward
     from ckjit.ops.layernorm import rmsnorm as rmsnorm
+    from ckjit.ops.layernorm import rmsnorm_backward as rmsnorm_backward
     from ckjit.ops.reduce import reduce as reduce
+    from ckjit.ops.rope import rope as rope
     from ckjit.ops.softmax import softmax as softmax
+    from ckjit.ops.softmax import softmax_backward as softmax_backward
     from ckjit.tuning.benchmarking import Timing, benchmark
     from ckjit.tuning.templates import autotune
     from ckjit.tuning.timing import StreamConfig

@@ -21,6 +21,7 @@ USER_PAGES = [
         "gemm",
         "reduce",
         "norms",
+        "elementwise",
         "instances",
         "tuning",
         "tensors",

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,20 @@ def not_negative(value: Any, argument: str) -> float:
     if not 0 <= number < math.inf:
         raise ArgumentError(f"{argument} is {number:g}; give a finite number, 0 or more")
     return number
+
+
+def integer(value: Any, argument: str) -> int:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool):
+        raise ArgumentTypeError(f"{argument} is {value!r}; give one integer")
+    return int(value)
+
+
+def both_or_neither(given: Collection[str], *pair: str) -> bool:
+    """Returns whether both are given."""
+    found = [name for name in pair if name in given]
+    if len(found) == 1:
+        raise ArgumentError(f"only {found[0]} is given; give {' and '.join(pair)}, or neither")
+    return bool(found)
 
 
 def switch(value: Any, argument: str) -> bool:

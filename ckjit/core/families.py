@@ -53,7 +53,7 @@ class Families(Configurations):
     """A Signature has a dtype, and an Algorithm the operation's `algorithm_fields`."""
 
     def signature_of(self, problem: Any) -> Values:
-        return {"dtype": problem.layouts[self.operation.required[-1]].dtype.name}
+        return {"dtype": problem.layouts[self.operation.data].dtype.name}
 
     def rejection(self, values: Values, target: Target) -> Rejection | None:
         """Returns why a family with these fields, of both kinds, would be empty."""

@@ -38,12 +38,12 @@ class Form:
 
     def shorthand(self, layouts: Layouts) -> Table | None:
         """Returns a guess at the shorthand, which is used if it gives the required arrays back."""
-        data = layouts[self.operation.required[-1]]
+        data = layouts[self.operation.data]
         return {"dtype": data.dtype.name, "shape": list(data.shape)}
 
     def natural(self, slot: str, layouts: Layouts, entry: Table) -> Layout:
         """Returns what `true` stands for in this slot, beside the required arrays."""
-        data = layouts[self.operation.required[-1]]
+        data = layouts[self.operation.data]
         return Layout.row_major(data.shape, data.dtype)
 
     def natural_out(self, result: Layout, entry: Table) -> Layout:

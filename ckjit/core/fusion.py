@@ -39,15 +39,22 @@ def canonical_activation(activation: Any, argument: str = "activation") -> str:
     return name
 
 
+def slope_of(activation: str, variable: str) -> str:
+    """Returns C++ for an activation's derivative."""
+    return f"ckjit::slope::{canonical_activation(activation)}({variable})"
+
+
 def parse(variable: str, given: Any, argument: str) -> Expression:
     """Returns the expression with every name in it as an input, for `with_inputs` to narrow."""
+    names = variable or "the names of inputs"
     if not isinstance(given, str):
         kind = type(given).__name__
-        raise ArgumentTypeError(f"{argument} is a {kind}; give C++ text, in {variable}")
+        raise ArgumentTypeError(f"{argument} is a {kind}; give C++ text, in {names}")
     if len(given) > MAX_EXPRESSION_LENGTH:
         raise ArgumentError(f"{argument} is over {MAX_EXPRESSION_LENGTH:,} characters long")
     if not (text := with_plain_spaces(given).replace("\r\n", "\n").strip()):
-        raise ArgumentError(f"{argument} is blank; give an expression in {variable}, or None")
+        otherwise = ", or None" * bool(variable)
+        raise ArgumentError(f"{argument} is blank; give an expression in {names}{otherwise}")
     return Expression(argument, variable, text, _sorted_words(text))
 
 

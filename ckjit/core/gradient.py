@@ -37,6 +37,21 @@ class Gradient:
         """
         return {}
 
+    def backward_of_outputs(
+        self, ops: Any, saved: Saved, needs: Collection[str], gradients: Sequence[Any]
+    ) -> Gradients:
+        """The same, given also those of the outputs that were made. Any of them may be None."""
+        return self.backward(ops, saved, needs, gradients[0])
+
+
+def summed_to(ops: Any, gradient: Any, shape: Sequence[int], dtype: Any) -> Any:
+    """Returns the sum over the axes along which an array of `shape` was broadcast."""
+    whole = gradient.shape
+    sizes = (1,) * (len(whole) - len(shape)) + tuple(shape)
+    if summed := tuple(axis for axis, size in enumerate(sizes) if size != whole[axis]):
+        gradient = ops.reduce(gradient, "sum", summed, dtype=dtype)
+    return gradient if gradient.shape == tuple(shape) else gradient.reshape(shape)
+
 
 def gradient_of(operation: Operation[Any]) -> Gradient:
     return cast(Gradient, part_of(operation, "gradient", Gradient))

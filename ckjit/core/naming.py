@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterable
 from ckjit.arrays.layout import Layouts
 
 
-def types_in_id(layouts: Layouts, names: Iterable[str], always: Collection[str] = ("out",)) -> str:
-    """Returns x's type, then each array that is there, with its type if that differs.
+def types_in_id(
+    layouts: Layouts, names: Iterable[str], always: Collection[str] = ("out",), data: str = "x"
+) -> str:
+    """Returns the data's type, then each array that is there, with its type if that differs.
 
     Those in `always` are in every call, so only a type that differs is told.
     """
-    usual = layouts["x"].dtype
+    usual = layouts[data].dtype
     parts = [usual.name]
     for name in names:
         if name in layouts and layouts[name].dtype is not usual:

@@ -57,6 +57,8 @@ class Operation(ABC, Generic[ProblemT]):
     """What an operation is beyond its signature. docs/adding-an-operation.md walks through one."""
 
     function: Callable[..., Any]
+    data: str = ""
+    """The array whose type and shape a manifest gives. By default, the last that is required."""
     has_one_result: ClassVar[bool] = False
     """Whatever the arguments. Its PyTorch op then returns a tensor, and not a list."""
     works_in_place: ClassVar[frozenset[tuple[str, str]]] = frozenset()
@@ -75,9 +77,11 @@ class Operation(ABC, Generic[ProblemT]):
             if name not in ("instance", "stream"):
                 kind, is_positional = it.annotation.__metadata__[0], it.kind != it.KEYWORD_ONLY
                 self.parameters[name] = Parameter(name, kind, it.default, is_positional)
-        self.required = [name for name, each in self.parameters.items() if each.is_required]
         self.array_kinds = self.kinds(ArrayKind)
-        self.dtypes = self.array_kinds[self.required[-1]].dtypes
+        self.required = [name for name in self.array_kinds if self.parameters[name].is_required]
+        """The arrays that every call has."""
+        self.data = self.data or self.required[-1]
+        self.dtypes = self.array_kinds[self.data].dtypes
         """Those of its data, the most usual first."""
         self._outputs = list(dict.fromkeys(["out", *self.kinds(Output)]))
         self.updated = tuple((name, kind.switch) for name, kind in self.kinds(Updated).items())
@@ -152,8 +156,10 @@ class Operation(ABC, Generic[ProblemT]):
 
     def with_batch_axis(self, arguments: Arguments, batched: set[str]) -> Arguments | None:
         """Returns one call for vmap's many, or None. Those in `batched` have a new first axis."""
-        axis, rank = arguments.get("axis", ()), arguments[self.required[0]].ndim - 1
-        if batched != {self.required[0]} or axis == () or not rank:
+        axis = arguments.get("axis", ())
+        if batched != set(self.required) or axis == ():
+            return None
+        if not (rank := arguments[self.data].ndim - 1):
             return None
         axes = checks.distinct_axes(range(rank) if axis is None else axis, (1,) * rank)
         return arguments | {"axis": [each + 1 for each in sorted(axes)]}

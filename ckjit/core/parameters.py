@@ -130,10 +130,13 @@ class Option(Kind):
 
 
 class ExpressionIn(Option):
-    """C++ text in `variable`, and in the names that an `Inputs` after it gives."""
+    """C++ text in `variable`, and in the names that an `Inputs` after it gives.
 
-    def __init__(self, variable: str) -> None:
-        super().__init__(partial(fusion.parse, variable), "str?")
+    One with no variable is the whole operation, and cannot be left out.
+    """
+
+    def __init__(self, variable: str = "") -> None:
+        super().__init__(partial(fusion.parse, variable), "str?" if variable else "str")
         self.variable = variable
 
     def write(self, name: str, option: Any, array: ArrayWriter) -> Any:

@@ -76,6 +76,12 @@ class Plan(NamedTuple):
     workspace: Mapping[Slot, int] = MappingProxyType({})
     """The bytes that each of these slots needs."""
 
+    def then(self, later: "Plan") -> "Plan":
+        """Returns both in turn. They take turns at a slot that each needs."""
+        slots = dict.fromkeys((*self.workspace, *later.workspace))
+        sizes = {it: max(self.workspace.get(it, 0), later.workspace.get(it, 0)) for it in slots}
+        return Plan(self.launches + later.launches, sizes)
+
     def workspace_offsets(self) -> tuple[dict[str, int], int]:
         """Where each piece lies in one allocation, and that allocation's size."""
         offsets, end = {}, 0

@@ -56,7 +56,8 @@ class Workload(NamedTuple):
         if min(shape) < 1:
             raise ArgumentError(f"the lengths are {shape}; each must be 1 or more")
         lengths, reduced = (",".join(map(str, values)) for values in (shape, axes))
-        return cls(f"{what} ({lengths}) axes {reduced} {{}}", {"shape": list(shape), **entry})
+        over = f" axes {reduced}" * bool(axes)
+        return cls(f"{what} ({lengths}){over} {{}}", {"shape": list(shape), **entry})
 
     def bound(
         self, operation: Operation[Any], type_name: str, target: Target
@@ -80,6 +81,8 @@ class Comparison(NamedTuple):
 class Reference(ABC):
     samples: ClassVar[Sequence[Table]]
     """Small calls, as entries of a manifest with no dtype, that together use every parameter."""
+    activations: ClassVar[Sequence[str]] = ()
+    """Those that `expected` applies."""
 
     def __init__(self, operation: Operation[Any]) -> None:
         self.operation = operation
@@ -89,7 +92,12 @@ class Reference(ABC):
 
     @abstractmethod
     def expected(self, call: HostCall) -> list[Expected]:
-        """Returns each result of a call with no expression or activation, in float64."""
+        """Returns each result of a call that it knows, in float64."""
+
+    def knows(self, options: Any) -> bool:
+        """Whether `expected` can compute a call with these options."""
+        activation = getattr(options, "activation", None)
+        return activation in (None, *self.activations) and Expression not in map(type, options)
 
     @abstractmethod
     def comparisons(self, side: int) -> list[Comparison]:
@@ -97,8 +105,7 @@ class Reference(ABC):
 
 
 def has_reference(request: Request) -> bool:
-    options = request.options._asdict()
-    return not options.get("activation") and Expression not in map(type, options.values())
+    return reference_of(request.operation).knows(request.options)
 
 
 def reference_of(operation: Operation[Any]) -> Reference:

@@ -58,7 +58,7 @@ def read_arguments(operation: Operation[Any], entry: Table, target: Target) -> d
     arguments |= {"dtype": entry["out_dtype"]} if "out_dtype" in entry else {}
     if entry.get("out", False) is not False:
         # What out stands for follows from the options, so it holds a place until they are known.
-        spec = Spec.of(operation.bind(arguments | {"out": main[operation.required[0]]}), target)
+        spec = Spec.of(operation.bind(arguments | {"out": Layout.of_bytes(0)}), target)
         natural = partial(_natural_out, spec, entry)
         arguments["out"] = read_array("out", entry["out"], natural, entry, target)
     return arguments

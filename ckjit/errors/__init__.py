@@ -69,7 +69,7 @@ def unknown_choice(argument: str, given: object, valid: Iterable[str]) -> Argume
     names = list(valid)
     listed = names if len(names) <= _MOST_LISTED else nearest(given, names, cutoff=0)
     which = "one of" if listed is names else "one such as"
-    advice = f"use {which} {', '.join(listed)}" + suggestion(given, names) * (listed is names)
+    advice = f"use {which} {', '.join(listed)}" + suggestion(given, names)
     return ArgumentError(f"{argument} is {given!r}; {advice}")
 
 

@@ -30,7 +30,7 @@ _DYNAMIC_SHARED = (
     r"([\w:<>, ]{1,200}?)\s+(\w+)\s*\[\s*\]"
 )
 _ATTRIBUTES = {"__launch_bounds__", "__cluster_dims__", "__attribute__"}
-_ATTRIBUTES |= {"CKJIT_BLOCK_OF", "CKJIT_BLOCK_OF_LOADS"}
+_ATTRIBUTES |= {"CKJIT_BLOCK_OF", "CKJIT_BLOCKS_OF", "CKJIT_BLOCK_OF_LOADS"}
 _OTHER_SPACE, _INVISIBLE = r"[^\S\0-\x7f]", "[\u00ad\u200b-\u200f\u2060\ufeff]"
 _LOOK_BACK = 4096
 MAX_KERNELS = 10_000

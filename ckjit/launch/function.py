@@ -26,14 +26,19 @@ def declares(kind: type[Operation[Any]]) -> Callable[[Function], Function]:
 
     def decorate(declared: Function) -> Function:
         operation = kind(declared)
-        key = [*(f"{name}.shape" for name in operation.required), *operation.kinds(Option)]
+        shapes = [f"{name}.shape" for name in operation.required] or ["*_shapes(inputs)"]
+        key = [*shapes, *operation.kinds(Option)]
         body = [
             f"try: _path = _fast_paths[{', '.join(key)}, instance]",
             "except Exception: _path = _general_path",  # If the call is at fault, that says how.
             f"return _path({', '.join(operation.signature.parameters)})",
         ]
         path = _GeneralPath(operation)
-        constants = {"_fast_paths": path.fast_paths.by_key, "_general_path": path.run}
+        constants: dict[str, Any] = {
+            "_fast_paths": path.fast_paths.by_key,
+            "_general_path": path.run,
+        }
+        constants["_shapes"] = _shapes
         function = forwarder(operation.name, operation.signature, body, constants)
         operation.function = update_wrapper(function, declared)
         vars(function)["operation"] = operation
@@ -71,7 +76,8 @@ class _GeneralPath:
         facts = [(type(it), facts_of(it, text.address, text.layout)) for it in arrays]
         types = [type(it) for name, it in given.items() if name not in request.scalars]
         variant = (loaded.spec, loaded.device, *facts, *types, *map(type, request.scalars.values()))
-        key = (*(given[name].shape for name in request.operation.required), *options)
+        shapes = [given[name].shape for name in request.operation.required]
+        key = (*(shapes or _shapes(given["inputs"])), *options)
         self.fast_paths.add(key, variant, partial(_make, loaded, given, request))
 
 
@@ -79,6 +85,11 @@ def _make(loaded: LoadedPlan, given: Arguments, request: Request, otherwise: Cal
     from ckjit.launch.fast_path import CallWriter
 
     return CallWriter(loaded, given, request).write(otherwise)
+
+
+def _shapes(inputs: Any) -> list[Any]:
+    """They stand in the key of an operation that has no arrays but its inputs."""
+    return [getattr(each, "shape", None) for each in inputs.values()]
 
 
 def _as_tuples(arguments: dict[str, Any], names: list[str]) -> dict[str, Any]:

@@ -3,9 +3,13 @@
 OPERATIONS = {
     "gemm": "gemm",
     "reduce": "reduce",
-    "layernorm": "layernorm rmsnorm",
+    "layernorm": "layernorm rmsnorm layernorm_backward rmsnorm_backward",
     "batchnorm": "batchnorm batchnorm_backward",
-    "softmax": "softmax",
+    "groupnorm": "groupnorm groupnorm_backward",
+    "softmax": "softmax softmax_backward",
+    "cross_entropy": "cross_entropy cross_entropy_backward",
+    "elementwise": "elementwise",
+    "rope": "rope",
 }
 """By folder. This is the one list of them."""
 FOLDERS = {name: folder for folder, names in OPERATIONS.items() for name in names.split()}

@@ -1,28 +1,31 @@
-"""How many threads hold a row, and how much of it each."""
+"""How many threads hold a row, and how much of it each: kernel_src/rows/tiling.h."""
 
 from dataclasses import dataclass
 
-from ckjit.arrays.layout import VECTOR_BYTES
+from ckjit.core import axes
 from ckjit.rows.problem import RowProblem
 from ckjit.support.arithmetic import ceil_div, power_of_two_from
-from ckjit.targets import MAX_BLOCK_THREADS, Target
+from ckjit.targets import MAX_GRID_YZ, Target, max_grid_x
 
 # Two steps to a doubling keep both the idle registers and the number of kernels low.
-_ITEM_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-# What a thread can hold of a row, with registers to spare in the largest block.
-_MAX_HELD_BYTES = 128
+ITEM_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+# Two such blocks share a compute unit, and one loads while the other computes.
+BEST_PARTS = 512
 _MIN_THREADS = 128
 _MIN_BLOCK_ELEMENTS = 1024
-# Two such blocks share a compute unit, and one loads while the other computes.
-_BEST_PARTS = 512
-_LANES = 32
-_SECTOR_BYTES = 32
+_SECTOR_BYTES, _LINE_ELEMENTS = 32, 64
+# Of a block that keeps column sums. Each leaves a row of them, so small blocks would leave many.
+_MIN_SUMMING_THREADS = 256
+_REGISTERS_OF_A_UNIT, _WORKING_REGISTERS = 65536, 32
+# A plain sum of more terms would round by more than a few ulps.
+_MOST_TURNS = 1024
 
 
 @dataclass(frozen=True)
 class Tiling:
     kind: str
-    """resident: a row is held whole. chunked: it is walked by one block. split: by several."""
+    """resident: a block holds a row whole. cluster: several do. chunked: one block walks it.
+    split: several do."""
     parts: int
     """Threads to a row."""
     items: int
@@ -30,84 +33,104 @@ class Tiling:
     width: int
     side_by_side: int = 1
     """Neighbouring threads that take neighbouring rows."""
+    cluster: int = 1
+    """Blocks that hold a row together."""
 
     @property
     def name(self) -> str:
         across = f"_across{self.side_by_side}" if self.side_by_side > 1 else ""
-        return f"{self.kind}_{self.parts}x{self.items}_vector{self.width}{across}"
+        kind = f"{self.kind}{self.cluster}" if self.cluster > 1 else self.kind
+        return f"{kind}_{self.parts}x{self.items}_vector{self.width}{across}"
 
     @property
-    def threads(self) -> int:
-        """Blocks start at a limited rate, so each must have enough to do."""
-        enough = power_of_two_from(ceil_div(_MIN_BLOCK_ELEMENTS, self.items * self.width))
-        return max(_MIN_THREADS, min(enough, _BEST_PARTS), self.parts * self.side_by_side)
-
-    @property
-    def sure_items(self) -> int:
-        """A resident row needs more than the count below its own, or it would have that one."""
-        fewer = [count for count in _ITEM_COUNTS if count < self.items]
-        return max(fewer, default=0) if self.kind == "resident" else 0
+    def is_held(self) -> bool:
+        return self.kind in ("resident", "cluster")
 
     @property
     def chunk(self) -> int:
         return self.parts * self.items * self.width
 
+    def threads(self, problem: RowProblem) -> int:
+        """Blocks start at a limited rate, so each must have enough to do."""
+        enough = power_of_two_from(ceil_div(_MIN_BLOCK_ELEMENTS, self.items * self.width))
+        if problem.traits.column_sums:
+            enough = _MIN_SUMMING_THREADS
+        needed = self.parts * self.side_by_side // self.cluster
+        return max(_MIN_THREADS, min(enough, BEST_PARTS), needed)
+
+    def rows_to_a_block(self, problem: RowProblem) -> int:
+        return max(1, self.threads(problem) // self.parts)
+
+    def blocks(self, problem: RowProblem) -> int:
+        """That one turn at every row takes."""
+        return ceil_div(problem.row_count, self.rows_to_a_block(problem)) * self.cluster
+
+    def grid_x(self, problem: RowProblem, target: Target) -> int:
+        blocks = self.blocks(problem)
+        if problem.traits.column_sums:
+            # With two turns each, the partial sums are smaller than the operands.
+            at_once = target.compute_units * self._blocks_to_a_unit(problem)
+            blocks = min(ceil_div(blocks, 2), max(at_once, blocks // _MOST_TURNS))
+        return min(blocks, max_grid_x(self.threads(problem)))
+
+    def exceeds_grid(self, problem: RowProblem) -> bool:
+        return problem.is_general or self.blocks(problem) > max_grid_x(self.threads(problem))
+
+    def split_length(self, problem: RowProblem, target: Target) -> int:
+        """The whole chunks of a row that one block takes."""
+        chunks, splits = max(1, ceil_div(problem.length, self.chunk)), 1
+        if self.kind == "split":
+            filling = 4 * target.compute_units // max(1, self.blocks(problem))
+            splits = max(2, filling) if problem.traits.measures else MAX_GRID_YZ
+        return ceil_div(chunks, splits) * self.chunk
+
     def gathers_short_rows(self, problem: RowProblem) -> bool:
         """See kernel_src/rows/short_rows.h."""
         covered = self.parts * self.width * problem.layouts["out"].dtype.itemsize
         is_plain = self.kind == "resident" and self.side_by_side == 1 and self.items > 4
-        return is_plain and covered < _SECTOR_BYTES and problem.writes_one_run
+        is_short = covered < _SECTOR_BYTES and problem.traits.writes
+        is_short = is_short and not problem.traits.column_sums
+        return is_plain and is_short and problem.writes_one_run
 
-    def blocks(self, problem: RowProblem) -> int:
-        return ceil_div(problem.row_count, self.threads // self.parts)
+    def bounds(self, problem: RowProblem) -> str:
+        """The kernel's attributes."""
+        threads = self.threads(problem)
+        if problem.traits.column_sums:
+            return f"CKJIT_BLOCKS_OF({threads}, {self._blocks_to_a_unit(problem)})"
+        cluster = f" __cluster_dims__({self.cluster}, 1, 1)" * (self.cluster > 1)
+        return f"CKJIT_BLOCK_OF_LOADS({threads}){cluster}"
 
-    def split_length(self, problem: RowProblem, target: Target) -> int:
-        """The whole chunks of a row that one block takes."""
-        chunks = max(1, ceil_div(problem.length, self.chunk))
-        filling = 4 * target.compute_units // max(1, self.blocks(problem))
-        return ceil_div(chunks, max(2, filling) if self.kind == "split" else 1) * self.chunk
+    def definition(self, problem: RowProblem, which: str, cascades: bool, is_large: bool) -> str:
+        """C++ that defines Tiling, for the pass `which`."""
+        # A row that is held needs more than the count below its own, or it would have that one.
+        fewer = [count for count in ITEM_COUNTS if count < self.items]
+        is_sure = self.is_held and not problem.peels
+        constants = {
+            **{"kRowRank": len(problem.rows), "kColumnRank": len(problem.columns)},
+            **{"kThreads": self.threads(problem), "kParts": self.parts},
+            **{"kStride": self.side_by_side, "kItems": self.items, "kWidth": self.width},
+            "kSureItems": max(fewer, default=0) if is_sure else 0,
+            **{"kPeels": problem.peels, "kAlignment": min(_LINE_ELEMENTS, ceil_div(self.parts, 2))},
+            "kGathersShortRows": self.gathers_short_rows(problem),
+            "kGridIsTooSmall": self.exceeds_grid(problem) or bool(problem.traits.column_sums),
+            **{"kCascades": cascades, "kSparesCache": not is_large},
+        }
+        members = "".join(f"static constexpr int {key} = {it:d}; " for key, it in constants.items())
+        steps = ", ".join(map(problem.step, range(len(problem.arrays))))
+        return (
+            f"struct Config {{ using Real = {problem.real.cpp}; {members}"
+            f"using Offset = {axes.offset_type(problem.wide)}; "
+            f"static constexpr Pass kPass = {which}; }}; using Tiling = RowTiling<Config, {steps}>"
+        )
 
-
-GENERAL_TILING = Tiling("chunked", 256, 4, 1)
-
-
-def ranked_tilings(problem: RowProblem, target: Target) -> list[Tiling]:
-    width, most = problem.width, _MAX_HELD_BYTES // problem.real.itemsize
-    across = _side_by_side(problem, most) if problem.rows_are_adjacent else 1
-    max_parts, max_items = MAX_BLOCK_THREADS // across, most // width
-
-    resident = []
-    vectors = ceil_div(problem.length, width)
-    for parts in (2**bits for bits in range(max_parts.bit_length())):
-        needed = ceil_div(vectors, parts)
-        if needed <= max_items and parts < 2 * max(1, vectors):
-            items = next(count for count in _ITEM_COUNTS if count >= needed)
-            resident.append(Tiling("resident", parts, items, width, across))
-    wanted = _best_parts(problem, width, target)
-    resident.sort(key=lambda tiling: abs(tiling.parts.bit_length() - wanted.bit_length()))
-
-    if problem.length == 0:
-        return resident
-    chunked = Tiling("chunked", max_parts, max_items // 2, width, across)
-    split = Tiling("split", _BEST_PARTS // across, max_items // 2, width, across)
-    fills_chip = chunked.blocks(problem) >= target.compute_units * 3 // 4
-    return resident + ([chunked, split] if fills_chip else [split, chunked])
-
-
-def _best_parts(problem: RowProblem, width: int, target: Target) -> int:
-    """A few loads to a thread keep memory busy. With few rows, more threads answer sooner."""
-    vectors = ceil_div(problem.length, width)
-    room = target.compute_units * _BEST_PARTS // max(1, problem.row_count)
-    # The threads of a short row lie side by side, so that each load takes whole pieces of memory.
-    if width <= 2:
-        few = max(4, VECTOR_BYTES // (width * problem.layouts["x"].dtype.itemsize))
-        wanted = max(ceil_div(vectors, 24 // width), min(ceil_div(vectors, few), _LANES // 2))
-    else:
-        wanted = max(ceil_div(vectors, 3), min(vectors, 8))
-    return min(_BEST_PARTS, power_of_two_from(max(wanted, min(vectors, room))))
+    def _blocks_to_a_unit(self, problem: RowProblem) -> int:
+        registers = self.items * registers_for_an_item(problem, self.width) + _WORKING_REGISTERS
+        fitting = _REGISTERS_OF_A_UNIT // (self.threads(problem) * registers)
+        return max(1, min(3 if self.is_held else 1, fitting))
 
 
-def _side_by_side(problem: RowProblem, most: int) -> int:
-    """A wave's worth, or down to a quarter if that lets a block hold its rows whole."""
-    fitting = MAX_BLOCK_THREADS // power_of_two_from(ceil_div(problem.length, most))
-    return min(_LANES, max(_LANES // 4, fitting), power_of_two_from(problem.rows[0].size))
+def registers_for_an_item(problem: RowProblem, width: int) -> int:
+    """Of a template that keeps column sums: those, and its vectors as they were loaded."""
+    held = filter(None, map(problem.layouts.get, (problem.arrays[0], *problem.traits.also_holds)))
+    sums = len(problem.traits.column_sums) * width * problem.real.itemsize // 4
+    return sums + sum(ceil_div(width * each.dtype.itemsize, 4) for each in held)

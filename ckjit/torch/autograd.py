@@ -32,11 +32,13 @@ def set_up(ctx: Any, rule: Gradient, arguments: Arguments, results: Sequence[Any
 
 
 def gradients(
-    ctx: Any, rule: Gradient, ops: Any, needs: Collection[str], gradient: Any
+    ctx: Any, rule: Gradient, ops: Any, needs: Collection[str], given: Sequence[Any]
 ) -> Gradients:
-    """Returns those that there are of `needs`."""
-    facts = ctx.facts
-    return rule.backward(ops, (ctx.saved_tensors, *facts), needs, gradient) if facts else {}
+    """Returns those that there are of `needs`, given the results'."""
+    if not (ctx.facts and needs):
+        return {}
+    saved = (ctx.saved_tensors, *ctx.facts)
+    return rule.backward_of_outputs(ops, saved, needs, given[: ctx.outputs])
 
 
 def wanted(argument: Any) -> Any:
@@ -51,6 +53,8 @@ def refusal(gradient: Any, needed: Any, rule: Gradient, argument: str) -> Any:
     """Goes through an op, since torch.compile traces the backward pass even if it is never run."""
     if isinstance(needed, list):
         return [refusal(gradient, each, rule, argument) for each in needed]
+    if gradient is None:
+        return None
     what = f"{rule.operation.name}'s {argument}"
     what += f". It has those of {rule.covers}" * bool(rule.covers)
     return needed and torch.ops.ckjit.no_gradient(gradient, *needed, what)

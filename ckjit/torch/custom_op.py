@@ -58,6 +58,13 @@ class CustomOp:
         results = self._fake(given) if is_fake else self.operation.function(**given)
         return [results[0], *made, *results[1:]] if type(results) is tuple else [results, *made]
 
+    def set_up(self, ctx: Any, arguments: Arguments, results: Sequence[Any]) -> None:
+        """Tells autograd what the gradient needs. Statistics have no gradient of their own."""
+        ctx.outputs = 1 + sum(bool(arguments[it.switch]) for it in self.schema.outputs.values())
+        if autograd.set_up(ctx, self.gradient, arguments, results) and len(results) > 1:
+            ctx.mark_non_differentiable(*results[ctx.outputs :])
+            ctx.set_materialize_grads(False)
+
     def _named(self, values: Sequence[Any]) -> dict[str, Any]:
         """PyTorch leaves out the last ones if they have their default values."""
         return self._defaults | dict(zip(self._defaults, values, strict=False))
@@ -76,7 +83,7 @@ class CustomOp:
             name: Layout(tuple(each.shape), each.stride(), to_dtype(each.dtype, name))
             for name, each in tensors.items()
         }
-        first, results = tensors[self.operation.required[0]], []
+        first, results = next(iter(tensors.values())), []
         for shape, dtype, like in self.operation.results(layouts, options, options.dtype).values():
             order = list(range(len(shape)))
             is_turned = like and not tensors[like].is_contiguous()
@@ -104,14 +111,14 @@ class CustomOp:
         ctx.wanted = list(map(autograd.wanted, inputs))
         results = output if isinstance(output, list) else [output]
         arguments = to_arguments(self.schema.kinds, self._named(inputs))
-        if autograd.set_up(ctx, self.gradient, arguments, results):
-            ctx.mark_non_differentiable(*results[1:])
+        self.set_up(ctx, arguments, results)
 
     def _backward(self, ctx: Any, gradient: Any) -> tuple[Any, ...]:
-        first = gradient[0] if isinstance(gradient, list) else gradient
+        given = gradient if isinstance(gradient, list) else [gradient]
         needed = dict(zip(self._defaults, ctx.wanted[: len(ctx.needs_input_grad)], strict=False))
-        needs = [name for name, each in needed.items() if each]
-        found = autograd.gradients(ctx, self.gradient, self.functions, needs, first)
+        first = next((each for each in given if each is not None), None)
+        needs = [name for name, each in needed.items() if each and first is not None]
+        found = autograd.gradients(ctx, self.gradient, self.functions, needs, given)
         for name in [each for each in needed if each not in needs or each not in found]:
             found[name] = autograd.refusal(first, needed[name], self.gradient, name)
         return tuple(map(found.get, needed))

@@ -79,14 +79,13 @@ class _Paths:
 
 def _node_of(paths: _Paths) -> Any:
     """An autograd.Function of a call's arguments, and then of its arrays again."""
-    run, rule, names = paths.custom.run, paths.custom.gradient, ("arguments", *paths.arrays)
+    run, set_up, rule = paths.custom.run, paths.custom.set_up, paths.custom.gradient
+    names = ("arguments", *paths.arrays)
 
     def forward(ctx: Any, arguments: Arguments, *arrays: Any) -> Any:
         results = run(arguments)
         returned = paths.returned(results, arguments)
-        if autograd.set_up(ctx, rule, arguments, results) and type(returned) is tuple:
-            ctx.mark_non_differentiable(*results[1:])
-            ctx.set_materialize_grads(False)
+        set_up(ctx, arguments, results)
         return returned
 
     @cache
@@ -96,11 +95,15 @@ def _node_of(paths: _Paths) -> Any:
         ]
         return [*filter(None, in_order)], in_order
 
-    def backward(ctx: Any, gradient: Any, *others: Any) -> Any:
-        if gradient is None:
+    def backward(ctx: Any, *given: Any) -> Any:
+        gradient = given[0]
+        if (
+            gradient is None
+            and (gradient := next((it for it in given if it is not None), None)) is None
+        ):
             return (None,) * len(names)
         needs, in_order = needed(ctx.needs_input_grad)
-        found = autograd.gradients(ctx, rule, FUNCTIONS, needs, gradient)
+        found = autograd.gradients(ctx, rule, FUNCTIONS, needs, given)
         for name in needs:
             if name not in found:
                 autograd.refusal(gradient, ((), gradient.dtype), rule, name)
@@ -119,12 +122,13 @@ def function_of(operation: Operation[Any]) -> Callable[..., Any]:
     is_plain = [f"({name} is None or type({name}) in _plain)" for name in paths.arrays]
     is_plain += [f"({it} is None or _are_plain({it}))" for it, kind in paths.kinds if kind.members]
     has_gradient = " or ".join(f"{it} is not None and {it}.requires_grad" for it in paths.arrays)
+    has_gradient = has_gradient or "False"
     # The op refuses a number that has a gradient, and an array with one that is overwritten.
     numbers = [name for name, kind in paths.kinds if kind.schema == "float"]
     is_usual = [f"type({name}) in _numbers" for name in numbers]
     is_usual += [f"({name} is None or not {name}.requires_grad)" for name, _ in paths.updated]
     required = ", ".join(operation.required)
-    widen = f"if dtype is None: dtype = _autocast.widened_type({operation.required[0]})"
+    widen = f"if dtype is None: dtype = _autocast.widened_type({operation.data})"
     warn = f"        if _autocast.is_on(): _autocast.warn_if_wide({operation.name!r}, {required})"
     body = [
         *[widen] * (operation.autocast == "widens"),

@@ -40,7 +40,10 @@ class Schema:
 
 def _declaration(parameter: Parameter) -> str:
     name, schema, default = parameter.name, parameter.kind.schema, parameter.default
-    if members := parameter.kind.members:
+    members = parameter.kind.members
+    if members and parameter.is_required:  # PyTorch does not dispatch on an optional list.
+        return ", ".join(f"{each} {member}" for member, each in members.items())
+    if members:
         return ", ".join(f"{each}? {member}=None" for member, each in members.items())
     if parameter.is_required:
         return f"{schema} {name}"
@@ -56,7 +59,7 @@ def to_values(kinds: Sequence[tuple[str, Kind]], arguments: Arguments) -> list[A
     for name, kind in kinds:
         value, schema = arguments[name], kind.schema
         if not schema:
-            values += kind.to_members(value) if value else [None] * len(kind.members)
+            values += [None] * len(kind.members) if value is None else kind.to_members(value)
             continue
         if schema == "Tensor":
             check_tensors({name: value})

@@ -6,6 +6,7 @@
 #endif
 
 #define CKJIT_BLOCK_OF(threads, waves) __launch_bounds__(threads, waves)
+#define CKJIT_BLOCKS_OF(threads, blocks) __launch_bounds__(threads)
 #define CKJIT_BLOCK_OF_LOADS(threads) __launch_bounds__(threads)
 
 namespace ckjit {

@@ -11,6 +11,7 @@
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
 #define CKJIT_BLOCK_OF(threads, waves)
+#define CKJIT_BLOCKS_OF(threads, blocks)
 #define CKJIT_BLOCK_OF_LOADS(threads)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // A system thread runs one block at a time.

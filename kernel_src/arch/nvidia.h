@@ -2,6 +2,7 @@
 #pragma once
 
 #define CKJIT_BLOCK_OF(threads, waves) __launch_bounds__(threads)
+#define CKJIT_BLOCKS_OF(threads, blocks) __launch_bounds__(threads, blocks)
 // Told only the threads, ptxas saves registers by using each load before it issues the next.
 #define CKJIT_BLOCK_OF_LOADS(threads) \
   __launch_bounds__(threads, (threads) > 512 ? 1 : (threads) > 128 ? 2 : 4)

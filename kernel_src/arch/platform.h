@@ -2,6 +2,7 @@
 //
 //   CKJIT_BLOCK_OF(threads, waves)         launch bounds; on AMD, with registers for `waves` a SIMD
 //   CKJIT_BLOCK_OF_LOADS(threads)          the same, with registers for many loads in flight
+//   CKJIT_BLOCKS_OF(threads, blocks)       the same; on NVIDIA, so many share a multiprocessor
 //   kWaveSize, kSharedBanks, kChiplets     facts about the chip
 //   Bits64, Bits128                        what one wide load moves
 //   bit_cast, half_to_float, float_to_half, float_to_bfloat

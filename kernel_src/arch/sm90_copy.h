@@ -45,6 +45,12 @@ CKJIT_INLINE void sync_cluster() {
   asm volatile("barrier.cluster.arrive;\n barrier.cluster.wait;" ::: "memory");
 }
 
+// The two halves of a barrier that orders only the setting up of Barriers.
+CKJIT_INLINE void arrive_in_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+CKJIT_INLINE void wait_in_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
 // The same place in another block of the cluster.
 CKJIT_INLINE u32 address_in_block(u32 address, u32 rank) {
   u32 twin;

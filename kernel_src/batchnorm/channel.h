@@ -41,12 +41,4 @@ template <class Real, class RunningMean, class RunningVariance> struct Statistic
   }
 };
 
-// The mean is subtracted first: folded into the bias, a large one would cost precision.
-template <class Real> struct Normalise {
-  Real mean, scale, bias;
-  template <class In> CKJIT_INLINE Real operator()(In x) const {
-    return (convert<Real>(x) - mean) * scale + bias;
-  }
-};
-
 }  // namespace ckjit::batchnorm

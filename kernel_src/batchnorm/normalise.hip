@@ -1,10 +1,11 @@
-// y = (x - mean) * inv_std * weight + bias.
-#include "batchnorm/channel.h"
-#include "batchnorm/sweep.h"
+// y = activation((x - mean) * inv_std * weight + bias + residual).
+#include "rows/sweep.h"
 
 using namespace ckjit;
+using namespace ckjit::rows;
 
 using In = IN_TYPE;
+using Residual = RESIDUAL_TYPE;
 using Out = OUT_TYPE;
 using Weight = WEIGHT_TYPE;
 using Bias = BIAS_TYPE;
@@ -16,15 +17,17 @@ using Mapping = MAPPING;
 constexpr bool kSpreadIsVariance = SPREAD_IS_VARIANCE;
 
 __global__ void __launch_bounds__(THREADS)
-    batchnorm_normalise(Mapping mapping, const In* x, Out* out, const Weight* weight,
-                        i64 weight_step, const Bias* bias, i64 bias_step, const Mean* mean,
-                        i64 mean_step, const Spread* spread, i64 spread_step, Real eps) {
-  const auto formula = [=](i64 channel) {
+    batchnorm_normalise(Mapping mapping, const In* x, const Residual* residual, Out* out,
+                        const Weight* weight, i64 weight_step, const Bias* bias, i64 bias_step,
+                        const Mean* mean, i64 mean_step, const Spread* spread, i64 spread_step,
+                        Real eps) {
+  const auto formula = [=](i64 channel, i64) {
     Real inv_std = convert<Real>(spread[channel * spread_step]);
     if (kSpreadIsVariance) inv_std = inverse_root(inv_std + eps);
-    return batchnorm::Normalise<Real>{convert<Real>(mean[channel * mean_step]),
-                                      inv_std * read_or(weight, channel * weight_step, Real(1)),
-                                      read_or(bias, channel * bias_step, Real(0))};
+    return Normalise<Real, activation::ACTIVATION>{
+        convert<Real>(mean[channel * mean_step]),
+        inv_std * read_or(weight, channel * weight_step, Real(1)),
+        read_or(bias, channel * bias_step, Real(0))};
   };
-  mapping.run(formula, out, x);
+  mapping.run(formula, Operands<Real, In, Absent, Residual>{x, nullptr, residual}, out);
 }

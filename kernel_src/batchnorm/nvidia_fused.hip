@@ -8,6 +8,7 @@
 #include "batchnorm/channel.h"
 #include "common/block_reduce.h"
 #include "common/cascade.h"
+#include "rows/channels.h"
 
 using namespace ckjit;
 using namespace ckjit::batchnorm;
@@ -20,6 +21,7 @@ using RunningMean = RUNNING_MEAN_TYPE;
 using RunningVariance = RUNNING_VAR_TYPE;
 using Real = REAL_TYPE;
 using State = Moments<Real>;
+using Formula = rows::Normalise<Real, activation::ACTIVATION>;
 constexpr int kThreads = THREADS;
 constexpr int kSlots = SLOTS;
 constexpr int kLoads = LOADS;
@@ -93,15 +95,16 @@ struct Column {
   }
 
   // With `spares_cache`, the result is too large to stay in L2, and should not push x out.
-  CKJIT_INLINE void normalise(const Array<Normalise<Real>, kWidth>& formulas,
-                              bool spares_cache) const {
+  CKJIT_INLINE void normalise(const Array<Formula, kWidth>& formulas, bool spares_cache) const {
     for (int batch = batches - 1; batch >= 0; --batch) {
       wait_until_batches_pending<kHeldBatches - 1>();
       const auto rows = array_of<kLoads>([&](int load) { return held(batch, load); });
 #pragma unroll
       for (int load = 0; load < kLoads; ++load) {
         if (row(batch, load) >= end_row) break;
-        const auto result = [&](int i) { return convert<In>(formulas[i](rows[load][i])); };
+        const auto result = [&](int i) {
+          return convert<In>(formulas[i]({convert<Real>(rows[load][i]), 0, -0.0f}));
+        };
         const auto packed = Vector<In, kWidth>::pack(array_of<kWidth>(result));
         if (spares_cache) packed.stream_to(out + row(batch, load) * pitch);
         else packed.store(out + row(batch, load) * pitch);
@@ -141,7 +144,7 @@ __global__ void __launch_bounds__(kThreads, 1)
                     RunningMean* running_mean, i64 mean_step, RunningVariance* running_var,
                     i64 var_step, Real eps, Real momentum, Real running_ddof) {
   constexpr int kStrip = kSlots * kWidth;
-  __shared__ Normalise<Real> formulas[kSlots][kWidth];
+  __shared__ Formula formulas[kSlots][kWidth];
   const Statistics<Real, RunningMean, RunningVariance> statistics{
       mean,     inv_std,     {running_mean, mean_step}, {running_var, var_step}, eps,
       momentum, running_ddof};

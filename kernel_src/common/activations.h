@@ -48,6 +48,7 @@ template <class Real> CKJIT_INLINE Real hardswish(Real x) {
 // Their derivatives, which at a corner are PyTorch's.
 namespace ckjit::slope {
 
+template <class Real> CKJIT_INLINE Real identity(Real) { return 1; }
 template <class Real> CKJIT_INLINE Real relu(Real x) { return x <= 0 ? 0 : 1; }
 
 template <class Real> CKJIT_INLINE Real gelu(Real x) {

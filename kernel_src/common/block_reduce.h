@@ -14,12 +14,24 @@ template <class State> CKJIT_INLINE State shuffle_state(const State& state, int 
 }
 
 // Over groups of `count` lanes that lie `stride` apart.
-template <class Operation, class State>
-CKJIT_INLINE State merge_in_wave(State state, int stride, int count) {
+template <class State, class Merge>
+CKJIT_INLINE State across_lanes(State state, int stride, int count, Merge merge) {
   for (int mask = stride; mask < stride * count; mask *= 2) {
-    state = Operation::merge(state, shuffle_state(state, mask));
+    state = merge(state, shuffle_state(state, mask));
   }
   return state;
+}
+
+template <class Operation, class = void> inline constexpr bool kHasOwnWaveMerge = false;
+template <class Operation>
+inline constexpr bool kHasOwnWaveMerge<Operation, decltype(void(&Operation::merge_in_wave))> = true;
+
+// The same by an Operation, which may have a quicker way of its own.
+template <class Operation, class State>
+CKJIT_INLINE State merge_in_wave(State state, int stride, int count) {
+  const auto merge = [](State a, State b) { return Operation::merge(a, b); };
+  if constexpr (kHasOwnWaveMerge<Operation>) return Operation::merge_in_wave(state, stride, count);
+  else return across_lanes(state, stride, count, merge);
 }
 
 // Over groups of `count` threads that lie kStride apart. Each thread gets the result, though

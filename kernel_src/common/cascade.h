@@ -43,13 +43,12 @@ template <class Operation, class States> struct Cascade<true, Operation, States>
   States levels[kLevels];
   u32 steps = 0;
 
-  template <class State> static CKJIT_INLINE State merged(const State& a, const State& b) {
-    return Operation::merge(a, b);
-  }
-  template <class State, int kWidth>
-  static CKJIT_INLINE Array<State, kWidth> merged(const Array<State, kWidth>& a,
-                                                  const Array<State, kWidth>& b) {
-    return array_of<kWidth>([&](int i) { return Operation::merge(a[i], b[i]); });
+  static CKJIT_INLINE States merged(const States& a, const States& b) {
+    if constexpr (kSame<States, typename Operation::State>) return Operation::merge(a, b);
+    else {
+      constexpr int kWidth = sizeof(States) / sizeof(typename Operation::State);
+      return array_of<kWidth>([&](int i) { return Operation::merge(a[i], b[i]); });
+    }
   }
 };
 

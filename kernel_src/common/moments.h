@@ -7,6 +7,7 @@
 namespace ckjit {
 
 template <class Real> struct Moments {
+  using State = Moments;
   Real count, mean, squares;  // The last is the sum of the squared deviations from the mean.
 
   // Takes in `added` values, given the sums of their deviations from `mean` and of the squares of

@@ -96,6 +96,8 @@ CKJIT_INLINE float max_of_numbers(float a, float b) { return fmaxf(a, b); }
 CKJIT_INLINE double max_of_numbers(double a, double b) { return fmax(a, b); }
 CKJIT_INLINE float magnitude(float value) { return fabsf(value); }
 CKJIT_INLINE double magnitude(double value) { return fabs(value); }
+CKJIT_INLINE float logarithm(float value) { return logf(value); }
+CKJIT_INLINE double logarithm(double value) { return log(value); }
 CKJIT_INLINE float square_root(float value) { return sqrtf(value); }
 CKJIT_INLINE double square_root(double value) { return sqrt(value); }
 

@@ -1,6 +1,6 @@
 // layernorm and rmsnorm: out = epilogue(activation(norm(prologue(x) + residual) * weight + bias)).
 #include "common/activations.h"
-#include "layernorm/statistics.h"
+#include "rows/statistics.h"
 #include "rows/tiling.h"
 
 using namespace ckjit;
@@ -12,7 +12,7 @@ enum { kX, kResidual, kWeight, kBias, kOut, kResidualOut, kStatistics };
 TILING_DEFINITION;
 using Real = Tiling::Real;
 using Mine = Share<Tiling>;
-using Measure = layernorm::MEASURE<Real>;
+using Measure = MEASURE<Real>;
 using State = Measure::State;
 constexpr bool kIsResident = Tiling::kPass == kResident;
 // If registers allow, the weights are on their way while the row is measured.
@@ -21,11 +21,12 @@ constexpr bool kEarlyWeights = kIsResident && Mine::kWidth > 1 && Mine::kItems* 
 CKJIT_INLINE Real prologue(Real x PROLOGUE_PARAMETERS);
 CKJIT_INLINE Real epilogue(Real y EPILOGUE_PARAMETERS);
 
-__global__ void CKJIT_BLOCK_OF_LOADS(Tiling::kThreads)
-    normalise_rows(Tiling tiling, State* partials, const X_TYPE* x, const RESIDUAL_TYPE* residual,
-                   const WEIGHT_TYPE* weight, const BIAS_TYPE* bias, OUT_TYPE* out,
-                   RESIDUAL_OUT_TYPE* residual_out, Real* inverse_out, Real* mean_out,
-                   Real inverse_length, Real eps INPUT_PARAMETERS) {
+__global__ void BOUNDS normalise_rows(Tiling tiling, State* partials, const X_TYPE* x,
+                                      const RESIDUAL_TYPE* residual, const WEIGHT_TYPE* weight,
+                                      const BIAS_TYPE* bias, OUT_TYPE* out,
+                                      RESIDUAL_OUT_TYPE* residual_out, Real* inverse_out,
+                                      Real* mean_out, Real inverse_length,
+                                      Real eps INPUT_PARAMETERS) {
   tiling.for_each_row([&](Row<Tiling> row) {
     const auto read = [&](const Mine& mine) {
       const auto given = load<kX, kIsResident>(mine, x);

@@ -6,6 +6,7 @@
 //   finish(state, count, ddof)
 #pragma once
 
+#include "rows/exponentials.h"
 #include "rows/mean_and_variance.h"
 
 namespace ckjit::reduce {
@@ -102,6 +103,23 @@ template <class Total> struct Variance : MeanAndVariance<Total> {
 template <class Total> struct Deviation : Variance<Total> {
   template <class Real> static CKJIT_INLINE Total finish(Moments<Total> state, Real, Real ddof) {
     return square_root(state.variance(ddof));
+  }
+};
+
+template <class Total> struct LogSumExp : rows::Exponentials<Total> {
+  using Base = rows::Exponentials<Total>;
+  using State = typename Base::State;
+
+  template <class Item, int kCount, class IndexOf>
+  static CKJIT_INLINE void absorb(State& state, const Array<Item, kCount>& items, IndexOf) {
+    Base::add(state, [&](auto visit) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) visit(convert<Total>(items[i]));
+    });
+  }
+
+  template <class Real> static CKJIT_INLINE Total finish(State state, Real, Real) {
+    return Base::log_sum_exp(state);
   }
 };
 

@@ -58,15 +58,17 @@ struct Columns {
                                    int part, int parts) const {
     // An output past the end repeats the last one, and is not stored.
     const auto tops = array_of<kPieces>([&](int piece) {
-      return source.moved(walk.kept.offsets(lesser(mine[piece], walk.outputs - 1)));
+      const auto at = walk.kept.offsets(lesser(mine[piece], walk.outputs - 1));
+      return at_outputs<kPieceWidth>(source, at);
     });
     const auto load = [&](Count row) {
       const auto down = walk.reduced.offsets(row);
       return array_of<kPieces>(
           [&](int piece) { return tops[piece].moved(down).template load<kPieceWidth>(); });
     };
-    const auto item = [](const auto& loaded, int i) {
-      return loaded[i / kPieceWidth].unpack()[i % kPieceWidth];
+    const auto item = [&](const auto& loaded, int i) {
+      const int piece = i / kPieceWidth;
+      return unpacked<kPieceWidth>(tops[piece], loaded[piece])[i % kPieceWidth];
     };
     const auto index_of = [&](Count row) { return walk.reduced.offsets(row)[kIndex]; };
     const auto single = [&](const auto& loaded, Count row) {
@@ -83,7 +85,7 @@ struct Columns {
       }
     };
     const Count first = blockIdx.y * kLoads * parts + part, step = gridDim.y * kLoads * parts;
-    const Share<Walk> share{first, Count(parts), step, walk.length};
+    const Batches<Walk> share{first, Count(parts), step, walk.length};
     share.template read<Operation, kLoads, kExact>(states, load, whole, single);
 
     if (kExact || !Walk::kOneReducedAxis || short_row == 0 || first > 0) return;
@@ -92,8 +94,8 @@ struct Columns {
     for (int i = 0; i < kWidth; ++i) {
       if (mine[i] >= walk.outputs || walk.kept.axes[0].size.remainder(mine[i]) >= short_row)
         continue;
-      const auto loaded = source.moved(walk.kept.offsets(mine[i])).moved(down).template load<1>();
-      absorb_one<Operation>(states[i], loaded.unpack()[0], down[kIndex]);
+      const auto last = at_outputs<1>(source, walk.kept.offsets(mine[i])).moved(down);
+      absorb_one<Operation>(states[i], unpacked<1>(last, last.template load<1>())[0], down[kIndex]);
     }
   }
 };

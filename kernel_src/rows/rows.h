@@ -20,7 +20,9 @@ template <class Walk, int kThreads, int kLoads, int kWidth, bool kThreadwise> st
       const auto at = walk.kept.offsets(output);
       auto state = Operation::identity();
       await_inputs();
-      if (output < walk.outputs) absorb_row<Operation>(state, source.moved(at), part, parts);
+      if (output < walk.outputs) {
+        absorb_row<Operation>(state, at_outputs<1>(source, at), part, parts);
+      }
       if constexpr (!kThreadwise) state = merge_in_block<Operation, kThreads>(state, parts);
       if (part == 0 && output < walk.outputs) sink.store(at, state);
     });
@@ -41,13 +43,14 @@ template <class Walk, int kThreads, int kLoads, int kWidth, bool kThreadwise> st
     const auto index_of = [&](Count at) { return walk.reduced.offsets(at)[kIndex]; };
     const auto single = [&](const auto& loaded, Count at) {
       const auto index_step = walk.reduced.axes[0].strides[kIndex];
-      Operation::absorb(state, loaded.unpack(),
+      Operation::absorb(state, unpacked<kWidth>(row, loaded),
                         [&](int i) { return index_of(at) + i * index_step; });
     };
     const Count gap = parts * kWidth;
     const auto whole = [&](const auto& batch, Count at) {
       if constexpr (kWidth == 1) {
-        Operation::absorb(state, array_of<kLoads>([&](int i) { return batch[i].unpack()[0]; }),
+        const auto item = [&](int i) { return unpacked<1>(row, batch[i])[0]; };
+        Operation::absorb(state, array_of<kLoads>(item),
                           [&](int i) { return index_of(at + i * gap); });
       } else {
 #pragma unroll
@@ -55,7 +58,7 @@ template <class Walk, int kThreads, int kLoads, int kWidth, bool kThreadwise> st
       }
     };
     const Count first = start + blockIdx.y * kLoads * gap + part * kWidth;
-    const Share<Walk> share{first, gap, gridDim.y * kLoads * gap, end};
+    const Batches<Walk> share{first, gap, gridDim.y * kLoads * gap, end};
     share.template read<Operation, kLoads>(state, load, whole, single);
 
     if constexpr (kWidth > 1 && Walk::kOneReducedAxis) {
@@ -63,7 +66,8 @@ template <class Walk, int kThreads, int kLoads, int kWidth, bool kThreadwise> st
 #pragma unroll 1
       for (Count left = part; left < walk.length - (end - start); left += parts) {
         const auto at = walk.reduced.offsets(left < start ? left : left + (end - start));
-        absorb_one<Operation>(state, row.moved(at).template load<1>().unpack()[0], at[kIndex]);
+        const auto loaded = row.moved(at).template load<1>();
+        absorb_one<Operation>(state, unpacked<1>(row, loaded)[0], at[kIndex]);
       }
     }
   }

@@ -1,14 +1,20 @@
 // A thread's share of a row: kItems vectors of kWidth elements, interleaved with those of the
 // row's other threads. A row longer than they hold together is taken in chunks.
+//
+// With kPeels a row may start and end anywhere. The elements before its first aligned vector and
+// after its last are its edges, and a thread has at most one of them, as a further item.
 #pragma once
 
+#include "arch/schedule.h"
 #include "common/axes.h"
 #include "common/optional.h"
 
 namespace ckjit::rows {
 
 // How an array's offset changes along a row. What is known at compile time costs no instructions.
-enum Step { kConstant, kUnit, kAny };
+// With kAny a vector's elements are adjacent, with kRepeated they are one, and kGathered is the
+// rest.
+enum Step { kConstant, kUnit, kAny, kRepeated, kGathered };
 
 template <class Tiling> struct Share {
   using Real = typename Tiling::Real;
@@ -16,46 +22,116 @@ template <class Tiling> struct Share {
   using Columns = typename Tiling::Columns;
   static constexpr int kItems = Tiling::kItems, kWidth = Tiling::kWidth;
   static constexpr int kGap = Tiling::kParts * kWidth, kChunk = kGap * kItems;
-  using Values = Array<Array<Real, kWidth>, kItems>;
+  static constexpr bool kPeels = Tiling::kPeels;
+  using Values = Array<Array<Real, kWidth>, kItems + kPeels>;
 
   const Columns& columns;
   typename Columns::Offsets row;
   Count first;  // This thread's first column.
   int left;     // The columns from there on, as far as the chunk goes. It may be 0 or less.
+  Count edge;
+  bool has_edge;
 
-  CKJIT_INLINE bool has(int item) const { return item < Tiling::kSureItems || item * kGap < left; }
+  CKJIT_INLINE bool has(int item) const {
+    return item == kItems ? has_edge : item < Tiling::kSureItems || item * kGap < left;
+  }
+
+  // Calls visit(operand(item, i)...) for each element that this thread has.
+  template <class Visit, class... Operands>
+  CKJIT_INLINE void for_each(Visit visit, const Operands&... operands) const {
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+      if (!has(item)) continue;
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) visit(at(operands, item, i)...);
+    }
+    if constexpr (kPeels) {
+      if (has_edge) visit(at(operands, kItems, 0)...);
+    }
+  }
+
+  // function(operand(item, i)...) at each of this thread's places.
+  template <class Function, class... Operands>
+  static CKJIT_INLINE Values map(Function function, const Operands&... operands) {
+    Values values{};
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) values[item][i] = function(at(operands, item, i)...);
+    }
+    if constexpr (kPeels) values[kItems][0] = function(at(operands, kItems, 0)...);
+    return values;
+  }
 
   // What was loaded, and is widened only when used: a use would wait for the load.
   template <class Element, int kCount> struct Loaded {
     Array<Vector<Element, kCount>, kItems> items;
+    Vector<Element, 1> edge;
     CKJIT_INLINE Real operator()(int item, int i) const {
-      return convert<Real>(items[item].unpack()[i % kCount]);
+      return convert<Real>(item == kItems ? edge.unpack()[0] : items[item].unpack()[i % kCount]);
+    }
+
+    // The same, to be widened afresh. The compiler would otherwise keep the wide values of an
+    // earlier use, in twice the registers.
+    friend CKJIT_INLINE Loaded repacked(Loaded loaded) {
+      if constexpr (sizeof(Element) < 4 && sizeof(Vector<Element, kCount>) >= 4) {
+        constexpr int kWords = sizeof(loaded.items) / 4;
+        const auto words = bit_cast<Array<u32, kWords>>(loaded.items);
+        const auto hidden = array_of<kWords>([&](int i) { return schedule::opaque(words[i]); });
+        loaded.items = bit_cast<decltype(loaded.items)>(hidden);
+      }
+      return loaded;
     }
   };
 
   struct Uniform {
     Real value;
     CKJIT_INLINE Real operator()(int, int) const { return value; }
+    friend CKJIT_INLINE Uniform repacked(Uniform uniform) { return uniform; }
   };
+
+  template <int kArray, class Element> using LoadedFrom =
+      Choose<!kGiven<Element> || Tiling::step(kArray) == kConstant, Uniform,
+             Loaded<Element, Tiling::step(kArray) == kRepeated ? 1 : kWidth>>;
+
+  // An operand that is true in one column.
+  CKJIT_INLINE auto is_in(Count column) const {
+    const Count from_first = column - first;
+    const bool is_edge = column == edge;
+    return
+        [=](int item, int i) { return item == kItems ? is_edge : from_first == item * kGap + i; };
+  }
 
   // kOnce is for an array that no other row reads.
   template <int kArray, bool kOnce, class Element>
   CKJIT_INLINE auto load(const Element* array, Real if_absent = 0) const {
+    constexpr Step kStep = Tiling::step(kArray);
     if constexpr (!kGiven<Element>) return Uniform{if_absent};
-    else if constexpr (Tiling::step(kArray) == kConstant) {
-      return Uniform{has(0) ? convert<Real>(load_element(array + row[kArray])) : 0};
+    else if constexpr (kStep == kConstant) {
+      const bool has_any = has(0) || (kPeels && has_edge);
+      return Uniform{has_any ? convert<Real>(load_element(array + row[kArray])) : 0};
     } else {
-      using Piece = Vector<Element, kWidth>;
-      Loaded<Element, kWidth> loaded{};
+      constexpr int kCount = kStep == kRepeated ? 1 : kWidth;
+      using Piece = Vector<Element, kCount>;
+      Loaded<Element, kCount> loaded{};
 #pragma unroll
       for (int item = 0; item < kItems; ++item) {
         // AMD's compiler waits for a short load at the end of its branch, so that reads anyway.
         constexpr bool kReadsAnyway = sizeof(Piece) < 4 && kItems > 1;
         if (!has(item) && !kReadsAnyway) continue;
         const Element* from = has(item) ? address<kArray>(array, item) : array + row[kArray];
-        if constexpr (kOnce && Tiling::kSparesCache && kWidth > 1 && sizeof(Piece) <= 16)
+        if constexpr (kStep == kGathered) {
+          const auto step = columns.axes[0].strides[kArray];
+          const auto element = [&](int i) { return load_element(from + i * step); };
+          loaded.items[item] = Piece::pack(array_of<kCount>(element));
+        } else if constexpr (kOnce && Tiling::kSparesCache && kCount > 1 && sizeof(Piece) <= 16) {
           loaded.items[item] = Piece::stream(from);
-        else loaded.items[item] = Piece::load(from);
+        } else {
+          loaded.items[item] = Piece::load(from);
+        }
+      }
+      if constexpr (kPeels) {
+        if (has_edge) loaded.edge = Vector<Element, 1>::load(address<kArray>(array, kItems));
       }
       return loaded;
     }
@@ -71,35 +147,25 @@ template <class Tiling> struct Share {
         const auto packed = Vector<Element, kWidth>::pack(narrow);
         if (has(item)) packed.store(address<kArray>(array, item));
       }
+      if constexpr (kPeels) {
+        if (has_edge) *address<kArray>(array, kItems) = convert<Element>(values[kItems][0]);
+      }
     }
-  }
-
-  // function(operand(item, i)...) at each of this thread's places.
-  template <class Function, class... Operands>
-  static CKJIT_INLINE Values map(Function function, const Operands&... operands) {
-    Values values;
-#pragma unroll
-    for (int item = 0; item < kItems; ++item) {
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i) values[item][i] = function(at(operands, item, i)...);
-    }
-    return values;
   }
 
  private:
   static CKJIT_INLINE Real at(const Values& values, int item, int i) { return values[item][i]; }
   static CKJIT_INLINE Real at(Real scalar, int, int) { return scalar; }
-  template <class Operand> static CKJIT_INLINE Real at(const Operand& operand, int item, int i) {
+  template <class Operand> static CKJIT_INLINE auto at(const Operand& operand, int item, int i) {
     return operand(item, i);
   }
 
   template <int kArray, class Element>
   CKJIT_INLINE Element* address(Element* array, int item) const {
-    if constexpr (Tiling::step(kArray) == kAny) {
-      return array + row[kArray] + columns.offsets(first + item * kGap)[kArray];
-    } else {
-      return array + row[kArray] + first + item * kGap;
-    }
+    const Count from = item == kItems ? edge : first;
+    const int further = item == kItems ? 0 : item * kGap;
+    if constexpr (Tiling::step(kArray) == kUnit) return array + row[kArray] + from + further;
+    else return array + row[kArray] + columns.offsets(from + further)[kArray];
   }
 };
 

@@ -79,7 +79,7 @@ struct Staged {
     const auto whole = [&](const auto& items, u32 at) {
       Operation::absorb(state, items, [&](int i) { return index_of(at + i * parts); });
     };
-    const Share<Walk, u32> share{u32(part), u32(parts), u32(kGroup * parts), u32(walk.length)};
+    const Batches<Walk, u32> share{u32(part), u32(parts), u32(kGroup * parts), u32(walk.length)};
     share.template read<Operation, kGroup, kExact>(state, load, whole, single);
   }
 };

@@ -3,14 +3,16 @@
 // kParts threads hold a row in their registers, so each input is read once. Of a longer row they
 // measure every chunk, then write from the last to the first, reading all but the last again.
 // With too few such rows to fill the chip, the blocks along the grid's y split each, in two calls.
+// More parts than a block has threads make a cluster.
 //
-// A Measure has a State, for which all zeros stand for no element; merge(a, b); and
-// absorb(state, share, values).
+// A Measure has a State, identity(), merge(a, b) and absorb(state, share, held). `held` is whatever
+// read(share) gives.
 #pragma once
 
 #include "common/block_reduce.h"
 #include "common/cascade.h"
 #include "common/grid.h"
+#include "rows/cluster.h"
 #include "rows/share.h"
 #include "rows/short_rows.h"
 
@@ -30,31 +32,36 @@ template <class Tiling> struct Row {
   Count start, end, chunk;
   Count own_row, row;  // Threads past the last row measure it again, and store nothing.
   typename Tiling::Columns::Offsets offsets;
+  Count edge;
+  bool has_edge;  // It goes with the first chunk.
 
   CKJIT_INLINE Mine share() const {
     const int inside = lesser<Count>(end - chunk, Mine::kChunk), first = part * Tiling::kWidth;
-    return {tiling.columns, offsets, chunk + first, inside - first};
+    return {tiling.columns, offsets, chunk + first,
+            inside - first, edge,    has_edge && chunk == start};
   }
 
-  // True for one thread of this block's part of the row.
-  CKJIT_INLINE bool leads() const { return part == 0 && own_row < tiling.row_count; }
+  CKJIT_INLINE bool exists() const { return own_row < tiling.row_count; }
 
-  // This thread's state. `values` are those of the chunk in its registers, before and after.
-  template <class Measure, class State, class Read>
-  CKJIT_INLINE State measure(Values& values, Read read, const State* partials) {
-    State state{};
+  // True for one thread of this block's part of the row.
+  CKJIT_INLINE bool leads() const { return part == 0 && exists(); }
+
+  // This thread's state. `held` is of the chunk in its registers, before and after.
+  template <class Measure, class Held, class Read, class State>
+  CKJIT_INLINE State measure(Held& held, Read read, const State* partials) {
+    State state = Measure::identity();
     if constexpr (kPass == kWriteSplit) {
       for (Count split = part; split < gridDim.y; split += Tiling::kParts) {
         state = Measure::merge(state, partials[row * gridDim.y + split]);
       }
     } else {
       Cascade<Tiling::kCascades, Measure, State> cascade(state);
-      Measure::absorb(state, share(), values);
+      Measure::absorb(state, share(), held);
       while (kPass != kResident && end - chunk > Mine::kChunk) {
         cascade.step(state);
         chunk += Mine::kChunk;
-        values = read(share());
-        Measure::absorb(state, share(), values);
+        held = read(share());
+        Measure::absorb(state, share(), held);
       }
       cascade.finish(state);
     }
@@ -64,21 +71,21 @@ template <class Tiling> struct Row {
   // The state of all the row's threads. The first call of a split ends with this.
   template <class Measure, class State>
   CKJIT_INLINE State merge(State state, State* partials) const {
-    constexpr int kStride = Tiling::kStride, kParts = Tiling::kParts;
+    constexpr int kStride = Tiling::kStride, kParts = Tiling::kParts / Tiling::kBlocks;
     state = merge_in_block<Measure, Tiling::kThreads, kStride>(state, kParts);
-    state = agreed<kStride>(state, kParts);
+    state = Cluster<Tiling::kBlocks>::template merge<Measure>(agreed<kStride>(state, kParts));
     if (kPass == kMeasureSplit && leads()) partials[row * gridDim.y + blockIdx.y] = state;
     return state;
   }
 
-  // Calls write(share) for each chunk, with `values` holding it.
-  template <class Read, class Write>
-  CKJIT_INLINE void write_chunks(Values& values, Read read, Write write) {
+  // Calls write(share) for each chunk, with `held` holding it.
+  template <class Held, class Read, class Write>
+  CKJIT_INLINE void write_chunks(Held& held, Read read, Write write) {
     while (true) {
       write(share());
       if (kPass == kResident || chunk == start) break;
       chunk -= Mine::kChunk;
-      values = read(share());
+      held = read(share());
     }
   }
 
@@ -87,7 +94,7 @@ template <class Tiling> struct Row {
     if constexpr (Tiling::kGathersShortRows && kGiven<Element>) {
       store_short_rows<Tiling::kThreads, Tiling::kParts>(array, own_row, tiling.row_count,
                                                          tiling.length, values);
-    } else if (own_row < tiling.row_count) {
+    } else if (exists()) {
       mine.template store<kArray>(array, values);
     }
   }
@@ -99,11 +106,13 @@ template <class Tiling> struct Row {
 //   kSureItems         every row that the kernel is chosen for reaches past so many
 //   kStride            how far apart a row's threads lie: not 1 if neighbours are of other rows
 //   kSparesCache       the result fits in the cache, if the inputs do not push it out
+//   kAlignment         with kPeels: of a row's first vector in the first array, in elements
 //   kGathersShortRows, kCascades, kGridIsTooSmall
 template <class Config, Step... kSteps> struct RowTiling : Config {
   using Offset = typename Config::Offset;
   using Count = CountOf<Offset>;
   using Columns = Axes<Offset, Config::kColumnRank, sizeof...(kSteps)>;
+  static constexpr int kBlocks = kMax<1, Config::kParts / Config::kThreads>;  // To a row.
 
   Axes<Offset, Config::kRowRank, sizeof...(kSteps)> rows;
   Columns columns;
@@ -114,22 +123,46 @@ template <class Config, Step... kSteps> struct RowTiling : Config {
     return kAll[array];
   }
 
+  // This thread's place among those of its row, and that row's among the block's.
+  static CKJIT_INLINE int part() {
+    if (kBlocks > 1) return blockIdx.x % kBlocks * Config::kThreads + threadIdx.x;
+    return threadIdx.x / Config::kStride % Config::kParts;
+  }
+  static CKJIT_INLINE int slot() {
+    constexpr int kStride = Config::kStride;
+    return threadIdx.x / (kStride * Config::kParts) * kStride + threadIdx.x % kStride;
+  }
+
   // Calls visit(row) for each row that this thread has a part in.
   template <class Visit> CKJIT_INLINE void for_each_row(Visit visit) const {
-    constexpr int kStride = Config::kStride, kParts = Config::kParts;
-    constexpr int kChunk = Share<RowTiling>::kChunk;
-    const int part = threadIdx.x / kStride % kParts;
-    const int slot = threadIdx.x / (kStride * kParts) * kStride + threadIdx.x % kStride;
-    const Count start = Config::kPass == kResident ? 0 : blockIdx.y * split_length;
-    const Count end = Config::kPass == kResident ? length : lesser(length, start + split_length);
-    const Count skipped = Config::kPass == kWriteSplit ? (end - start - 1) / kChunk * kChunk : 0;
+    if constexpr (kBlocks > 1) {
+      Cluster<kBlocks>::prepare();
+      visit(row_at(blockIdx.x / kBlocks));
+    } else {
+      const Count rows_per_block = Config::kThreads / Config::kParts;
+      for_each_piece<Config::kGridIsTooSmall>(row_count, rows_per_block,
+                                              [&](Count base) { visit(row_at(base + slot())); });
+    }
+  }
 
-    const Count rows_per_block = Config::kThreads / kParts;
-    for_each_piece<Config::kGridIsTooSmall>(row_count, rows_per_block, [&](Count base) {
-      const Count row = lesser<Count>(base + slot, row_count - 1);
-      visit(Row<RowTiling>{*this, part, start, end, start + skipped, base + slot, row,
-                           rows.offsets(row)});
-    });
+ private:
+  CKJIT_INLINE Row<RowTiling> row_at(Count own_row) const {
+    constexpr int kChunk = Share<RowTiling>::kChunk;
+    constexpr bool kPeels = Config::kPeels, kIsResident = Config::kPass == kResident;
+    const Count row = lesser<Count>(own_row, row_count - 1), mine = part();
+    const auto offsets = rows.offsets(row);
+    // Whole vectors lie between these two columns.
+    const Count lead = kPeels ? (0 - Count(offsets[0])) % Config::kAlignment : 0;
+    const Count last = kPeels ? length - (length - lead) % Config::kWidth : length;
+    const Count edge = mine < lead ? mine : mine - lead + last;
+
+    Count start = kIsResident ? lead : lead + blockIdx.y * split_length;
+    if (kPeels) start = lesser(start, last);
+    const Count end = kIsResident ? last : lesser(last, start + split_length);
+    const bool starts_at_end = Config::kPass == kWriteSplit && end > start;
+    const Count chunk = starts_at_end ? start + (end - start - 1) / kChunk * kChunk : start;
+    const bool has_edge = kPeels && blockIdx.y == 0 && edge < length;
+    return {*this, int(mine), start, end, chunk, own_row, row, offsets, edge, has_edge};
   }
 };
 

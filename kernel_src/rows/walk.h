@@ -30,6 +30,22 @@ struct Walk {
   Axes<Offset, kReducedRank, kFirstInput + kInputs> reduced;
 };
 
+// The source at kOutputs adjacent outputs, and the elements of what it has loaded. One whose
+// elements depend on their output has its own overloads.
+template <int kOutputs, class Source, class Offsets>
+CKJIT_INLINE Source at_outputs(const Source& source, const Offsets& at) {
+  return source.moved(at);
+}
+template <int kWidth, class Source, class Loaded>
+CKJIT_INLINE auto unpacked(const Source&, const Loaded& loaded) {
+  return loaded.unpack();
+}
+
+// How many elements come before the first whole vector.
+template <int kWidth, class Element> CKJIT_INLINE int lead_of(const Element* data) {
+  return -(reinterpret_cast<u64>(data) / sizeof(Element)) % kWidth;
+}
+
 // kOnce keeps the input out of the cache, which then keeps what it has and the result.
 template <class Element, bool kOnce = false> struct Input {
   const Element* data;
@@ -45,10 +61,7 @@ template <class Element, bool kOnce = false> struct Input {
     else return Loaded::stream(data);
   }
 
-  // How many elements come before the first whole vector.
-  template <int kWidth> CKJIT_INLINE int lead() const {
-    return -(reinterpret_cast<u64>(data) / sizeof(Element)) % kWidth;
-  }
+  template <int kWidth> CKJIT_INLINE int lead() const { return lead_of<kWidth>(data); }
 };
 
 template <class Operation, class Item, class Offset>
@@ -58,7 +71,7 @@ CKJIT_INLINE void absorb_one(typename Operation::State& state, Item item, Offset
 
 // A thread's share of the positions below `end`: batches of kLoads that lie `gap` apart, each
 // `step` after the last.
-template <class Walk, class Count = typename Walk::Count> struct Share {
+template <class Walk, class Count = typename Walk::Count> struct Batches {
   Count first, gap, step, end;
 
   // All of a batch's loads are issued before the first is used, which is what keeps memory busy.

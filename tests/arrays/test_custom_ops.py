@@ -105,8 +105,8 @@ def test_the_gradients_of_reduce(torch, random, op):
 
 
 WITHOUT_A_GRADIENT = {
-    "layernorm": lambda x: ckjit.torch.layernorm(x),
-    "max": lambda x: ckjit.torch.reduce(x, "max", 1, indices=True)[0],
+    "layernorm": lambda x: ckjit.torch.layernorm(x, prologue="2 * x"),
+    "elementwise": lambda x: ckjit.torch.elementwise("2 * x", {"x": x}),
     "inputs": lambda x: ckjit.torch.gemm(
         x.detach(), x.detach(), epilogue="acc * d + s", inputs={"s": 2, "d": x}
     ),

@@ -37,7 +37,8 @@ def test_a_kernel_that_is_made_wrong_fails(tmp_path, changed, detail):
     for folder in ("ckjit", "kernel_src"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     template = tmp_path / "kernel_src/softmax/softmax.hip"
-    template.write_text(template.read_text().replace("1 / whole.sum", f"{changed} whole.sum"))
+    right = "reciprocal(whole.sum)"
+    template.write_text(template.read_text().replace(right, f"{changed} whole.sum"))
     start = f"import os; os.chdir({str(tmp_path)!r}); import ckjit.cli; ckjit.cli.main()"
     ended = run_python("-c", start, "doctor", "--full", "--op", "softmax", "--report", "report.txt")
     assert ended.returncode == 1

@@ -7,6 +7,7 @@ import pytest
 
 import ckjit
 from ckjit.core.fusion import slot_name
+from ckjit.core.parameters import Scalar
 from tests.conformance.samples import FIRST_SAMPLES, SAMPLES, each_of, fetched
 from tests.support import GUARD
 
@@ -42,6 +43,8 @@ def test_any_strides_with_nothing_written_beside_out(device, sample):
 
     def awkward(values):
         """Column-major, backwards, with gaps, and off a vector's boundary."""
+        if not values.ndim:
+            return awkward(values[None])[0]
         window = (slice(None, 0, -2),) * values.ndim
         host = np.full([2 * size + 1 for size in values.shape[::-1]], GUARD, values.dtype)
         host[window].T[...] = values
@@ -80,7 +83,10 @@ def test_the_fast_path_gives_the_general_paths_bits(put, general_calls, sample):
 
 def with_other_numbers(sample, arguments):
     def halved(slot, value):
-        return value / 2 if slot in sample.request.scalars and type(value) is not bool else value
+        kind = sample.operation.kinds(Scalar).get(slot)
+        if slot not in sample.request.scalars or (kind and kind.schema == "bool"):
+            return value
+        return value + 1 if kind and kind.schema == "int" else value / 2
 
     changed = {name: halved(name, value) for name, value in arguments.items()}
     if inputs := arguments.get("inputs"):

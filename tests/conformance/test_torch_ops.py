@@ -49,8 +49,9 @@ def test_the_op_gives_what_the_direct_call_does(torch, function, arguments, samp
 @each_of(SAMPLES)
 def test_opcheck(torch, function, arguments, sample):
     turned = arguments()
-    first = turned[name := sample.operation.required[0]]
-    turned[name] = first.mT.contiguous().mT
+    arrays = turned if sample.operation.required else turned["inputs"]
+    name = next(name for name, it in arrays.items() if getattr(it, "ndim", 0) > 1)
+    arrays[name] = arrays[name].mT.contiguous().mT
     for given in (arguments(), turned) if sample.number == 0 else (arguments(),):
         with ops_seen() as seen:
             function(**given)
@@ -70,7 +71,7 @@ def test_f18_it_compiles_whole(torch, function, arguments):
 @pytest.mark.parametrize("batched", ["the first", "all"])
 def test_vmap_gives_each_calls_results(torch, function, arguments, sample, batched):
     def tensors(given):
-        if batched == "the first":
+        if batched == "the first" and sample.operation.required:
             return {(name := sample.operation.required[0]): given[name]}
         found = {name: it for name, it in given.items() if isinstance(it, torch.Tensor)}
         inputs = {key: it for key, it in given.get("inputs", {}).items() if torch.is_tensor(it)}

@@ -34,6 +34,10 @@ class Resized(Sample):
             sizes["shape"] = [draw.choice(SIZES[: 21 - 3 * len(shape)]) for _ in shape]
             if "ddof" in sample.entry or "running_var" in sample.entry:
                 sizes["shape"][0] += 1  # One value has no unbiased variance.
+            if groups := sample.entry.get("groups"):
+                sizes["shape"][sample.entry["channel_axis"]] *= groups
+            if sample.op == "rope" or "ignore_index" in sample.entry:
+                sizes["shape"][-1] += 1  # For a pair, or a class that is not ignored.
         return cls(sample.op, sample.number, sample.dtype, sizes)
 
     @property

@@ -28,6 +28,8 @@ def reduced(x, op, axis=None, keepdims=False, **options):
     rows = rows.reshape(*kept, math.prod(x.shape[at] for at in axes))
     if op in ("norm1", "norm2"):
         result = np.linalg.norm(rows, int(op[-1]), -1)
+    elif op == "logsumexp":
+        result = np.logaddexp.reduce(rows, -1)
     elif op in ("absmax", "argabsmax"):
         result = getattr(np, op.replace("abs", ""))(np.abs(rows), -1)
     else:

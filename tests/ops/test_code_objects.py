@@ -56,6 +56,9 @@ CALLS = {
     "training": call_of("batchnorm", X, ROW, ROW, **RUNNING, training=True),
     "inference": call_of("batchnorm", X, ROW, ROW, **RUNNING, training=False),
     "backward": call_of("batchnorm_backward", X, X, ROW),
+    "groupnorm": call_of("groupnorm_backward", X, X, 32, ROW),
+    "cross_entropy": call_of("cross_entropy", X, dense((4096,), "int64"), weight=ROW),
+    "rope": call_of("rope", X, dense((4096, 256)), dense((4096, 256))),
 }
 
 

@@ -52,3 +52,29 @@ def test_batchnorm(device, large_place, torch, rows):
     dx, dweight, _ = ckjit.batchnorm_backward(y, x, mean=mean, inv_std=inv_std, out=y)
     assert_near(torch, dweight, torch.full_like(mean, rows).double())
     assert dx[[0, -1]].abs().max() < 2e-3
+
+
+def test_n8_logits_past_32_bits_with_a_gradient_in_place(device, large_place, torch):
+    logits = torch.randn((2**16 + 3, 2**16 + 1), device=large_place, dtype=torch.bfloat16)
+    target = torch.randint(2**16 + 1, logits.shape[:1], device=large_place)
+    last = logits[-3:].double().requires_grad_()
+    expected = torch.nn.functional.cross_entropy(last, target[-3:], reduction="none")
+    expected.sum().backward()
+    logs = ckjit.softmax(logits, log=True)[-3:]
+    torch.testing.assert_close(logs, last.detach().log_softmax(1).bfloat16())
+    loss, lse = ckjit.cross_entropy(logits, target, reduction="none", return_lse=True, dtype="fp32")
+    assert_near(torch, loss[-3:], expected.detach())
+    ckjit.cross_entropy_backward(loss.fill_(1), logits, target, lse, reduction="none", out=logits)
+    assert_near(torch, logits[-3:], last.grad)
+
+
+def test_n8_the_other_row_operations_past_31_bits(device, large_place, torch):
+    x = torch.randn((ROWS[0], 8, 128), device=large_place, dtype=torch.float16)
+    last, angles = x[-3:].double(), torch.ones(64, device=large_place)
+    assert_near(torch, ckjit.elementwise("2 * x", {"x": x})[-3:], 2 * last)
+    assert_near(torch, ckjit.rope(x, angles, 0 * angles)[-3:], last)
+    grouped = torch.nn.functional.group_norm(last, 2)
+    assert_near(torch, ckjit.groupnorm(x, 2, channel_axis=1)[-3:], grouped)
+    dx, _, dbias = ckjit.layernorm_backward(x[:1].expand_as(x), x)
+    torch.testing.assert_close(dbias, x[0].float().sum(0) * len(x), rtol=1e-4, atol=10)
+    assert_near(torch, dx[-3:], ckjit.layernorm_backward(x[:1].double().expand_as(last), last)[0])

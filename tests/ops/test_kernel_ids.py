@@ -46,7 +46,24 @@ def requests(draw):
     )
     yield request_of("batchnorm", x, **some(weight=row, out=shape), channel_axis=-1, **stats)
     yield request_of("batchnorm_backward", array(shape), x, **some(weight=row), channel_axis=-1)
+    yield request_of("softmax", x, log=draw.random() < 0.3, **some(out=shape))
+    yield request_of("softmax_backward", array(shape), x)
+    yield request_of(f"{norm}_backward", array(shape), x, **some(weight=row, dresidual=shape))
+    loss = {"reduction": draw.choice(["mean", "sum", "none"]), **some(weight=row)}
+    target = array(shape[:-1], draw.choice([DType.int64, DType.int32]))
+    yield request_of("cross_entropy", x, target, **loss, dtype=draw.choice([None, "fp32", "fp64"]))
+    dloss = array(shape[:-1]) if loss["reduction"] == "none" else Layout.row_major((), dtype())
+    yield request_of("cross_entropy_backward", dloss, x, target, array(shape[:-1]), **loss)
+    yield request_of("elementwise", "x + y", {"x": x, "y": scale}, **some(out=shape))
+    angles = array([shape[-1] // draw.choice([2, 4])])
+    yield request_of("rope", x, angles, angles, interleaved=draw.random() < 0.5)
+    fused = {"channel_axis": -1, "activation": draw.choice([None, "relu"]), **some(weight=row)}
+    yield request_of("batchnorm", x, **fused, **some(residual=shape))
+    yield request_of("batchnorm_backward", array(shape), x, **fused)
     if max(shape) <= 2**20:
+        groups = math.gcd(shape[-1], draw.choice([1, 8]))
+        yield request_of("groupnorm", x, groups, **fused, **stats)
+        yield request_of("groupnorm_backward", array(shape), x, groups, **fused)
         n, kind = draw.choice(SIZES[:-3]), draw.choice([DType.bf16, DType.int8])
         yield request_of("gemm", array(shape, kind), array([*row, n], kind), **some(bias=[n]))
 
@@ -54,7 +71,7 @@ def requests(draw):
 @pytest.mark.parametrize("arch", ["gfx942", "sm_90"])
 def test_f4_no_two_kernels_share_an_id(arch):
     draw, target, by_id = random.Random(arch), find_target(arch), {}
-    for _ in range(120):
+    for _ in range(70):
         for request in requests(draw):
             problem = problem_of(request)
             for instance in request.operation.instances(problem, target):

@@ -222,7 +222,7 @@ def test_64_bit_offsets(device, monkeypatch):
 
 @pytest.mark.two_cards
 def test_more_blocks_than_a_grid_can_have(device, monkeypatch):
-    monkeypatch.setattr("ckjit.rows.operation.max_grid_x", lambda threads: 2)
+    monkeypatch.setattr("ckjit.rows.tiling.max_grid_x", lambda threads: 2)
     x = normal((13, 1032), FP32)
     assert_close(ckjit.layernorm(x), standardised(x, 1)[0])
 

@@ -13,18 +13,13 @@ from ckjit.core import parameters as takes
 from ckjit.core.instance import Instance
 from ckjit.core.operation import Operation, Request, Result
 from ckjit.core.plan import Plan
-from ckjit.errors import ArgumentError, ArgumentTypeError
+from ckjit.errors import ArgumentError
 from ckjit.launch.function import declares
 from ckjit.ops.batchnorm.instances import general_instances, ranked_instances
-from ckjit.ops.batchnorm.problem import BatchnormProblem, channel_axis_of
+from ckjit.ops.batchnorm.problem import BatchnormProblem
+from ckjit.rows.channels import ChannelAxis, channel_axis_of
 from ckjit.rows.strategies import BLOCKWISE, THREADWISE, TWO_CALL, fields_with
 from ckjit.targets import Target
-
-
-def _one_axis(axis: Any, argument: str) -> int:
-    if not isinstance(axis, int | np.integer) or isinstance(axis, bool):
-        raise ArgumentTypeError(f"{argument} is {axis!r}; give one integer")
-    return int(axis)
 
 
 def _share(momentum: Any, argument: str) -> float:
@@ -37,12 +32,11 @@ def _one_if_on(switch: Any, argument: str) -> float:
     return float(checks.switch(switch, argument))
 
 
-ChannelAxis = Annotated[int | None, takes.Option(_one_axis, "int?")]
 Running = Annotated[Any, takes.Updated(checks.FLOAT_TYPES, switch="training")]
 
 
 class Batchnorm(Operation[BatchnormProblem]):
-    works_in_place = frozenset({("out", "x"), ("out", "dy")})
+    works_in_place = frozenset({("out", "x"), ("out", "dy"), ("out", "residual")})
     algorithm_fields = fields_with(TWO_CALL, BLOCKWISE, THREADWISE, "fused")
     id_differences = (
         r"_(twocall|blockwise|threadwise)_.*(?=_sweep)|_cascade|_large"
@@ -51,7 +45,7 @@ class Batchnorm(Operation[BatchnormProblem]):
 
     def check_arguments(self, request: Request) -> None:
         training = request.options.training
-        has_running = _has_both_or_neither(request, "running_mean", "running_var")
+        has_running = checks.both_or_neither(request.arrays, "running_mean", "running_var")
         if has_running and training is None:
             raise ArgumentError(
                 "running statistics are given, so say what to do with them: "
@@ -66,7 +60,7 @@ class Batchnorm(Operation[BatchnormProblem]):
         shape = layouts["x"].shape
         channels = (shape[channel_axis_of(options.channel_axis, shape)],)
         for name, layout in layouts.items():
-            if name == "dy":
+            if name in ("dy", "residual"):
                 checks.require_shape(layout, name, shape, "that of x")
             elif name not in ("x", "out"):
                 checks.require_shape(layout, name, channels, "one value for each channel")
@@ -83,7 +77,8 @@ class Batchnorm(Operation[BatchnormProblem]):
 
     def describe(self, layouts: Layouts, options: Any) -> BatchnormProblem:
         axis = channel_axis_of(options.channel_axis, layouts["x"].shape)
-        return BatchnormProblem(layouts, axis, getattr(options, "training", None) is False)
+        is_inference = getattr(options, "training", None) is False
+        return BatchnormProblem(layouts, axis, is_inference, options.activation)
 
     def instances(self, problem: BatchnormProblem, target: Target) -> Sequence[Instance[Any]]:
         return ranked_instances(self, problem, target)
@@ -102,7 +97,19 @@ class BatchnormBackward(Batchnorm):
     algorithm_fields = fields_with(TWO_CALL, BLOCKWISE, THREADWISE)
 
     def check_arguments(self, request: Request) -> None:
-        _has_both_or_neither(request, "mean", "inv_std")
+        checks.both_or_neither(request.arrays, "mean", "inv_std")
+        for name in ("bias", "residual") if not request.options.activation else ():
+            if name in request.arrays:
+                raise ArgumentError(
+                    f"{name} is given, but with no activation no gradient depends on it; "
+                    "leave it out"
+                )
+
+    def results(self, layouts: Layouts, options: Any, dtype: DType | None) -> dict[str, Result]:
+        results = super().results(layouts, options, dtype)
+        if residual := layouts.get("residual"):
+            results["dresidual"] = Result(residual.shape, residual.dtype, like="x")
+        return results
 
     def per_channel_results(self, options: Any) -> tuple[str, ...]:
         return ("dweight", "dbias")
@@ -126,8 +133,10 @@ def batchnorm(
     dtype: takes.ResultType = None,
     instance: Any = None,
     stream: Any = None,
+    residual: takes.FloatArray = None,
+    activation: takes.Activation = None,
 ) -> Any:
-    """(x - mean) / sqrt(variance + eps) * weight + bias, for each channel.
+    """activation((x - mean) / sqrt(variance + eps) * weight + bias + residual), for each channel.
 
     `channel_axis` is required above rank 2, and `training` whenever running statistics are given.
     Training uses the batch's statistics, and moves the running ones towards them by `momentum`, in
@@ -149,16 +158,15 @@ def batchnorm_backward(
     dtype: takes.ResultType = None,
     instance: Any = None,
     stream: Any = None,
+    bias: takes.FloatArray = None,
+    residual: takes.FloatArray = None,
+    activation: takes.Activation = None,
 ) -> Any:
     """(dx, dweight, dbias) of batchnorm in training, given the gradient dy of its result.
 
     `mean` and `inv_std` are those that it returned; without them they are recomputed, with `eps`.
     dx has dy's type. dweight and dbias are fp32, or fp64 for fp64 data.
+
+    With an `activation`, give the forward call's `bias` and `residual` too. The residual's gradient
+    is then a fourth result.
     """
-
-
-def _has_both_or_neither(request: Request, *pair: str) -> bool:
-    found = [name for name in pair if name in request.arrays]
-    if len(found) == 1:
-        raise ArgumentError(f"only {found[0]} is given; give {' and '.join(pair)}, or neither")
-    return bool(found)

@@ -14,6 +14,8 @@ class BatchnormForm(Form):
     usual_keys: tuple[str, ...] = ("weight", "bias", "running_mean", "running_var", "training")
 
     def natural(self, slot: str, layouts: Layouts, entry: Table) -> Layout:
+        if slot == "residual":
+            return super().natural(slot, layouts, entry)
         x = layouts["x"]
         given = integers(entry.get("channel_axis", min(1, len(x.shape) - 1)), "channel_axis")
         channels = [x.shape[axis] for axis in checks.distinct_axes(given, x.shape, "channel_axis")]

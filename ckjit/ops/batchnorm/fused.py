@@ -35,7 +35,11 @@ class Fused:
         is_alike = out.aligned and out.strides == x.strides and out.dtype is x.dtype
         if target.platform != "cuda" or problem.mode != TRAINING or not is_matrix or not is_alike:
             return None
-        if walk.aligned_width < walk.full_width or walk.length == 0:
+        if (
+            walk.aligned_width < walk.full_width
+            or walk.length == 0
+            or "residual" in problem.layouts
+        ):
             return None
         vectors = problem.channels // walk.full_width
         is_wide = vectors > 2 * _NARROW_STRIP * target.compute_units

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
+from ckjit.core.fusion import slope_of
 from ckjit.core.gradient import Gradient, Gradients, Saved
 
 
 class BatchnormGradient(Gradient):
-    covers = "x, weight and bias, in training and inference"
+    covers = "x, weight, bias and residual, in training and inference"
     statistics_switch = "return_stats"
 
     def has_statistics(self, arguments: Mapping[str, Any]) -> bool:
@@ -19,28 +20,36 @@ class BatchnormGradient(Gradient):
     def save(self, call: SimpleNamespace, results: Sequence[Any]) -> Saved:
         is_training = len(results) > 1
         statistics = results[1:3] if is_training else (call.running_mean, call.running_var)
-        return (call.x, call.weight, *statistics), (is_training, call.eps, call.channel_axis)
+        inner = (call.bias, call.residual) if call.activation else (None, None)
+        facts = (is_training, call.eps, call.channel_axis, call.activation)
+        return (call.x, call.weight, *statistics, *inner), facts
 
     def backward(self, ops: Any, saved: Saved, needs: Collection[str], gradient: Any) -> Gradients:
-        (x, weight, mean, spread), (is_training, eps, channel_axis) = saved
-        found: Gradients = {}
-        if is_training or "weight" in needs or "bias" in needs:
-            inv_std = spread if is_training else _inverse_deviation(spread, eps, x, gradient)
-            found["x"], found["weight"], found["bias"] = ops.batchnorm_backward(
-                gradient,
-                x,
-                weight,
-                mean=mean,
-                inv_std=inv_std,
-                eps=eps,
-                channel_axis=channel_axis,
-                dtype=x.dtype,
+        (x, weight, mean, spread, bias, residual), (is_training, eps, axis, activation) = saved
+        shared = {"eps": eps, "channel_axis": axis, "dtype": x.dtype}
+        fused = {"bias": bias, "residual": residual, "activation": activation}
+        if is_training:
+            results = ops.batchnorm_backward(
+                gradient, x, weight, mean=mean, inv_std=spread, **shared, **fused
             )
-        if not is_training and "x" in needs:
-            # The statistics do not depend on x, so the gradient is only scaled as x was.
-            running = {"running_mean": torch.zeros_like(mean), "running_var": spread}
-            settings = {"eps": eps, "channel_axis": channel_axis, "dtype": x.dtype}
-            found["x"] = ops.batchnorm(gradient, weight, **running, training=False, **settings)
+            return dict(
+                zip(("x", "weight", "bias", "residual"), (*results, gradient), strict=False)
+            )
+
+        # The statistics do not depend on x, so the gradient is only scaled as x was.
+        running = {"running_mean": mean, "running_var": spread, "training": False}
+        if activation:
+            before = ops.batchnorm(x, weight, bias, residual=residual, **running, **shared)
+            expression = f"g * {slope_of(activation, 'z')}"
+            gradient = ops.elementwise(expression, {"g": gradient, "z": before})
+        found = {"residual": gradient}
+        if "weight" in needs or "bias" in needs:
+            inv_std = _inverse_deviation(spread, eps, x, gradient)
+            results = ops.batchnorm_backward(gradient, x, mean=mean, inv_std=inv_std, **shared)
+            found["weight"], found["bias"] = results[1:]
+        if "x" in needs:
+            running["running_mean"] = torch.zeros_like(mean)
+            found["x"] = ops.batchnorm(gradient, weight, **running, **shared)
         return found
 
 

@@ -1,6 +1,6 @@
 """Instances of the templates in kernel_src/batchnorm, and their launches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ckjit.core.instance import Instance
@@ -12,12 +12,17 @@ from ckjit.jit.template import built_in_kernel
 from ckjit.ops.batchnorm import fused
 from ckjit.ops.batchnorm.fused import Fused
 from ckjit.ops.batchnorm.problem import BACKWARD, INFERENCE, BatchnormProblem
-from ckjit.ops.batchnorm.sweep import Sweep
-from ckjit.rows.strategies import Stage, StrategyInstance, general_strategies, ranked_strategies
+from ckjit.rows.strategies import (
+    Stage,
+    Strategy,
+    StrategyInstance,
+    general_strategies,
+    ranked_strategies,
+)
 from ckjit.runtime.device import Start
 from ckjit.targets import Target
 
-_X, _DY, _EPS = Slot("x"), Slot("dy"), Slot("eps")
+_X, _DY, _RESIDUAL, _EPS = map(Slot, ("x", "dy", "residual", "eps"))
 _STATISTICS = (Slot("batch_mean"), Slot("batch_inv_std"))
 _GRADIENTS = (Slot("dweight"), Slot("dbias"))
 _RUNNING, _SAVED = ("running_mean", "running_var"), ("mean", "inv_std")
@@ -46,25 +51,31 @@ class ReductionThenSweep(StrategyInstance[BatchnormProblem]):
         is_backward = problem.mode == BACKWARD
         measure, sweep = (_gradients, _input_gradient) if is_backward else (_statistics, _normalise)
         stages = self.strategy.stages(problem.walk, problem.state_bytes, target)
+        plan = Plan()
+        if is_backward and problem.activation and "mean" not in problem.layouts:
+            plan = _statistics_first(problem, self.strategy, target)
         launches = [measure(stage, problem, target) for stage in stages]
         if problem.layouts["x"].size:
             launches.append(sweep(problem, target))
-        for launch in launches:
+        plan = plan.then(_plan(launches, problem, stages[0].partial_bytes))
+        for launch in plan.launches:
             launch.kernel.op = self.op
-        return _plan(launches, problem, stages[0].partial_bytes)
+        return plan
 
 
 def ranked_instances(
     operation: Operation[Any], problem: BatchnormProblem, target: Target
 ) -> list[Instance[BatchnormProblem]]:
     types = _types_in_id(problem, "dy", "out", "weight", "bias", *_RUNNING, *_SAVED)
-    front, sweep = f"batchnorm_{problem.mode}_{types}", Sweep.of(problem, target).name
+    front = f"batchnorm_{problem.mode}_{types}{_fusion_in_id(problem)}"
+    sweep = problem.sweep(target).name
     if problem.mode == INFERENCE:
         return [Inference(operation, f"{front}_{sweep}")]
     walk, state_bytes = problem.walk, problem.state_bytes
     found: list[Instance[BatchnormProblem]] = [
         ReductionThenSweep(operation, f"{front}_{it.name(walk, state_bytes)}_{sweep}", it)
         for it in ranked_strategies(walk, state_bytes, target)
+        if not (it.regroups and problem.mode == BACKWARD and problem.activation)
     ]
     if config := Fused.of(problem, target):
         place = 0 if config.pays(problem, target) else len(found)
@@ -90,6 +101,17 @@ def _types_in_id(problem: BatchnormProblem, *names: str) -> str:
     return types_in_id(problem.layouts, names, always=("out", "dy"))
 
 
+def _fusion_in_id(problem: BatchnormProblem) -> str:
+    residual = problem.layouts.get("residual")
+    words = (residual and f"residual-{residual.dtype.name}", problem.activation)
+    return "".join(f"_{word}" for word in words if word)
+
+
+def _fusion(problem: BatchnormProblem) -> dict[str, str]:
+    residual = element_type(problem.layouts, "residual")
+    return {"RESIDUAL_TYPE": residual, "ACTIVATION": problem.activation or "identity"}
+
+
 def _with_steps(problem: BatchnormProblem, *names: str) -> list[Slot | int]:
     return [each for name in names for each in (Slot(name), problem.step(name))]
 
@@ -112,6 +134,17 @@ def _statistics(stage: Stage, problem: BatchnormProblem, target: Target) -> Laun
     return stage.launch(target, kernel, (_X, *_recording(problem)))
 
 
+def _statistics_first(problem: BatchnormProblem, own: Strategy, target: Target) -> Plan:
+    """An activation's slope depends on them."""
+    out = problem.layouts["out"]._replace(dtype=problem.real)
+    forward = replace(problem, layouts={"x": problem.layouts["x"], "out": out})
+    walk, state_bytes = forward.walk, forward.state_bytes
+    strategy = own if problem.is_general else ranked_strategies(walk, state_bytes, target)[0]
+    stages = strategy.stages(walk, state_bytes, target)
+    launches = tuple(_statistics(stage, forward, target) for stage in stages)
+    return Plan(launches, {PARTIALS: stages[0].partial_bytes})
+
+
 def _fused(config: Fused, id: str, problem: BatchnormProblem, target: Target, units: int) -> Launch:
     strips, splits = config.grid(problem, target, units)
     cascades = config.cascades(problem, target)
@@ -124,6 +157,7 @@ def _fused(config: Fused, id: str, problem: BatchnormProblem, target: Target, un
         SLOTS=config.slots,
         HELD_BATCHES=config.held_batches,
         CASCADES=cascades,
+        ACTIVATION=problem.activation or "identity",
     )
     spares_cache = not target.can_cache(problem.layouts["out"].nbytes)
     arguments = (
@@ -140,11 +174,12 @@ def _normalise(problem: BatchnormProblem, target: Target) -> Launch:
     statistics = _RUNNING if is_inference else [slot.name for slot in _STATISTICS]
     dtypes = [problem.layouts[name].dtype if is_inference else problem.real for name in statistics]
     types = types_in_id(problem.layouts, ("out", "weight", "bias", *_RUNNING * is_inference))
-    return Sweep.of(problem, target).launch(
+    return problem.sweep(target).launch(
         "batchnorm/normalise.hip",
-        f"batchnorm_{problem.mode}_{types}",
-        (_X, OUT, *_with_steps(problem, "weight", "bias", *statistics), _EPS),
+        f"batchnorm_{problem.mode}_{types}{_fusion_in_id(problem)}",
+        (_X, _RESIDUAL, OUT, *_with_steps(problem, "weight", "bias", *statistics), _EPS),
         **_types(problem, "out", "weight", "bias"),
+        **_fusion(problem),
         MEAN_TYPE=dtypes[0],
         SPREAD_TYPE=dtypes[1],
         SPREAD_IS_VARIANCE=is_inference,
@@ -152,18 +187,28 @@ def _normalise(problem: BatchnormProblem, target: Target) -> Launch:
 
 
 def _gradients(stage: Stage, problem: BatchnormProblem, target: Target) -> Launch:
-    types = _types_in_id(problem, "dy", *_SAVED)
-    id = f"batchnorm_gradients_{types}_in-{problem.real.name}_{{}}"
-    kernel = stage.kernel(target, "batchnorm/gradients.hip", id, **_types(problem, "dy", *_SAVED))
-    arguments = (_X, _DY, *_with_steps(problem, *_SAVED), _EPS, *_STATISTICS, *_GRADIENTS)
-    return stage.launch(target, kernel, arguments)
+    # Only an activation's slope depends on the weight and the bias.
+    layouts = dict(problem.layouts) if problem.activation else {}
+    inner = {f"{name.upper()}_TYPE": element_type(layouts, name) for name in ("weight", "bias")}
+    types = _types_in_id(problem, "dy", *_SAVED, *filter(layouts.get, ("weight", "bias")))
+    id = f"batchnorm_gradients_{types}{_fusion_in_id(problem)}_in-{problem.real.name}_{{}}"
+    parameters, saved = _types(problem, "dy", *_SAVED), _with_steps(problem, *_SAVED)
+    if problem.activation and "mean" not in problem.layouts:
+        parameters |= {"MEAN_TYPE": problem.real, "INV_STD_TYPE": problem.real}
+        saved = [_STATISTICS[0], 1, _STATISTICS[1], 1]
+    parameters |= inner | _fusion(problem)
+    kernel = stage.kernel(target, "batchnorm/gradients.hip", id, **parameters)
+    arguments = (_X, _DY, _RESIDUAL, *_with_steps(problem, "weight", "bias"), *saved, _EPS)
+    return stage.launch(target, kernel, (*arguments, *_STATISTICS, *_GRADIENTS))
 
 
 def _input_gradient(problem: BatchnormProblem, target: Target) -> Launch:
-    weight, inverse_count = _with_steps(problem, "weight"), 1 / problem.walk.length
-    return Sweep.of(problem, target).launch(
+    typed, inverse_count = ("dy", "out", "weight", "bias"), 1 / problem.walk.length
+    arrays = (_X, _DY, _RESIDUAL, OUT, Slot("dresidual"), *_with_steps(problem, "weight", "bias"))
+    return problem.sweep(target).launch(
         "batchnorm/input_gradient.hip",
-        f"batchnorm_backward_{_types_in_id(problem, 'dy', 'out', 'weight')}",
-        (_X, _DY, OUT, *weight, *_STATISTICS, *_GRADIENTS, inverse_count),
-        **_types(problem, "dy", "out", "weight"),
+        f"batchnorm_backward_{_types_in_id(problem, *typed)}{_fusion_in_id(problem)}",
+        (*arrays, *_STATISTICS, *_GRADIENTS, inverse_count),
+        **_types(problem, *typed),
+        **_fusion(problem),
     )

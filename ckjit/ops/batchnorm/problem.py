@@ -5,22 +5,11 @@ from dataclasses import dataclass
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import Layout, Layouts
 from ckjit.core import checks
-from ckjit.errors import ArgumentError
+from ckjit.rows.sweep import Sweep
 from ckjit.rows.walk import Walk
+from ckjit.targets import Target
 
 TRAINING, INFERENCE, BACKWARD = "training", "inference", "backward"
-
-
-def channel_axis_of(channel_axis: int | None, shape: tuple[int, ...]) -> int:
-    if len(shape) < 2:
-        raise ArgumentError(f"x has the shape {shape}; it needs a batch and a channel axis")
-    if channel_axis is None and len(shape) > 2:
-        raise ArgumentError(
-            f"x has the shape {shape}, so channel_axis is required: "
-            "1 for NCHW, as in PyTorch, or -1 for NHWC, as in Composable Kernel"
-        )
-    axis = 1 if channel_axis is None else channel_axis
-    return checks.distinct_axes([axis], shape, "channel_axis").pop()
 
 
 @dataclass(frozen=True)
@@ -28,6 +17,7 @@ class BatchnormProblem:
     layouts: Layouts
     channel_axis: int
     is_inference: bool
+    activation: str | None = None
     is_general: bool = False
     """Its kernels may assume nothing of the sizes and strides."""
 
@@ -37,7 +27,8 @@ class BatchnormProblem:
 
     @property
     def inputs(self) -> list[Layout]:
-        return [self.layouts[name] for name in ("x", "dy") if name in self.layouts]
+        """Of the reduction."""
+        return self._given("x", "dy", "residual") if self.mode == BACKWARD else self._given("x")
 
     @property
     def channels(self) -> int:
@@ -45,7 +36,7 @@ class BatchnormProblem:
 
     @property
     def real(self) -> DType:
-        return checks.real_type(*(each.dtype for each in (*self.inputs, self.layouts["out"])))
+        return checks.real_type(*(each.dtype for each in self._given("x", "dy", "out")))
 
     @property
     def state_bytes(self) -> int:
@@ -58,6 +49,19 @@ class BatchnormProblem:
         reduced = set(every) - {self.channel_axis}
         walk = Walk.of(self.inputs, reduced, out_strides, [0] * len(every))
         return walk.generalised(1, len(reduced)) if self.is_general else walk
+
+    def sweep(self, target: Target) -> Sweep:
+        return Sweep.of(
+            self._given("out", "dresidual"),
+            self._given("x", "dy", "residual"),
+            self.channel_axis,
+            target,
+            is_general=self.is_general,
+            follows_reduction=not self.is_inference,
+        )
+
+    def _given(self, *names: str) -> list[Layout]:
+        return [self.layouts[name] for name in names if name in self.layouts]
 
     def step(self, name: str) -> int:
         """Between the channels of a parameter."""

@@ -16,21 +16,24 @@ from ckjit.core.reference import (
     integer_list,
 )
 from ckjit.errors import ArgumentError
-from ckjit.ops.batchnorm.problem import channel_axis_of
-from ckjit.rows.standardised import Standardised
+from ckjit.rows.channels import channel_axis_of
+from ckjit.rows.standardised import Standardised, activated, slope
 
 BatchAxes = Annotated[
     str | None, typer.Option("-R", help="Every axis but the channels'; else all but the last.")
 ]
 _NHWC = {"shape": [4, 9, 16], "channel_axis": 2}
 _PARAMETERS = dict.fromkeys(("weight", "bias", "running_mean", "running_var"), True)
+_FUSED = {"weight": True, "bias": True, "residual": True, "activation": "silu"}
 
 
 class BatchnormReference(Reference):
+    activations = ("silu",)
     samples = (
         {"shape": [4, 6, 24], "channel_axis": 1, "eps": 0.5, "return_stats": True},
         _NHWC | _PARAMETERS | {"training": True, "momentum": 0.3, "unbiased_running_var": False},
         _NHWC | _PARAMETERS | {"training": False, "out_dtype": "fp32"},
+        _NHWC | _FUSED,
     )
 
     def workload(
@@ -55,13 +58,18 @@ class BatchnormReference(Reference):
             inverse = 1 / np.sqrt(given["running_var"] + call.scalars["eps"])
             channels = channels._replace(mean=given["running_mean"], inverse=inverse)
         statistics = channels.statistics() if call.options.return_stats else []
-        return [channels.scaled(given.get("weight", 1), given.get("bias", 0)), *statistics]
+        return [
+            activated(_before_activation(given, channels), call.options.activation),
+            *statistics,
+        ]
 
 
 class BatchnormBackwardReference(Reference):
+    activations = ("silu",)
     samples = (
         {"shape": [4, 6, 24], "channel_axis": 1, "eps": 0.5},
         _NHWC | {"weight": True, "mean": True, "inv_std": True, "out_dtype": "fp32"},
+        _NHWC | _FUSED,
     )
 
     def workload(self, lengths: Lengths = "16,8,128,256", axes: BatchAxes = None) -> Workload:
@@ -76,16 +84,15 @@ class BatchnormBackwardReference(Reference):
         given, channels = _standardised(call)
         if "mean" in given:
             channels = channels._replace(mean=given["mean"], inverse=given["inv_std"])
-        dy, standard, (_, along, _, inverse, share) = given["dy"], channels.values, channels
-        factor = inverse * given.get("weight", 1)
-        slope = (dy * standard).mean(along, keepdims=True)
-        dx = (dy - dy.mean(along, keepdims=True) - standard * slope) * factor
-        spread = 1 + np.abs(standard) + channels.largest * inverse
-        return [
-            Expected(dx, share * np.abs(dy).max() * spread * np.abs(factor)),
-            Expected((dy * standard).sum(along), share * (np.abs(dy) * spread).sum(along)),
-            Expected(dy.sum(along), share * np.abs(dy).sum(along)),
-        ]
+        before = _before_activation(given, channels)
+        dy = given["dy"] * slope(before, call.options.activation)
+        dx = channels.input_gradient(dy * given.get("weight", 1))
+        dresidual = [Expected(dy, np.abs(given["dy"]) * before.error)] * ("residual" in given)
+        return [dx, *channels.parameter_gradients(dy, channels.along), *dresidual]
+
+
+def _before_activation(given: dict[str, Any], channels: Standardised) -> Expected:
+    return channels.scaled(given.get("weight", 1), given.get("bias", 0) + given.get("residual", 0))
 
 
 def _images(side: int) -> str:

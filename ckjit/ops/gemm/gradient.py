@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ckjit.core.fusion import canonical_activation
-from ckjit.core.gradient import Gradient, Gradients, Saved
+from ckjit.core.fusion import slope_of
+from ckjit.core.gradient import Gradient, Gradients, Saved, summed_to
 
 
 class GemmGradient(Gradient):
@@ -26,7 +26,7 @@ class GemmGradient(Gradient):
             fused = {"epilogue": f"g * {expression}", "inputs": {"g": factor}}
             return ops.gemm(a, right, alpha=alpha, **fused, **others, dtype=gradient.dtype)
 
-        slope = activation and f"ckjit::slope::{canonical_activation(activation)}(acc)"
+        slope = activation and slope_of(activation, "acc")
         of_gate: Gradients = {}
         if gate is None:
             gradient = weighted(b, gradient, slope, bias=bias) if slope else gradient
@@ -42,7 +42,7 @@ class GemmGradient(Gradient):
         if "b" in of_gate:
             found["gate"] = of_gate["b"]
         if "bias" in needs:
-            found["bias"] = _summed(ops, gradient, bias.shape, bias.dtype)
+            found["bias"] = summed_to(ops, gradient, bias.shape, bias.dtype)
         return found
 
 
@@ -85,13 +85,4 @@ def _product(ops: Any, left: Any, right: Any, alpha: float, like: Any) -> Any:
         return ops.gemm(left, right, alpha=alpha, dtype=like.dtype)
     wide = torch.float64 if like.dtype == torch.float64 else torch.float32
     product = ops.gemm(left, right, alpha=alpha, dtype=wide)
-    return _summed(ops, product, (*batch, *product.shape[-2:]), like.dtype)
-
-
-def _summed(ops: Any, gradient: Any, shape: Sequence[int], dtype: Any) -> Any:
-    """Returns the sum over the axes along which an array of `shape` was broadcast."""
-    whole = gradient.shape
-    sizes = (1,) * (len(whole) - len(shape)) + tuple(shape)
-    if summed := tuple(axis for axis, size in enumerate(sizes) if size != whole[axis]):
-        gradient = ops.reduce(gradient, "sum", summed, dtype=dtype)
-    return gradient if gradient.ndim == len(shape) else gradient.reshape(shape)
+    return summed_to(ops, product, (*batch, *product.shape[-2:]), like.dtype)

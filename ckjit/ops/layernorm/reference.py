@@ -1,4 +1,4 @@
-"""The float64 references, sample calls and flags of layernorm and rmsnorm."""
+"""The float64 references, sample calls and flags of layernorm and rmsnorm, both ways."""
 
 from typing import Annotated, Any
 
@@ -61,3 +61,45 @@ class LayernormReference(Reference):
 
 class RmsnormReference(LayernormReference):
     is_centred = False
+
+
+class LayernormBackwardReference(Reference):
+    is_centred = True
+    samples = (
+        {"shape": [12, 200], "weight": True},
+        {"shape": [6, 5, 16], "axis": [0, 2], "mean": True, "inv_std": True, "out_dtype": "fp32"},
+        {"shape": [12, 200], "residual": True, "dresidual": True, "eps": 0.5},
+    )
+
+    def workload(self, lengths: Lengths = "12288,1024", axes: RowAxes = "-1") -> Workload:
+        """A norm's gradients, with the statistics recomputed."""
+        shape, along = integer_list(lengths, "-D"), integer_list(axes, "-R")
+        return Workload.over(self.operation.name, shape, along, axis=along, weight=True)
+
+    def comparisons(self, side: int) -> list[Comparison]:
+        """PyTorch has no call that recomputes the statistics."""
+        return [Comparison(self.workload(f"{side},{side}"), "fp16", None)]
+
+    def expected(self, call: HostCall) -> list[Expected]:
+        arrays, shape = dict(call.arrays), call.arrays["x"].shape
+        along = tuple(sorted(checks.distinct_axes(call.options.axis, shape)))
+        kept = tuple(axis for axis in range(len(shape)) if axis not in along)
+        for name in arrays.keys() & {"weight", "mean", "inv_std", "inv_rms"}:
+            arrays[name] = np.expand_dims(arrays[name], kept if name == "weight" else along)
+        given = {name: call.widen(each) for name, each in arrays.items()}
+        rows = Standardised.of(call, given["x"] + given.get("residual", 0), along, self.is_centred)
+        inverse = given.get("inv_std", given.get("inv_rms", rows.inverse))
+        rows = rows._replace(mean=given.get("mean", rows.mean), inverse=inverse)
+        dx = rows.input_gradient(given["dy"] * given.get("weight", 1), self.is_centred)
+        passed = given.get("dresidual", 0)
+        dx = Expected(dx.exact + passed, dx.error + rows.share * abs(passed))
+        return [dx, *rows.parameter_gradients(given["dy"], kept)[: 1 + self.is_centred]]
+
+
+class RmsnormBackwardReference(LayernormBackwardReference):
+    is_centred = False
+    samples = (
+        LayernormBackwardReference.samples[0],
+        {"shape": [6, 5, 16], "axis": [0, 2], "inv_rms": True, "out_dtype": "fp32"},
+        LayernormBackwardReference.samples[2],
+    )

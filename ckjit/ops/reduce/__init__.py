@@ -116,9 +116,9 @@ def reduce(
 ) -> Any:
     """alpha * op(x over axis) + beta * out, where `axis` is one axis, several, or None for all.
 
-    op is sum, prod, mean, min, max, absmax, norm1, norm2, var, std, argmin or argmax. With
-    `indices`, min, max and absmax return (values, int64 indices); an index is flat over the reduced
-    axes, and the lowest of equals. Without `propagate_nan`, a NaN counts as a missing element.
+    op is sum, prod, mean, min, max, absmax, norm1, norm2, var, std, logsumexp, argmin or argmax.
+    With `indices`, min, max and absmax return (values, int64 indices); an index is flat over the
+    reduced axes, and the lowest of equals. Without `propagate_nan`, a NaN counts as missing.
 
     The result's type is `dtype`, else that of `out`, else NumPy's. `instance` may name an
     algorithm: threadwise, blockwise, twocall or atomic. All but the last give the same bits on

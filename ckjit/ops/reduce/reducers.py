@@ -6,7 +6,7 @@ from ckjit.arrays.dtypes import FP32, FP64, DType, dtype_of_kind
 from ckjit.errors import ArgumentError, unknown_choice
 
 _ARITHMETIC = {"sum": "Sum", "prod": "Product", "mean": "Mean", "norm1": "Norm1", "norm2": "Norm2"}
-_ARITHMETIC |= {"var": "Variance", "std": "Deviation"}
+_ARITHMETIC |= {"var": "Variance", "std": "Deviation", "logsumexp": "LogSumExp"}
 _ORDERS = {"min": "Least", "max": "Greatest", "absmax": "GreatestMagnitude"}
 _ORDERS |= {"argmin": "Least", "argmax": "Greatest"}
 _ALIASES = {"add": "sum", "mul": "prod", "avg": "mean"}
@@ -98,7 +98,7 @@ class Reducer:
 
     def state_bytes(self, wide: bool) -> int:
         total = self.accumulator.itemsize
-        size = total * (3 if self.op in SPREADS else 1)
+        size = total * (3 if self.op in SPREADS else 2 if self.op == "logsumexp" else 1)
         if self.tracks_index or (self.skips_nan and self.op in _ARITHMETIC):
             alignment = max(total, 8 if wide else 4)
             return size + -size % alignment + alignment

@@ -78,6 +78,10 @@ def _arithmetic(op: str, rows: Any, ddof: float) -> tuple[Any, Any]:
         return getattr(rows, op)(-1), getattr(np.abs(rows), op)(-1)
     if op == "prod":
         return rows.prod(-1), 0
+    if op == "logsumexp":
+        greatest = rows.max(-1, keepdims=True)
+        exact = np.log(np.exp(rows - greatest).sum(-1)) + greatest.sum(-1)
+        return exact, 1 + np.abs(exact)
     if op in ("norm1", "norm2"):
         exact = np.abs(rows).sum(-1) if op == "norm1" else np.sqrt(np.square(rows).sum(-1))
         return exact, exact

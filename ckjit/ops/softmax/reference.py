@@ -1,6 +1,7 @@
-"""softmax's float64 reference, sample calls and flags."""
+"""The float64 references, sample calls and flags of softmax and its backward pass."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import typer
@@ -14,13 +15,14 @@ from ckjit.core.reference import (
     Workload,
     integer_list,
 )
+from ckjit.storage.lines import Table
 
 RowAxes = Annotated[str, typer.Option("-R", help="The axes that make a row.")]
 Log = Annotated[bool, typer.Option("--log", help="Its logarithm.")]
 
 
 class SoftmaxReference(Reference):
-    samples = (
+    samples: ClassVar[Sequence[Table]] = (
         {"shape": [12, 200]},
         {"shape": [6, 5, 16], "axis": [0, 2], "log": True, "out_dtype": "fp32"},
         {"shape": [12, 200], "prologue": "x * s + mask", "inputs": {"s": 2.0, "mask": True}},
@@ -31,7 +33,7 @@ class SoftmaxReference(Reference):
     ) -> Workload:
         """softmax along some axes."""
         shape, along = integer_list(lengths, "-D"), integer_list(axes, "-R")
-        return Workload.over("log-" * log + "softmax", shape, along, axis=along, log=log)
+        return Workload.over("log-" * log + self.operation.name, shape, along, axis=along, log=log)
 
     def comparisons(self, side: int) -> list[Comparison]:
         return [Comparison(self.workload(f"{side},{side}"), "fp16", lambda _, x: x.softmax(-1))]
@@ -44,3 +46,24 @@ class SoftmaxReference(Reference):
         if call.options.log:
             return [Expected(logs, error)]
         return [Expected(np.exp(logs), error * np.exp(logs))]
+
+
+class SoftmaxBackwardReference(SoftmaxReference):
+    samples = SoftmaxReference.samples[:2]
+
+    def comparisons(self, side: int) -> list[Comparison]:
+        def gradient(torch: Any, dy: Any, y: Any) -> Any:
+            return torch.ops.aten._softmax_backward_data(dy, y, -1, y.dtype)
+
+        return [Comparison(self.workload(f"{side},{side}"), "fp16", gradient)]
+
+    def expected(self, call: HostCall) -> list[Expected]:
+        dy, y, along = (
+            call.widen(call.arrays["dy"]),
+            call.widen(call.arrays["y"]),
+            call.options.axis,
+        )
+        terms, factor, first = (dy, np.exp(y), dy) if call.options.log else (dy * y, y, dy * y)
+        size = np.abs(first) + np.abs(factor) * np.abs(terms).sum(along, keepdims=True)
+        exact = first - factor * terms.sum(along, keepdims=True)
+        return [Expected(exact, call.error_share("y") * size)]

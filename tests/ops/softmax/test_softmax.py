@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckjit
+from tests.ops.references import standardised
 from tests.support import BF16, FP16, FP32, ROOT, assert_close, f64, normal
 
 
@@ -75,3 +76,55 @@ def test_the_code_on_its_page_runs():
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/softmax.md").read_text(), re.DOTALL)
     exec(code, names := {})
     assert_close(names["weights"].sum(-1), np.ones((2, 8)))
+
+
+@pytest.mark.parametrize(
+    ("length", "dtype", "algorithm"),
+    [
+        (263, BF16, "resident"),
+        (5003, FP32, "resident"),
+        (32_769, FP16, "chunked"),
+        (8195, BF16, "split"),
+    ],
+)
+def test_rows_that_start_anywhere_both_ways_in_place(device, length, dtype, algorithm):
+    values, dy, mask = (
+        normal((9, length), dtype),
+        normal((9, length), dtype, 1),
+        normal((length,), FP32),
+    )
+    y = ckjit.tensor(values)
+    fused = {"prologue": "x + mask", "inputs": {"mask": mask}, "out": y}
+    assert "peeled" in ckjit.instances("softmax", y, **fused)[0].id
+    ckjit.softmax(y, **fused, instance=algorithm)
+    assert_close(y, exact(f64(values) + mask), 1e-7)
+    expected = f64(y) * (f64(dy) - (f64(dy) * f64(y)).sum(-1, keepdims=True))
+    assert_close(ckjit.softmax_backward(dy, y, out=y, instance=algorithm), expected, 1e-7)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((300, 32768), BF16), ((9, 50257), FP16), ((3, 250_000), FP32)]
+)
+def test_every_cluster(device, shape, dtype):
+    if device.target.name != "sm_90":
+        pytest.skip("only Hopper has clusters")
+    values = normal(shape, dtype)
+    x, standard = ckjit.tensor(values), standardised(values, -1)[0]
+    for op, expected, error in (("softmax", exact(values), 1e-7), ("layernorm", standard, 1e-4)):
+        clusters = [each for each in ckjit.instances(op, x) if each.algorithm == "cluster"]
+        assert clusters
+        for instance in clusters:
+            assert_close(getattr(ckjit, op)(x, instance=instance), expected, error)
+
+
+@pytest.mark.two_cards
+@pytest.mark.parametrize(("axis", "instance"), [(1, "blockwise"), (1, "twocall"), (0, None)])
+def test_logsumexp_of_masked_huge_and_missing_values(device, axis, instance):
+    x = normal((7, 3000), FP32)
+    x[1, :-3], x[2], x[3] = -np.inf, -np.inf, x[3] * 8 - 30_000
+    x[4, 9], x[5, 77], x[6, :2] = np.inf, np.nan, (np.inf, np.nan)
+    with np.errstate(invalid="ignore"):
+        expected = np.logaddexp.reduce(f64(x), 1)
+    found = ckjit.reduce(x if axis else x.T.copy(), "logsumexp", axis, instance=instance)
+    np.testing.assert_allclose(found, expected, 1e-6)

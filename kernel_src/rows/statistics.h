@@ -1,12 +1,13 @@
-// What layernorm and rmsnorm measure of a row, as Measures for rows/tiling.h.
+// What the norms measure of a row, as Measures for rows/tiling.h.
 #pragma once
 
 #include "common/moments.h"
 
-namespace ckjit::layernorm {
+namespace ckjit::rows {
 
 template <class Real> struct Centred {
   using State = Moments<Real>;
+  static CKJIT_INLINE State identity() { return {}; }
   static CKJIT_INLINE State merge(State a, State b) { return State::merge(a, b); }
 
   template <class Share, int kItems, int kWidth>
@@ -35,6 +36,7 @@ template <class Real> struct Centred {
 
 template <class Real> struct Uncentred {
   using State = Real;
+  static CKJIT_INLINE State identity() { return 0; }
   static CKJIT_INLINE State merge(State a, State b) { return a + b; }
 
   template <class Share, int kItems, int kWidth>
@@ -53,4 +55,4 @@ template <class Real> struct Uncentred {
   static CKJIT_INLINE Real squares(State state) { return state; }
 };
 
-}  // namespace ckjit::layernorm
+}  // namespace ckjit::rows
