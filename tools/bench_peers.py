@@ -15,7 +15,6 @@ import statistics
 import sys
 import time
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +25,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import host_time
 import model_workloads
 from peers import Contender, eager, make_inputs, vendor_fused
+from row_peers import step
+from row_workloads import ROWS, Training
 from workloads import PORTABLE, STAGED, SWEEP, WORKLOADS, Workload
 
-import ckjit
 from ckjit.core.spec import Spec
 from ckjit.ops.catalogue import find_operation
 from ckjit.targets import find_target
@@ -57,13 +57,14 @@ class Row:
 
 
 def ours(workload: Workload) -> Contender:
-    op, arguments = workload.call()
+    if isinstance(workload, Training):
+        return step(workload)
+    operation = find_operation(workload.call()[0])
+    instance = BEST_STAGED if workload in STAGED else None
     if workload in PORTABLE:
-        request = find_operation(op).bind(workload.layouts() | arguments)
-        arguments["instance"] = Spec.of(request, find_target("sm_80")).select().id
-    elif workload in STAGED:
-        arguments["instance"] = BEST_STAGED
-    return partial(getattr(ckjit, op), **arguments)
+        request = operation.bind(workload.arguments(workload.layouts()))
+        instance = Spec.of(request, find_target("sm_80")).select().id
+    return lambda **arrays: operation.function(**workload.arguments(arrays), instance=instance)
 
 
 def peers_of(workload: Workload, with_compile: bool) -> dict[str, Contender]:
@@ -77,12 +78,19 @@ def peers_of(workload: Workload, with_compile: bool) -> dict[str, Contender]:
     if with_compile:
         torch.compiler.reset()
         peers["compile"] = torch.compile(eager(workload), dynamic=False)
+    if isinstance(workload, Training):
+        return {name: step(workload, forward) for name, forward in peers.items()}
     return peers
 
 
 def check(workload: Workload, contender: Contender) -> None:
     inputs = make_inputs(workload)
-    exact = eager(workload)(**{name: each.double() for name, each in inputs.items()})
+    reference = (
+        step(workload, eager(workload)) if isinstance(workload, Training) else eager(workload)
+    )
+    exact = reference(
+        **{name: it if name == "target" else it.double() for name, it in inputs.items()}
+    )
     result = contender(**inputs)
     exact, result = (each[0] if isinstance(each, tuple) else each for each in (exact, result))
     norm = torch.linalg.vector_norm
@@ -190,11 +198,11 @@ def main() -> None:
     inference = model_workloads.inference(arguments.seed)
     of_models = [*inference, *model_workloads.training(arguments.seed)]
     of_models += model_workloads.BATCHED + model_workloads.GATED
-    for workload in [*WORKLOADS, *of_models, *SWEEP, *on_nvidia]:
+    for workload in [*WORKLOADS, *ROWS, *of_models, *SWEEP, *on_nvidia]:
         if arguments.only.search(f"{workload.group} {workload}"):
             rows.append(row := run(workload, not arguments.no_compile, seconds))
             times = "  ".join(f"{name} {taken:8.1f}" for name, taken in row.microseconds.items())
-            print(f"{row.group:13} {row.workload:48} {times}  ratio {row.ratio:.2f}", flush=True)
+            print(f"{row.group:14} {row.workload:48} {times}  ratio {row.ratio:.2f}", flush=True)
     for group in dict.fromkeys(row.group for row in rows):
         print_summary(group, [row.ratio for row in rows if row.group == group])
     for low, high in model_workloads.TOKEN_BANDS:

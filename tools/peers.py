@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import row_peers
 import torch
 from torch.nn import functional
 from workloads import AddNorm, Batchnorm, Gemm, Reduce, Workload
@@ -19,6 +20,8 @@ def make_inputs(workload: Workload) -> dict[str, Any]:
     inputs = {name: _random(layout) for name, layout in workload.layouts().items()}
     if "running_var" in inputs:
         inputs["running_var"].abs_().add_(0.5)
+    if "target" in inputs:
+        inputs["target"].random_(inputs["logits"].shape[-1])
     return inputs
 
 
@@ -30,8 +33,7 @@ def eager(workload: Workload) -> Contender:
         return _reduction(workload)
     if isinstance(workload, AddNorm):
         return _add_layernorm if workload.op == "add+layernorm" else _add_rmsnorm
-    assert isinstance(workload, Batchnorm)
-    return _batchnorm(workload)
+    return _batchnorm(workload) if isinstance(workload, Batchnorm) else row_peers.eager(workload)
 
 
 def vendor_fused(workload: Workload) -> dict[str, Contender]:

@@ -23,6 +23,10 @@ class Workload(ABC):
     def call(self) -> tuple[str, dict[str, Any]]:
         """ckjit's operation, and its other arguments."""
 
+    def arguments(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        """All those of the call, given arrays for `layouts`."""
+        return arrays | self.call()[1]
+
 
 @dataclass(frozen=True)
 class Gemm(Workload):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from row_workloads import Softmax, Training
 from workloads import AddNorm, Gemm, OnOneShape, Workload
 
 from ckjit.arrays.layout import VECTOR_BYTES, Layout, Layouts
@@ -73,8 +74,7 @@ def case_of_workload(workload: Workload, target: Target) -> Case:
 
 
 def _call(workload: Workload) -> Call:
-    op, arguments = workload.call()
-    return Call(find_operation(op).bind(workload.layouts() | arguments))
+    return Call(find_operation(workload.call()[0]).bind(workload.arguments(workload.layouts())))
 
 
 def case_of_id(id: str, target: Target) -> Case:
@@ -127,7 +127,11 @@ def _shrunk(workload: OnOneShape) -> OnOneShape:
     sizes, unit = list(workload.shape), VECTOR_BYTES
     while math.prod(sizes) > _MINIATURE_ELEMENTS:
         # A normalisation's kernel depends on the length of its rows.
-        axis = 0 if isinstance(workload, AddNorm) and sizes[0] > 3 else sizes.index(max(sizes))
+        axis = (
+            0
+            if isinstance(workload, AddNorm | Softmax | Training) and sizes[0] > 3
+            else sizes.index(max(sizes))
+        )
         size = sizes[axis]
         sizes[axis] = size // (2 * unit) * unit + size % unit if size >= 2 * unit else size // 2
     return replace(workload, shape=tuple(sizes))

@@ -54,7 +54,7 @@ def profile(case: Case, target: Target) -> list[MainLoop]:
 
 def reads_input(launch: Launch) -> bool:
     """The others merge a few partial results, or gather an unaligned operand."""
-    is_helper = launch.kernel.id.startswith(("gemm_splitsum", "gemm_repack"))
+    is_helper = re.match(r"gemm_(splitsum|repack)|\w+_(total|sums[12])_", launch.kernel.id)
     return launch.kernel.parameters.get("STAGE") != "kSecond" and not is_helper
 
 

@@ -96,8 +96,9 @@ def examine(case: Case, target: Target) -> Report:
 
 
 def _loads_narrowly(launch: Launch, loop: MainLoop) -> bool:
-    """A batchnorm's sweep reads its channels' parameters one by one, from the cache."""
-    return not loop.mix["load16"] if "sweep" in launch.kernel.id else loop.mix["load-narrow"] > 0
+    """A sweep also reads its channels' parameters, and cross_entropy its row's target."""
+    reads_others = "sweep" in launch.kernel.id or launch.kernel.id.startswith("cross_entropy")
+    return not loop.mix["load16"] if reads_others else loop.mix["load-narrow"] > 0
 
 
 def _read(launch: Launch, target: Target) -> amdsim.Kernel:
