@@ -34,7 +34,7 @@ def ranked_tilings(problem: RowProblem, target: Target) -> list[Tiling]:
     max_parts = max_threads // across
 
     resident = [replace(it, side_by_side=across) for it in _held(problem, 1, max_parts)]
-    wanted = _best_parts(problem, target)
+    wanted = min(_best_parts(problem, target), BEST_PARTS // across)
     resident.sort(key=lambda tiling: abs(tiling.parts.bit_length() - wanted.bit_length()))
     if problem.length == 0:
         return resident
@@ -90,7 +90,8 @@ def _clusters(problem: RowProblem, target: Target) -> list[Tiling]:
         for it in _held(problem, 2 * _SMALL_BLOCK, _MAX_CLUSTER * MAX_BLOCK_THREADS)[:3]
     ]
     found = [each for each in found if not each.exceeds_grid(problem)]
-    if len(found) > 1 and found[1].blocks(problem) <= target.compute_units:
+    is_small = len(found) > 1 and found[1].threads(problem) <= BEST_PARTS
+    if is_small and found[1].blocks(problem) <= target.compute_units:
         found[:2] = found[1], found[0]
     return found
 
