@@ -7,6 +7,7 @@ import pytest
 
 import ckjit
 from ckjit.ops.gemm import sm90
+from ckjit.runtime.discovery import find_device
 from tests.ops.test_gemm import check_product
 from tests.support import BF16, FP32, assert_rounded, f64, integers, normal
 
@@ -164,8 +165,9 @@ def test_each_tile_is_taken_once_whichever_numbers_the_blocks_prefer(
             assert_rounded(result.numpy(), expected)
 
 
-def test_products_end_while_another_kernel_holds_some_multiprocessors(device):
-    """That kernel waits for the last product, so none can wait for it."""
+def test_products_end_while_another_kernel_holds_some_multiprocessors(device, monkeypatch):
+    """That kernel waits for the last product, so none can wait for it, as a real free would."""
+    monkeypatch.setattr(find_device(device.name).pool, "is_exact", False)
     hold = ckjit.Template(
         "__global__ void k(ckjit::u64 done) {"
         "  for (long long start = clock64(); clock64() - start < 20e9;)"

@@ -35,7 +35,12 @@ _LAUNCH, _STEP_PER_SUM, _STEP_PER_LINE, _STORE_PER_RESULT = 2.0, 1.65e-5, 0.9e-3
 _SPLIT_SUM_LAUNCH, _PER_PARTIAL_SUM, _PER_BYTE = 1.0, 2e-6, 1 / 3.1e6
 _MIN_STEPS_PER_SPLIT, _SECTOR_BYTES, _INPUTS_AT_WORK = 2, 32, 9
 # A product larger than those that were timed throttles the card, and then pays for what it loads.
-_POWER_PER_LOAD = 28
+# No tile gains on 128x256 by that: a squarer one reads shared memory more.
+_POWER_PER_LOAD, _FEWEST_LOADS = 28, 1 / 128 + 1 / 256
+# With so long a k, such a product is bound by its multiplies, which the count alone gets right.
+_LINES_OF_LONG_K = 32
+_BLOCKS_AT_WORK = 5
+"""Among the inputs at work: the logarithm of those in an average wave."""
 # Few tiles were timed that are a whole slab larger than the result, and none can gain by it.
 _OVERSIZED = 1.1
 # Of the splits that would fill the chip.
@@ -73,6 +78,8 @@ class Product(NamedTuple):
     fewest_splits: int
     most_splits: int
     switches: tuple[bool, ...]
+    loads_at_full_rate: bool
+    """Its operands have 16 bits, and their lines start on those of L2."""
 
     @classmethod
     def of(cls, problem: GemmProblem) -> "Product":
@@ -82,7 +89,10 @@ class Product(NamedTuple):
         splits = Split.fewest(problem), min(lines // _MIN_STEPS_PER_SPLIT, Split.most(problem))
         is_fused = bool(problem.activation or problem.epilogue)
         switches = is_fused, a.dtype in FP8_TYPES, *_inputs_of_operand(a), *_inputs_of_operand(b)
-        return cls(*sizes, problem.products, problem.c.dtype.itemsize, *splits, switches)
+        is_full = a.dtype.itemsize == 2 and not (
+            _inputs_of_operand(a)[1] or _inputs_of_operand(b)[1]
+        )
+        return cls(*sizes, problem.products, problem.c.dtype.itemsize, *splits, switches, is_full)
 
     @property
     def memory_microseconds(self) -> float:
@@ -182,9 +192,15 @@ class Blocks:
 
     def rank(self, product: Product) -> Sequence[int]:
         """It notes the best splits of the fastest, which is about to be planned."""
-        splits, microseconds = self.corrected(product)
+        throttles = product.shrunk() is not product
+        if throttles and product.lines >= _LINES_OF_LONG_K and product.loads_at_full_rate:
+            splits, microseconds, at_work = self.estimates(product)
+            # Multiprocessors that idle in the last wave leave their power to the others.
+            microseconds = microseconds * np.exp(at_work[_BLOCKS_AT_WORK] / 2)
+        else:
+            splits, microseconds = self.corrected(product)
         best = microseconds.min(0)
-        if product.shrunk() is not product:
+        if throttles:
             best *= self._power
         if min(product.m, product.n) < self._longest_side:
             excess = np.maximum(self._down - product.m, self._across - product.n)
@@ -226,7 +242,7 @@ def _inputs_of_block(block: Block) -> list[float]:
 
 def _power_drawn(block: Block) -> float:
     loads = 1 / block.tile_m + 1 / (block.products * block.tile_n)
-    return 1 + _POWER_PER_LOAD * loads
+    return 1 + _POWER_PER_LOAD * max(loads, _FEWEST_LOADS)
 
 
 def _step_microseconds(block: Block) -> float:
