@@ -75,6 +75,8 @@ def main() -> None:
         os.rename(unfinished, request["output"])  # noqa: PTH104
     except OSError as error:
         sys.exit(f"{error}; set TMPDIR")
+    sys.stderr.flush()
+    os._exit(0)  # Taking the compiler's libraries down would add 25 ms.
 
 
 if __name__ == "__main__":
