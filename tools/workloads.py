@@ -175,6 +175,8 @@ WORKLOADS: list[Workload] = [
     Reduce("reduce-more", "mean", (512, 2048, 7, 7), (0, 2, 3), "fp16"),
     Reduce("reduce-more", "sum", (65536, 1024), (1,), "bf16", pitch=1025),
     Reduce("reduce-more", "sum", (65536, 1024), (0,), "bf16", pitch=1025),
+    Reduce("reduce-more", "sum", (64, 1024, 501), (1,), "fp16"),
+    Reduce("reduce-more", "sum", (256, 255, 513), (1,), "fp16"),
     Reduce("reduce-more", "sum", (2**22,), (0,), "fp32"),
     Reduce("reduce-more", "sum", (8192, 16384), (1,), "int8"),
     AddNorm("norm", "add+layernorm", (12288, 1024), (1,), "fp16"),

@@ -26,6 +26,7 @@ _MANY_BLOCKS_PER_UNIT = 64
 _BATCHES_LOST_TO_A_LAUNCH = 3
 # Below this size a second launch costs more than reading badly does.
 _MIN_BYTES_TO_REGROUP = 2**20
+_WIDE_ROW_BYTES, _ROWS_TO_REPAY_FOLDING = 512, 64
 
 
 class Stage(NamedTuple):
@@ -145,8 +146,15 @@ def ranked_strategies(
         mapping = ranked_mappings(regrouping.first, state_bytes, target)[0]
         regrouped = Strategy(TWO_CALL, mapping.at_its_best(regrouping.first, target), True)
         pays = mappings[0].can_split and walk.input_bytes >= _MIN_BYTES_TO_REGROUP
+        pays = pays and not _is_best_gathered(walk, regrouping.first)
         found.insert(0 if pays else len(found), regrouped)
     return found
+
+
+def _is_best_gathered(walk: Walk, folded: Walk) -> bool:
+    """Gathers fill the lines of wide rows. Folding beats them with vectors and few partials."""
+    is_wide = walk.runs_along_columns and walk.inner_bytes >= _WIDE_ROW_BYTES
+    return is_wide and (folded.aligned_width == 1 or folded.length < _ROWS_TO_REPAY_FOLDING)
 
 
 def general_strategies(walk: Walk) -> list[Strategy]:
