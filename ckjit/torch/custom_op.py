@@ -33,6 +33,7 @@ class CustomOp:
         self.operation, self.schema, self.functions = operation, Schema(operation), functions
         self.gradient = gradient_of(operation)
         self.updated = operation.updated
+        self._switches = [kind.switch for kind in self.schema.outputs.values()]
         name = f"ckjit::{operation.name}"
         torch.library.define(name, self.schema.text, tags=torch.Tag.pt2_compliant_tag)
         self.op = getattr(torch.ops.ckjit, operation.name).default
@@ -60,7 +61,7 @@ class CustomOp:
 
     def set_up(self, ctx: Any, arguments: Arguments, results: Sequence[Any]) -> None:
         """Tells autograd what the gradient needs. Statistics have no gradient of their own."""
-        ctx.outputs = 1 + sum(bool(arguments[it.switch]) for it in self.schema.outputs.values())
+        ctx.outputs = 1 + sum(map(bool, map(arguments.get, self._switches)))
         if autograd.set_up(ctx, self.gradient, arguments, results) and len(results) > 1:
             ctx.mark_non_differentiable(*results[ctx.outputs :])
             ctx.set_materialize_grads(False)

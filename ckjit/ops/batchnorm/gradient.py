@@ -26,17 +26,25 @@ class BatchnormGradient(Gradient):
 
     def backward(self, ops: Any, saved: Saved, needs: Collection[str], gradient: Any) -> Gradients:
         (x, weight, mean, spread, bias, residual), (is_training, eps, axis, activation) = saved
-        shared = {"eps": eps, "channel_axis": axis, "dtype": x.dtype}
-        fused = {"bias": bias, "residual": residual, "activation": activation}
         if is_training:
-            results = ops.batchnorm_backward(
-                gradient, x, weight, mean=mean, inv_std=spread, **shared, **fused
+            dx, dweight, dbias, *dresidual = ops.batchnorm_backward(
+                gradient,
+                x,
+                weight,
+                mean=mean,
+                inv_std=spread,
+                eps=eps,
+                channel_axis=axis,
+                dtype=x.dtype,
+                bias=bias,
+                residual=residual,
+                activation=activation,
             )
-            return dict(
-                zip(("x", "weight", "bias", "residual"), (*results, gradient), strict=False)
-            )
+            added = dresidual[0] if dresidual else gradient
+            return {"x": dx, "weight": dweight, "bias": dbias, "residual": added}
 
         # The statistics do not depend on x, so the gradient is only scaled as x was.
+        shared = {"eps": eps, "channel_axis": axis, "dtype": x.dtype}
         running = {"running_mean": mean, "running_var": spread, "training": False}
         if activation:
             before = ops.batchnorm(x, weight, bias, residual=residual, **running, **shared)
