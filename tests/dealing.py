@@ -6,13 +6,15 @@ from tests.support import SIMULATED
 
 ALWAYS = "gfx942"
 DEALT = ("tests/ops/", "tests/dispatch/", "tests/test_examples.py")
+ON_ONE_DEVICE = ("tests/deploy/test_never_miss.py", "tests/ops/test_rounding.py")
+"""These repeat one check over every sample call, so gfx942 too only takes its turn."""
 
 
 def left_out(items):
     """A case that gfx942 runs is dealt to one other simulated card or the cpu, in turn."""
     cases = defaultdict(dict)
     for item in items:
-        is_dealt = item.nodeid.startswith(DEALT) and "device" in item.fixturenames
+        is_dealt = item.nodeid.startswith(DEALT + ON_ONE_DEVICE) and "device" in item.fixturenames
         if is_dealt and not item.get_closest_marker("every_card"):
             others = {name: repr(it) for name, it in item.callspec.params.items()}
             others.pop("device")
@@ -23,6 +25,8 @@ def left_out(items):
         rivals = [it for name, it in runs.items() if name in ("cpu", *SIMULATED) and name != ALWAYS]
         if not rivals:
             continue
+        if rivals[0].nodeid.startswith(ON_ONE_DEVICE):
+            rivals.append(runs[ALWAYS])
         # Plain alternation would tie a device to one value of a parameter that has two.
         surplus |= set(rivals) - {rivals[(turn + turn // len(rivals)) % len(rivals)]}
     return surplus

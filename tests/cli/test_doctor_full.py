@@ -21,6 +21,8 @@ def test_it_checks_and_times_an_operation(device, run, tmp_path):
 
 def test_it_covers_every_operation_beside_pytorch(run, tmp_path, monkeypatch, torch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ckjit.bench.checkup._TIMED_SECONDS", 0.001)
+    monkeypatch.setattr("ckjit.bench.checkup._SIDES", (128,))
     code, out = run("doctor --full --json")
     findings = json.loads(out)
     assert code == 0

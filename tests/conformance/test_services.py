@@ -29,7 +29,7 @@ def test_its_warmed_record_runs_frozen(sample, tmp_path, monkeypatch, new_proces
         sample.function(**sample.arguments())
     monkeypatch.setenv("CKJIT_CACHE_DIR", str(tmp_path / "cache"))
     new_process()
-    assert ckjit.warm(path, "cpu", jobs=1).compiled > 0
+    assert ckjit.warm(path, "cpu", jobs=1, general=False).compiled > 0
     assert {each.op for each in ckjit.cache.entries()} == {sample.op}
     monkeypatch.setenv("CKJIT_FROZEN", "1")
     new_process()
