@@ -27,7 +27,7 @@ import model_workloads
 from peers import Contender, eager, make_inputs, vendor_fused
 from row_peers import step
 from row_workloads import ROWS, Training
-from workloads import PORTABLE, STAGED, SWEEP, WORKLOADS, Workload
+from workloads import PORTABLE, STAGED, SWEEP, WORKLOADS, Reduce, Workload
 
 from ckjit.core.spec import Spec
 from ckjit.ops.catalogue import find_operation
@@ -39,10 +39,10 @@ MIN_CALLS_PER_GRAPH = 4
 MAX_INPUT_SETS = 2000
 # Under load the card drops its clocks after a moment. Samples from both states would make the
 # median a matter of luck.
-WARM_UP_SECONDS = 0.5
+WARM_UP_SECONDS = 0.25
 TIMED_SECONDS = 1.5
-ROUNDS_PER_WAIT = 8
-IDLE_SECONDS, BURST_REPLAYS = 0.3, 15
+ROUNDS_PER_WAIT = 4
+IDLE_SECONDS, BURST_REPLAYS = 0.1, 15
 # Of the error's norm to the result's: a little over what rounding the result alone gives.
 TOLERANCES = {torch.float16: 5e-4, torch.bfloat16: 4e-3, torch.float32: 1e-5, torch.float64: 1e-13}
 BEST_STAGED = "gemm_tiled_bf16_rcr_128x256x64_2x4x1_16x16x16_compv4_intrawave"
@@ -94,7 +94,10 @@ def check(workload: Workload, contender: Contender) -> None:
     result = contender(**inputs)
     exact, result = (each[0] if isinstance(each, tuple) else each for each in (exact, result))
     norm = torch.linalg.vector_norm
-    error = float(norm(result.double() - exact) / norm(exact.double()))
+    size = norm(exact.double())
+    if isinstance(workload, Reduce) and workload.op == "sum":  # One sum may cancel by chance.
+        size = max(size, norm(inputs["x"].double()))
+    error = float(norm(result.double() - exact) / size)
     if not error <= TOLERANCES.get(result.dtype, 0):
         sys.exit(f"{workload}: the result is off by {error:.2e} of its norm")
 
