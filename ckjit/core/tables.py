@@ -46,6 +46,9 @@ def read_arguments(operation: Operation[Any], entry: Table, target: Target) -> d
     form = form_of(operation)
     entry = _with_dtypes(form.implied(entry) | entry, target)
     main = _main_layouts(form, entry, target)
+    for name, each in operation.parameters.items():
+        if each.is_required and name not in main and name not in entry:
+            raise ArgumentError(f"it has no {name}")
 
     def array(slot: str, value: Any) -> Layout:
         return read_array(slot, value, partial(form.natural, slot, main, entry), entry, target)

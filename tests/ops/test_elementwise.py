@@ -111,6 +111,7 @@ def test_many_shapes_each_keep_a_fast_path(general_calls):
         (" ", {"x": np.ones(2)}, "blank"),
         ("x + y", {"x": np.ones(2), "y": np.ones(3)}, "does not broadcast"),
         ("x + y", {"x": np.ones(2, "u8"), "y": np.ones(2, "i1")}, "no common type"),
+        ("x * s", {"x": np.arange(2), "s": 0.5}, "every array holds integers; give dtype"),
         ("x +", {"x": np.ones(2)}, "expression:[12]"),
     ],
 )

@@ -72,3 +72,8 @@ def test_empty_arrays(shape):
 def test_a_mistake_is_named(changed, message):
     with pytest.raises(ckjit.Error, match=message):
         ckjit.groupnorm(np.ones((2, 6, 5), FP32), **{"groups": 3, "channel_axis": 1} | changed)
+
+
+def test_a_manifest_must_give_the_groups():
+    with pytest.raises(ValueError, match="it has no groups"):
+        ckjit.warm({"groupnorm": {"dtype": "fp16", "shape": [4, 8]}}, dry_run=True)

@@ -12,7 +12,13 @@ from ckjit.core.plan import OUT, Launch, Slot
 from ckjit.errors import ArgumentError
 from ckjit.jit.source import digest
 from ckjit.launch.function import declares
-from ckjit.ops.elementwise.inputs import common_shape, input_layouts, promoted_type, seen_type
+from ckjit.ops.elementwise.inputs import (
+    common_shape,
+    input_layouts,
+    promoted_type,
+    refuse_fractions_among_integers,
+    seen_type,
+)
 from ckjit.rows.patch_operation import PatchOperation, PatchProblem
 from ckjit.rows.patches import Operand, Patches
 
@@ -37,6 +43,8 @@ class Elementwise(PatchOperation):
     def check_arguments(self, request: Request) -> None:
         if not input_layouts(request.arrays):
             raise ArgumentError("inputs has no array; give at least one, by its name")
+        if request.options.dtype is None and "out" not in request.arrays:
+            refuse_fractions_among_integers(request.arrays, request.scalars)
 
     def check_layouts(self, layouts: Layouts, options: Any) -> None:
         inputs = input_layouts(layouts)

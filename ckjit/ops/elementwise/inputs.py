@@ -1,11 +1,11 @@
 """The shape and the types that elementwise's inputs give."""
 
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ckjit.arrays.dtypes import FP8_TYPES, FP32, DType, dtype_of_kind
+from ckjit.arrays.dtypes import FP8_TYPES, FP32, DType, dtype_of_kind, to_dtype
 from ckjit.arrays.layout import Layouts
-from ckjit.errors import ArgumentTypeError
+from ckjit.errors import ArgumentError, ArgumentTypeError
 
 Array = TypeVar("Array")
 
@@ -39,6 +39,19 @@ def promoted_type(inputs: Layouts) -> DType:
         names = " and ".join(sorted(each.name for each in types))
         raise ArgumentTypeError(f"inputs has {names}, which have no common type; give dtype")
     return found
+
+
+def refuse_fractions_among_integers(
+    arrays: Mapping[str, Any], numbers: Mapping[str, float]
+) -> None:
+    """A number's value cannot choose the result's type, as it does in PyTorch."""
+    for name, number in numbers.items():
+        types = (to_dtype(getattr(it, "dtype", FP32), slot) for slot, it in arrays.items())
+        if number % 1 and not any(each.is_float for each in types):
+            raise ArgumentError(
+                f"{name} is {number:g}, but every array holds integers; "
+                "give dtype, a float to keep the fraction or an integer to cut it off"
+            )
 
 
 def seen_type(dtype: DType, out: DType, real: DType) -> DType:
