@@ -104,6 +104,8 @@ UNLISTED = [
 def test_ids_keep_their_names(case):
     arch, op, arguments, keywords, id = case
     assert spec_of_call(op, arguments, keywords, arch).select(id).id == id
+    if not id.startswith("gemm_sm90"):  # Hopper lists a few dozen of its hundreds of valid tiles.
+        assert id in [each.id for each in ckjit.instances(op, *arguments, arch=arch, **keywords)]
 
 
 @pytest.mark.parametrize("id", UNLISTED)

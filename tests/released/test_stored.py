@@ -35,8 +35,9 @@ def test_its_kernels_open_whole(opened):
 
 def test_its_tuning_result_still_chooses(opened):
     """Warming covers the winner on each card that has one, beside the default."""
-    wanted = ckjit.warm({"reduce": {"dtype": "fp16", "shape": [9, 70]}}, "gfx942", dry_run=True)
-    assert THREADWISE in [each.id for each in wanted.kernels]
+    manifest = {"reduce": {"dtype": "fp16", "shape": [9, 70]}}
+    _default, winner = ckjit.warm(manifest, "gfx942", dry_run=True, general=False).kernels
+    assert winner.id == THREADWISE
 
 
 def test_its_manifest_warms_it_again(opened, tmp_path):
