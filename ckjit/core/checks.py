@@ -40,6 +40,12 @@ def not_negative(value: Any, argument: str) -> float:
     return number
 
 
+def share(what: str, value: Any, argument: str) -> float:
+    if not 0 <= (number := real_number(value, argument)) <= 1:
+        raise ArgumentError(f"{argument} is {value}; give {what}, from 0 to 1")
+    return number
+
+
 def integer(value: Any, argument: str) -> int:
     if not isinstance(value, int | np.integer) or isinstance(value, bool):
         raise ArgumentTypeError(f"{argument} is {value!r}; give one integer")

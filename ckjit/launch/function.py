@@ -34,12 +34,10 @@ def declares(kind: type[Operation[Any]]) -> Callable[[Function], Function]:
             f"return _path({', '.join(operation.signature.parameters)})",
         ]
         path = _GeneralPath(operation)
-        constants: dict[str, Any] = {
-            "_fast_paths": path.fast_paths.by_key,
-            "_general_path": path.run,
-        }
-        constants["_shapes"] = _shapes
-        function = forwarder(operation.name, operation.signature, body, constants)
+        paths = {"_fast_paths": path.fast_paths.by_key, "_general_path": path.run}
+        function = forwarder(
+            operation.name, operation.signature, body, {**paths, "_shapes": _shapes}
+        )
         operation.function = update_wrapper(function, declared)
         vars(function)["operation"] = operation
         return cast(Function, function)

@@ -41,6 +41,14 @@ def gradients(
     return rule.backward_of_outputs(ops, saved, needs, given[: ctx.outputs])
 
 
+def first_given(gradients: Sequence[Any]) -> Any:
+    """A result that nothing used has None."""
+    for each in gradients:
+        if each is not None:
+            return each
+    return None
+
+
 def wanted(argument: Any) -> Any:
     """Returns the shape and type of its gradient, if it needs one. A list gives a list."""
     if isinstance(argument, list) and all(isinstance(each, torch.Tensor) for each in argument):

@@ -117,7 +117,7 @@ class CustomOp:
     def _backward(self, ctx: Any, gradient: Any) -> tuple[Any, ...]:
         given = gradient if isinstance(gradient, list) else [gradient]
         needed = dict(zip(self._defaults, ctx.wanted[: len(ctx.needs_input_grad)], strict=False))
-        first = next((each for each in given if each is not None), None)
+        first = autograd.first_given(given)
         needs = [name for name, each in needed.items() if each and first is not None]
         found = autograd.gradients(ctx, self.gradient, self.functions, needs, given)
         for name in [each for each in needed if each not in needs or each not in found]:

@@ -96,11 +96,7 @@ def _node_of(paths: _Paths) -> Any:
         return [*filter(None, in_order)], in_order
 
     def backward(ctx: Any, *given: Any) -> Any:
-        gradient = given[0]
-        if (
-            gradient is None
-            and (gradient := next((it for it in given if it is not None), None)) is None
-        ):
+        if (gradient := autograd.first_given(given)) is None:
             return (None,) * len(names)
         needs, in_order = needed(ctx.needs_input_grad)
         found = autograd.gradients(ctx, rule, FUNCTIONS, needs, given)

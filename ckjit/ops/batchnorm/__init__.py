@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -22,16 +23,11 @@ from ckjit.rows.strategies import BLOCKWISE, THREADWISE, TWO_CALL, fields_with
 from ckjit.targets import Target
 
 
-def _share(momentum: Any, argument: str) -> float:
-    if not 0 <= (share := checks.real_number(momentum, argument)) <= 1:
-        raise ArgumentError(f"{argument} is {momentum}; give the new batch's share, from 0 to 1")
-    return share
-
-
 def _one_if_on(switch: Any, argument: str) -> float:
     return float(checks.switch(switch, argument))
 
 
+Momentum = Annotated[float, takes.Scalar(partial(checks.share, "the new batch's share"))]
 Running = Annotated[Any, takes.Updated(checks.FLOAT_TYPES, switch="training")]
 
 
@@ -124,7 +120,7 @@ def batchnorm(
     running_mean: Running = None,
     running_var: Running = None,
     training: Annotated[bool | None, takes.Option(checks.switch, "bool?")] = None,
-    momentum: Annotated[float, takes.Scalar(_share)] = 0.1,
+    momentum: Momentum = 0.1,
     eps: takes.NotNegative = 1e-5,
     channel_axis: ChannelAxis = None,
     unbiased_running_var: Annotated[bool, takes.Scalar(_one_if_on, "bool")] = True,

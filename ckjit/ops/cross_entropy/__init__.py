@@ -1,5 +1,6 @@
 """The cross-entropy of logits and class indices, forward and backward."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -34,15 +35,9 @@ def _index(given: Any, argument: str) -> int:
     return index
 
 
-def _share(given: Any, argument: str) -> float:
-    if not 0 <= (share := checks.real_number(given, argument)) <= 1:
-        raise ArgumentError(f"{argument} is {share:g}; give a share, from 0 to 1")
-    return share
-
-
 Targets = Annotated[Any, takes.ArrayKind(_INDEX_TYPES)]
 Index = Annotated[int, takes.Scalar(_index, "int")]
-Smoothing = Annotated[float, takes.Scalar(_share)]
+Smoothing = Annotated[float, takes.Scalar(partial(checks.share, "the share to spread"))]
 Reduction = Annotated[str, takes.Option(_reduction, "str")]
 
 
