@@ -54,13 +54,10 @@ def use_with_hiprtc(monkeypatch, folder):
 
 def make_hiprtc_header(request):
     """hiprtc hands back relocatable code as the compiler wrote it, whatever that is."""
-    hiprtc = rtc_worker.load_hiprtc(request["libraries"][0])
+    program = rtc_worker.Program("hiprtc", request["libraries"], "\n", {})
     own = ("-fgpu-rdc", "-Xclang", "-emit-pch", "-Xclang", "-fmodules-embed-all-files")
-    flags = [flag.encode() for flag in (*request["flags"], *own)]
-    _, program = hiprtc.hiprtcCreateProgram(b"\n", b"empty.hip", 0, [], [])
-    hiprtc.hiprtcCompileProgram(program, len(flags), flags)
-    header = bytearray(hiprtc.hiprtcGetBitcodeSize(program)[1])
-    hiprtc.hiprtcGetBitcode(program, header)
+    program.compile([*request["flags"], *own])
+    header = program.fetch("Bitcode")
     if header.startswith(b"CPCH"):
         Path(request["output"]).write_bytes(header)
 

@@ -121,7 +121,6 @@ class RuntimeCompiler(Compiler):
         request = {
             "api": self._api,
             "libraries": [str(path) for path in self._libraries],
-            "python_path": [str(entry) for entry in sys.path if entry],
             "source": source,
             "headers": headers,
             "flags": flags,

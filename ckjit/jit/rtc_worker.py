@@ -1,73 +1,69 @@
 """A script that runs hiprtc or NVRTC once, so that a crash ends this process and not the caller.
 
 The request is JSON on standard input. The code object goes to the file that it names, and the log
-to standard error. It imports nothing of ckjit, which would bring NumPy's start-up time with it.
+to standard error. It imports neither ckjit nor the vendors' bindings, which take longer to load
+than NVRTC takes over a small kernel.
 """
 
 import ctypes
 import json
 import os
 import sys
-from typing import Any
+
+Strings = list[str]
 
 
-def load_hiprtc(library: str) -> Any:
-    from rocm.bindings.util import paths
+class Program:
+    """The two libraries have the same functions, under their own prefixes."""
 
-    # hip-python has no setting for this, and asks the function at its first call.
-    paths.get_library_path = lambda *_: os.fsencode(library)
-    from rocm.bindings import hiprtc
+    def __init__(self, api: str, libraries: Strings, source: str, headers: dict[str, str]) -> None:
+        # Once loaded, the others are what the first gets when it asks for them by name.
+        self._api, self._library = api, [*map(ctypes.CDLL, libraries)][0]
+        self._handle = ctypes.c_void_p()
+        # hiprtc refuses an empty header.
+        texts, names = _array([text or "\n" for text in headers.values()]), _array([*headers])
+        given = source.encode(), b"kernel.hip", len(headers), texts, names
+        self._call("CreateProgram", ctypes.byref(self._handle), *given)
 
-    return hiprtc
+    def compile(self, flags: Strings) -> None:
+        if self._api == "nvrtc" and self._version() >= (12, 9):
+            flags = [*flags, "--no-cache"]  # Its own cache starts the driver, and hides the log.
+        try:
+            self._call("CompileProgram", self._handle, len(flags), _array(flags))
+        finally:
+            sys.stderr.buffer.write(self.fetch("ProgramLog").rstrip(b"\0"))
+
+    def fetch(self, what: str) -> bytes:
+        self._call(f"Get{what}Size", self._handle, ctypes.byref(size := ctypes.c_size_t()))
+        buffer = ctypes.create_string_buffer(max(1, size.value))
+        self._call(f"Get{what}", self._handle, buffer)
+        return buffer.raw
+
+    def _version(self) -> tuple[int, int]:
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        self._call("Version", ctypes.byref(major), ctypes.byref(minor))
+        return major.value, minor.value
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if status := self._library[self._api + function](*arguments):
+            describe = self._library[self._api + "GetErrorString"]
+            describe.restype = ctypes.c_char_p
+            sys.exit(f"{self._api}{function}: {describe(status).decode()}")
 
 
-def load_nvrtc() -> Any:
-    from cuda.bindings import nvrtc
-
-    return nvrtc
-
-
-def compile_request(request: dict[str, Any]) -> bytearray:
-    api = request["api"]
-    # Once loaded, these are what any later request by name gets, cuda-bindings' too.
-    for library in request["libraries"]:
-        ctypes.CDLL(library)
-    module = load_hiprtc(request["libraries"][0]) if api == "hiprtc" else load_nvrtc()
-
-    def call(function: str, *arguments: Any) -> Any:
-        status, *results = getattr(module, api + function)(*arguments)
-        if int(status) != 0:
-            sys.exit(f"{api}{function}: {status.name}")
-        return results[0] if results else None
-
-    def fetch(what: str) -> bytearray:
-        buffer = bytearray(max(1, call(f"Get{what}Size", program)))
-        call(f"Get{what}", program, buffer)
-        return buffer
-
-    names = [name.encode() for name in request["headers"]]
-    # hiprtc refuses an empty header.
-    texts = [text.encode() or b"\n" for text in request["headers"].values()]
-    flags = [flag.encode() for flag in request["flags"]]
-    if api == "nvrtc" and tuple(module.nvrtcVersion()[1:]) >= (12, 9):
-        flags.append(b"--no-cache")  # Its own cache starts the driver, and hides the log.
-
-    source = request["source"].encode()
-    program = call("CreateProgram", source, b"kernel.hip", len(names), texts, names)
-    try:
-        call("CompileProgram", program, len(flags), flags)
-    finally:
-        sys.stderr.buffer.write(fetch("ProgramLog").rstrip(b"\0"))
-    return fetch("Code" if api == "hiprtc" else "CUBIN")
+def _array(texts: Strings) -> object:
+    return (ctypes.c_char_p * len(texts))(*map(str.encode, texts))
 
 
 def main() -> None:
     request = json.load(sys.stdin)
-    sys.path[:] = request["python_path"]
+    api, libraries = request["api"], request["libraries"]
     try:
-        code = compile_request(request)
-    except (ImportError, OSError, RuntimeError) as error:
-        sys.exit(f"cannot load {request['libraries'][0]}: {error}")
+        program = Program(api, libraries, request["source"], request["headers"])
+    except (AttributeError, OSError) as error:
+        sys.exit(f"cannot load {libraries[0]}: {error}")
+    program.compile(request["flags"])
+    code = program.fetch("Code" if api == "hiprtc" else "CUBIN")
     unfinished = f"{request['output']}.unfinished"
     try:
         with open(unfinished, "wb") as file:  # noqa: PTH123 (pathlib is slow to import)
