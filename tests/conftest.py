@@ -79,8 +79,10 @@ def precompiled_hip_header(tmp_path_factory):
         yield
 
 
-def pytest_collection_finish():
-    """Collecting has imported over a million objects, which each full collection would walk."""
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """The peers import over a million objects, which each full collection would walk."""
+    gc.collect()
     gc.freeze()
 
 
