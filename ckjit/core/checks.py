@@ -106,6 +106,12 @@ def require_own_elements(layout: Layout, argument: str) -> None:
         )
 
 
+def reduced_axes(axes: Sequence[int] | None, shape: tuple[int, ...]) -> set[int]:
+    if not shape and axes in ((0,), (-1,)):  # As NumPy and PyTorch allow.
+        return set()
+    return distinct_axes(range(len(shape)) if axes is None else axes, shape)
+
+
 def distinct_axes(axes: Sequence[int], shape: tuple[int, ...], argument: str = "axis") -> set[int]:
     """Counted from the front."""
     rank = len(shape)

@@ -74,11 +74,11 @@ class RowOperation(Operation[RowProblem]):
 
     def row_axes(self, shape: tuple[int, ...], options: Any) -> list[int]:
         """Returns the axes that make a row."""
-        return sorted(checks.distinct_axes(options.axis, shape))
+        return sorted(checks.reduced_axes(options.axis, shape))
 
     def check_layouts(self, layouts: Layouts, options: Any) -> None:
         shape, whose = layouts[self.data].shape, f"that of {self.data}"
-        if not (along := self.row_axes(shape, options)):
+        if not (along := self.row_axes(shape, options)) and not options.axis:
             raise ArgumentError("axis is empty; name the axes to normalise over")
         for name in (each for each in layouts if each != "out"):
             if name in self.shared_by_rows:
@@ -188,6 +188,7 @@ class RowInstance(ListedInstance[RowProblem]):
     def _kernel(self, problem: RowProblem, cascades: bool, which: str, is_large: bool) -> Kernel:
         operation, tiling = self.operation, self.tiling
         suffix = "_gathering" * tiling.gathers_short_rows(problem)
+        suffix += "".join(f"_traded{at}" for at in tiling.traded_arrays(problem))
         suffix += "_repeating" * tiling.exceeds_grid(problem) + "_cascade" * cascades
         typed = operation.typed_arrays()
         kernel = built_in_kernel(

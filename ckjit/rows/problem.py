@@ -12,6 +12,7 @@ from ckjit.core.axes import Axes
 
 # In a shorter row, the edges would cost about what the vectors save.
 _LEAST_VECTORS_TO_PEEL = 32
+ROWS_IN_VECTOR = 8
 
 
 class Traits(NamedTuple):
@@ -119,6 +120,15 @@ class RowProblem:
         steps = [axis.strides[array] for axis in self.columns]
         is_dense = steps == [math.prod(sizes[:at]) for at in range(len(sizes))]
         return "kUnit" if is_dense else "kAny"
+
+    def has_vectors_across_rows(self, array: int) -> bool:
+        """See kernel_src/rows/across_rows.h."""
+        layout = self.layouts.get(self.arrays[array])
+        if self.is_general or not (layout and layout.aligned and self.varies_along_row(array)):
+            return False
+        inner, *others = self.rows + self.columns
+        widest = axes.vector_width(ROWS_IN_VECTOR, inner, others, [array])
+        return widest == ROWS_IN_VECTOR == VECTOR_BYTES // layout.dtype.itemsize
 
     @cached_property
     def _in_vectors(self) -> list[int]:

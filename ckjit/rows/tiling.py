@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ckjit.core import axes
-from ckjit.rows.problem import RowProblem
+from ckjit.rows.problem import ROWS_IN_VECTOR, RowProblem
 from ckjit.support.arithmetic import ceil_div, power_of_two_from
 from ckjit.targets import MAX_GRID_YZ, Target, max_grid_x
 
@@ -92,6 +92,13 @@ class Tiling:
         is_short = is_short and not problem.traits.column_sums
         return is_plain and is_short and problem.writes_one_run
 
+    def traded_arrays(self, problem: RowProblem) -> list[int]:
+        """Those that move as in kernel_src/rows/across_rows.h, which no thread may leave early."""
+        fills_vectors = self.side_by_side % ROWS_IN_VECTOR == self.items % ROWS_IN_VECTOR == 0
+        if not fills_vectors or self.width > 1 or problem.traits.column_sums:
+            return []
+        return list(filter(problem.has_vectors_across_rows, range(len(problem.arrays))))
+
     def bounds(self, problem: RowProblem) -> str:
         """The kernel's attributes."""
         threads = self.threads(problem)
@@ -116,7 +123,8 @@ class Tiling:
             **{"kCascades": cascades, "kSparesCache": not is_large},
         }
         members = "".join(f"static constexpr int {key} = {it:d}; " for key, it in constants.items())
-        steps = ", ".join(map(problem.step, range(len(problem.arrays))))
+        arrays, traded = range(len(problem.arrays)), self.traded_arrays(problem)
+        steps = ", ".join("kAcrossRows" if it in traded else problem.step(it) for it in arrays)
         return (
             f"struct Config {{ using Real = {problem.real.cpp}; {members}"
             f"using Offset = {axes.offset_type(problem.wide)}; "

@@ -8,13 +8,14 @@
 #include "arch/schedule.h"
 #include "common/axes.h"
 #include "common/optional.h"
+#include "rows/across_rows.h"
 
 namespace ckjit::rows {
 
 // How an array's offset changes along a row. What is known at compile time costs no instructions.
 // With kAny a vector's elements are adjacent, with kRepeated they are one, and kGathered is the
-// rest.
-enum Step { kConstant, kUnit, kAny, kRepeated, kGathered };
+// rest. With kAcrossRows a thread has single elements, which move as in rows/across_rows.h.
+enum Step { kConstant, kUnit, kAny, kRepeated, kGathered, kAcrossRows };
 
 template <class Tiling> struct Share {
   using Real = typename Tiling::Real;
@@ -110,6 +111,8 @@ template <class Tiling> struct Share {
     else if constexpr (kStep == kConstant) {
       const bool has_any = has(0) || (kPeels && has_edge);
       return Uniform{has_any ? convert<Real>(load_element(array + row[kArray])) : 0};
+    } else if constexpr (kStep == kAcrossRows) {
+      return load_across_rows<kArray>(array);
     } else {
       constexpr int kCount = kStep == kRepeated ? 1 : kWidth;
       using Piece = Vector<Element, kCount>;
@@ -138,8 +141,11 @@ template <class Tiling> struct Share {
   }
 
   template <int kArray, class Element>
-  CKJIT_INLINE void store(Element* array, const Values& values) const {
-    if constexpr (kGiven<Element>) {
+  CKJIT_INLINE void store(Element* array, const Values& values, bool row_exists) const {
+    if constexpr (Tiling::step(kArray) == kAcrossRows) {
+      store_across_rows<kArray>(array, values, row_exists);
+    } else if constexpr (kGiven<Element>) {
+      if (!row_exists) return;
 #pragma unroll
       for (int item = 0; item < kItems; ++item) {
         const auto narrow =
@@ -158,6 +164,30 @@ template <class Tiling> struct Share {
   static CKJIT_INLINE Real at(Real scalar, int, int) { return scalar; }
   template <class Operand> static CKJIT_INLINE auto at(const Operand& operand, int item, int i) {
     return operand(item, i);
+  }
+
+  template <int kArray, class Element>
+  CKJIT_INLINE Loaded<Element, 1> load_across_rows(const Element* array) const {
+    using Piece = Vector<Element, kRowsInVector>;
+    const auto pieces = array_of<kItems / kRowsInVector>([&](int piece) {
+      const int item = piece * kRowsInVector + row_in_vector();
+      return has(item) ? Piece::load(address<kArray>(array - row_in_vector(), item)) : Piece{};
+    });
+    const auto own = array_of<kItems / kRowsInVector>(
+        [&](int piece) { return transposed_in_lanes(pieces[piece]); });
+    return {bit_cast<Array<Vector<Element, 1>, kItems>>(own), {}};
+  }
+
+  template <int kArray, class Element>
+  CKJIT_INLINE void store_across_rows(Element* array, const Values& values, bool exists) const {
+#pragma unroll
+    for (int first = 0; first < kItems; first += kRowsInVector) {
+      const auto own = Vector<Element, kRowsInVector>::pack(
+          array_of<kRowsInVector>([&](int i) { return convert<Element>(values[first + i][0]); }));
+      const auto piece = transposed_in_lanes(own);
+      const int item = first + row_in_vector();
+      if (exists && has(item)) piece.store(address<kArray>(array - row_in_vector(), item));
+    }
   }
 
   template <int kArray, class Element>

@@ -94,8 +94,8 @@ template <class Tiling> struct Row {
     if constexpr (Tiling::kGathersShortRows && kGiven<Element>) {
       store_short_rows<Tiling::kThreads, Tiling::kParts>(array, own_row, tiling.row_count,
                                                          tiling.length, values);
-    } else if (exists()) {
-      mine.template store<kArray>(array, values);
+    } else {
+      mine.template store<kArray>(array, values, exists());
     }
   }
 };
@@ -149,7 +149,9 @@ template <class Config, Step... kSteps> struct RowTiling : Config {
   CKJIT_INLINE Row<RowTiling> row_at(Count own_row) const {
     constexpr int kChunk = Share<RowTiling>::kChunk;
     constexpr bool kPeels = Config::kPeels, kIsResident = Config::kPass == kResident;
-    const Count row = lesser<Count>(own_row, row_count - 1), mine = part();
+    // Past the end, lanes that share vectors still take a row each.
+    const int from_end = ((kSteps == kAcrossRows) || ...) ? kRowsInVector - row_in_vector() : 1;
+    const Count row = lesser<Count>(own_row, row_count - from_end), mine = part();
     const auto offsets = rows.offsets(row);
     // Whole vectors lie between these two columns.
     const Count lead = kPeels ? (0 - Count(offsets[0])) % Config::kAlignment : 0;

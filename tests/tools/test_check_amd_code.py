@@ -10,7 +10,7 @@ import pytest
 from amd_code.cases import case_of_id, case_of_workload
 from amd_code.report import examine
 from check_tile_choice import THIN_SIDE, is_near_winner
-from row_workloads import ROWS, Softmax
+from row_workloads import ROWS
 from workloads import WORKLOADS, Gemm
 
 from ckjit.targets import find_target
@@ -35,8 +35,7 @@ def tools_are_present():
 )
 def test_gfx942_defaults_load_vectors_do_not_spill_and_fill_the_card(workload):
     report = examine(case_of_workload(workload, GFX942), GFX942)
-    is_across_rows = isinstance(workload, Softmax) and workload.axes[0] < len(workload.shape) - 1
-    assert report.failures == ["its main loop has loads under 16 bytes"] * is_across_rows
+    assert not report.failures
     assert (
         report.blocks >= (152 if isinstance(workload, Gemm) else 304)
         or workload.group == "norm-more"

@@ -37,7 +37,7 @@ class LayernormGradient(Gradient):
             results = getattr(ops, f"{name}_backward")(dy, x, weight, dresidual=dsum, **shared)
             found.update(zip(found, results, strict=False))
             if "bias" in needs and found["bias"] is None:
-                along = checks.distinct_axes(integers(axis, "axis"), x.shape)
+                along = checks.reduced_axes(integers(axis, "axis"), x.shape)
                 found["bias"] = ops.reduce(dy, "sum", sorted(set(range(x.ndim)) - along))
         if "residual" in needs:
             found["residual"] = summed_to(ops, found["x"], *of_residual)

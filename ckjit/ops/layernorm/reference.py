@@ -50,7 +50,7 @@ class LayernormReference(Reference):
     def expected(self, call: HostCall) -> list[Expected]:
         arrays, widen = call.arrays, call.widen
         x = widen(arrays["x"]) + (widen(arrays["residual"]) if "residual" in arrays else 0)
-        along = tuple(sorted(checks.distinct_axes(call.options.axis, x.shape)))
+        along = tuple(sorted(checks.reduced_axes(call.options.axis, x.shape)))
         kept = [axis for axis in range(len(x.shape)) if axis not in along]
         weight = widen(np.expand_dims(arrays["weight"], kept)) if "weight" in arrays else 1
         bias = widen(np.expand_dims(arrays["bias"], kept)) if "bias" in arrays else 0
@@ -82,7 +82,7 @@ class LayernormBackwardReference(Reference):
 
     def expected(self, call: HostCall) -> list[Expected]:
         arrays, shape = dict(call.arrays), call.arrays["x"].shape
-        along = tuple(sorted(checks.distinct_axes(call.options.axis, shape)))
+        along = tuple(sorted(checks.reduced_axes(call.options.axis, shape)))
         kept = tuple(axis for axis in range(len(shape)) if axis not in along)
         for name in arrays.keys() & {"weight", "mean", "inv_std", "inv_rms"}:
             arrays[name] = np.expand_dims(arrays[name], kept if name == "weight" else along)

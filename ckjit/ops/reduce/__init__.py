@@ -39,7 +39,7 @@ class Reduce(Operation[ReduceProblem]):
 
     def check_layouts(self, layouts: Layouts, options: Any) -> None:
         shape, op = layouts["x"].shape, options.op
-        length = math.prod(shape[axis] for axis in reduced_axes(options.axis, shape))
+        length = math.prod(shape[axis] for axis in checks.reduced_axes(options.axis, shape))
         if length == 0 and op in EXTREMES + INDEX_OPS:
             raise ArgumentError(
                 f"x has the shape {shape}, and an empty axis has no {op}; "
@@ -51,7 +51,7 @@ class Reduce(Operation[ReduceProblem]):
 
     def results(self, layouts: Layouts, options: Any, dtype: DType | None) -> dict[str, Result]:
         x = layouts["x"]
-        reduced = reduced_axes(options.axis, x.shape)
+        reduced = checks.reduced_axes(options.axis, x.shape)
         kept = [axis for axis in range(len(x.shape)) if options.keepdims or axis not in reduced]
         shape = tuple(1 if axis in reduced else x.shape[axis] for axis in kept)
         results = {"out": Result(shape, dtype or natural_dtype(options.op, x.dtype))}
@@ -61,7 +61,7 @@ class Reduce(Operation[ReduceProblem]):
         x, out = layouts["x"], layouts["out"]
         skips_nan = x.dtype.is_float and not options.propagate_nan
         reducer = Reducer(options.op, x.dtype, out.dtype, options.indices, skips_nan)
-        reduced = reduced_axes(options.axis, x.shape)
+        reduced = checks.reduced_axes(options.axis, x.shape)
         kept = [axis for axis in range(len(x.shape)) if axis not in reduced]
 
         out_strides, index_strides = [0] * len(x.shape), [0] * len(x.shape)
@@ -84,7 +84,7 @@ class Reduce(Operation[ReduceProblem]):
         self, layouts: Layouts, options: Any, target: Target, compute_units: int
     ) -> Iterator[Plan]:
         (reducer, walk), shape = self.describe(layouts, options), layouts["x"].shape
-        rank = len(reduced_axes(options.axis, shape))
+        rank = len(checks.reduced_axes(options.axis, shape))
         problem = ReduceProblem(reducer, walk.generalised(len(shape) - rank, rank))
         for each in strategies.general_strategies(walk):
             yield ReduceInstance(self, "", each).plan(problem, target, compute_units)
@@ -124,12 +124,6 @@ def reduce(
     algorithm: threadwise, blockwise, twocall or atomic. All but the last give the same bits on
     every run.
     """
-
-
-def reduced_axes(axes: Sequence[int] | None, shape: tuple[int, ...]) -> set[int]:
-    if not shape and axes in ((0,), (-1,)):  # As NumPy and PyTorch allow.
-        return set()
-    return checks.distinct_axes(range(len(shape)) if axes is None else axes, shape)
 
 
 def _require_room_for_indices(dtype: DType, length: int) -> None:

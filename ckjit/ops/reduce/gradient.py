@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from ckjit.arrays.views import integers
+from ckjit.core.checks import reduced_axes
 from ckjit.core.gradient import Gradient, Gradients, Saved
 from ckjit.jit.source import words_in
-from ckjit.ops.reduce import reduced_axes
 from ckjit.ops.reduce.reducers import INDEX_OPS, canonical_op
 
 _SIGN = "((x > 0) - (x < 0))"

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from ckjit.core.checks import reduced_axes
 from ckjit.core.reference import (
     Comparison,
     Expected,
@@ -15,7 +16,6 @@ from ckjit.core.reference import (
     Workload,
     integer_list,
 )
-from ckjit.ops.reduce import reduced_axes
 from ckjit.ops.reduce.reducers import EXTREMES, INDEX_OPS, OPS, canonical_op
 
 Reduced = Annotated[str | None, typer.Option("-R", help="The axes to reduce; else all.")]

@@ -9,7 +9,18 @@ from hypothesis import strategies as st
 
 import ckjit
 from tests.ops.references import standardised
-from tests.support import BF16, FP16, FP32, ROOT, assert_close, f64, normal
+from tests.support import (
+    BF16,
+    FP16,
+    FP32,
+    ROOT,
+    assert_close,
+    f64,
+    instances_of,
+    normal,
+    problem_of,
+    request_of,
+)
 
 
 def exact(x, axis=-1, log=False):
@@ -100,6 +111,25 @@ def test_rows_that_start_anywhere_both_ways_in_place(device, length, dtype, algo
     assert_close(y, exact(f64(values) + mask), 1e-7)
     expected = f64(y) * (f64(dy) - (f64(dy) * f64(y)).sum(-1, keepdims=True))
     assert_close(ckjit.softmax_backward(dy, y, out=y, instance=algorithm), expected, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("shape", "algorithm"),
+    [((3, 61, 24), "resident"), ((1, 4500, 8), "chunked"), ((1, 4500, 8), "split")],
+    ids=str,
+)
+def test_16_bit_vectors_across_rows_both_ways_in_place(device, shape, algorithm):
+    values, dy = normal(shape, FP16), normal(shape, FP16, 1)
+    request = request_of("softmax", y := ckjit.tensor(values), 1)
+    instance = next(
+        each
+        for each in instances_of(request, device.target)
+        if each.algorithm == algorithm and each.tiling.traded_arrays(problem_of(request))
+    )
+    ckjit.softmax(y, 1, out=y, instance=instance.id)
+    assert_close(y, exact(values, 1), 1e-7)
+    expected = f64(y) * (f64(dy) - (f64(dy) * f64(y)).sum(1, keepdims=True))
+    assert_close(ckjit.softmax_backward(dy, y, 1, out=y, instance=algorithm), expected, 1e-7)
 
 
 @pytest.mark.gpu
