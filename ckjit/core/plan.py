@@ -1,5 +1,6 @@
 """The launches of one call, with the addresses left open. Planning needs no device."""
 
+import os
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
@@ -21,6 +22,11 @@ class Slot(NamedTuple):
 
 
 OUT, ALPHA, BETA, PARTIALS = map(Slot, ("out", "alpha", "beta", "partials"))
+CLAIMS, CLAIM_BYTES = Slot("claims"), 8
+"""Workspace in which blocks claim work, and the size of each word of it."""
+MARK = (int.from_bytes(os.urandom(6)) >> 1 | 1 << 46) << 16
+"""Tells a claim from whatever the workspace held before, which spares a launch to clear it. It has
+no effect on any result."""
 
 
 class TensorMap(NamedTuple):

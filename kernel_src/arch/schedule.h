@@ -44,6 +44,14 @@ CKJIT_INLINE u32 opaque(u32 value) {
   return value;
 }
 
+// The same on AMD, where it also keeps what follows from the value out of the scalar registers.
+CKJIT_INLINE u32 opaque_on_amd(u32 value) {
+#if defined(CKJIT_AMD)
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
+
 CKJIT_INLINE const char* opaque(const char* global) {
 #if defined(CKJIT_NVIDIA)
   asm volatile("" : "+l"(global));

@@ -1,14 +1,12 @@
 // Training with the channels last, in one cooperative launch. NVIDIA's L2 is too small to keep x
 // between two kernels, so here shared memory keeps as much of it as fits.
 //
-// A block takes a strip of kSlots vectors, and shares its rows with the blocks along the grid's y.
+// A block takes a strip, and shares its rows with the blocks along the grid's y.
 // It measures them, meets the others at a barrier, and normalises them from the last to the first.
 // Strips beyond the grid's x are further rounds: the fewer at a time, the more of them fits.
 #include "arch/nvidia_grid.h"
-#include "batchnorm/channel.h"
-#include "common/block_reduce.h"
+#include "batchnorm/strip.h"
 #include "common/cascade.h"
-#include "rows/channels.h"
 
 using namespace ckjit;
 using namespace ckjit::batchnorm;
@@ -20,17 +18,15 @@ using Bias = BIAS_TYPE;
 using RunningMean = RUNNING_MEAN_TYPE;
 using RunningVariance = RUNNING_VAR_TYPE;
 using Real = REAL_TYPE;
-using State = Moments<Real>;
-using Formula = rows::Normalise<Real, activation::ACTIVATION>;
 constexpr int kThreads = THREADS;
-constexpr int kSlots = SLOTS;
 constexpr int kLoads = LOADS;
 constexpr int kHeldBatches = HELD_BATCHES;
 constexpr int kBatchesAhead = kMin<3, kHeldBatches>;
 
-constexpr int kWidth = kVectorWidth<In>;
-constexpr int kParts = kThreads / kSlots;
-using States = Array<State, kWidth>;
+using Mine = Strip<In, Real, rows::Normalise<Real, activation::ACTIVATION>, kThreads, SLOTS>;
+using State = Mine::State;
+using States = Mine::States;
+constexpr int kWidth = Mine::kWidth, kParts = Mine::kParts;
 
 // A thread's vector of each of its rows. They pass in batches through a ring in shared memory,
 // which no other thread touches.
@@ -95,17 +91,14 @@ struct Column {
   }
 
   // With `spares_cache`, the result is too large to stay in L2, and should not push x out.
-  CKJIT_INLINE void normalise(const Array<Formula, kWidth>& formulas, bool spares_cache) const {
+  CKJIT_INLINE void normalise(const Mine::Formulas& formulas, bool spares_cache) const {
     for (int batch = batches - 1; batch >= 0; --batch) {
       wait_until_batches_pending<kHeldBatches - 1>();
       const auto rows = array_of<kLoads>([&](int load) { return held(batch, load); });
 #pragma unroll
       for (int load = 0; load < kLoads; ++load) {
         if (row(batch, load) >= end_row) break;
-        const auto result = [&](int i) {
-          return convert<In>(formulas[i]({convert<Real>(rows[load][i]), 0, -0.0f}));
-        };
-        const auto packed = Vector<In, kWidth>::pack(array_of<kWidth>(result));
+        const auto packed = Mine::normalised(formulas, rows[load]);
         if (spares_cache) packed.stream_to(out + row(batch, load) * pitch);
         else packed.store(out + row(batch, load) * pitch);
       }
@@ -114,75 +107,36 @@ struct Column {
   }
 };
 
-// Those of this thread's channels, from its share of the blocks.
-CKJIT_INLINE States gather(const State* partials, int channels, int part) {
-  constexpr int kAtOnce = 5;
-  States states{};
-  for (int first = part; first < gridDim.y; first += kAtOnce * kParts) {
-    Array<Vector<State, kWidth>, kAtOnce> loaded{};
-#pragma unroll
-    for (int turn = 0; turn < kAtOnce; ++turn) {
-      const int split = first + turn * kParts;
-      if (split < gridDim.y)
-        loaded[turn] = Vector<State, kWidth>::load(partials + split * channels);
-    }
-#pragma unroll
-    for (int turn = 0; turn < kAtOnce; ++turn) {
-      if (first + turn * kParts >= gridDim.y) break;
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i)
-        states[i] = State::merge(states[i], loaded[turn].unpack()[i]);
-    }
-  }
-  return states;
-}
-
 __global__ void __launch_bounds__(kThreads, 1)
     batchnorm_fused(const In* x, In* out, int rows, int channels, int pitch, int cached_batches,
                     bool spares_cache, State* partials, const Weight* weight, i64 weight_step,
                     const Bias* bias, i64 bias_step, Real* mean, Real* inv_std,
                     RunningMean* running_mean, i64 mean_step, RunningVariance* running_var,
                     i64 var_step, Real eps, Real momentum, Real running_ddof) {
-  constexpr int kStrip = kSlots * kWidth;
-  __shared__ Formula formulas[kSlots][kWidth];
   const Statistics<Real, RunningMean, RunningVariance> statistics{
       mean,     inv_std,     {running_mean, mean_step}, {running_var, var_step}, eps,
       momentum, running_ddof};
-  const int slot = threadIdx.x % kSlots, part = threadIdx.x / kSlots;
-  const int first_row = blockIdx.y * kLoads * kParts + part;
+  const int first_row = blockIdx.y * kLoads * kParts + Mine::part();
   const int batches = (rows - 1) / (gridDim.y * kLoads * kParts) + 1;
 
-  for (int round = 0; round < channels; round += gridDim.x * kStrip) {
-    const int strip = round + blockIdx.x * kStrip, mine = strip + slot * kWidth;
-    const Column column{x + mine, out + mine, pitch, first_row, mine < channels ? rows : 0,
-                        batches};
-    // The thread that will finish a channel asks for its parameters now.
-    const int finished = lesser<int>(strip + threadIdx.x % kStrip, channels - 1);
+  for (int round = 0; round < channels; round += gridDim.x * Mine::kChannels) {
+    const Mine strip{round + int(blockIdx.x) * Mine::kChannels, channels};
+    const int mine = strip.mine(), end_row = mine < channels ? rows : 0;
+    const Column column{x + mine, out + mine, pitch, first_row, end_row, batches};
     await_earlier_kernels();
     admit_next_kernel();
-    const Real scale = read_or(weight, finished * weight_step, Real(1));
-    const Real shift = read_or(bias, finished * bias_step, Real(0));
+    // The thread that will finish a channel asks for its parameters now.
+    const Real scale = read_or(weight, strip.finished() * weight_step, Real(1));
+    const Real shift = read_or(bias, strip.finished() * bias_step, Real(0));
 
     States states = column.measure(cached_batches);
     if (gridDim.y > 1) {
-      const auto publish = [&](int slot, int i, const State& state) {
-        const int channel = strip + slot * kWidth + i;
-        if (channel < channels) partials[blockIdx.y * channels + channel] = state;
-      };
-      merge_columns<State, kThreads, kSlots>(states, kSlots, publish);
+      strip.publish(states, partials, blockIdx.y);
       sync_grid();
-      if (mine < channels) states = gather(partials + mine, channels, part);
+      states = strip.gather<5>(partials, gridDim.y);
     }
-
     State total;
-    const auto finish = [&](int slot, int i, const State& state) {
-      formulas[slot][i] = {state.mean, statistics.inverse_deviation(state) * scale, shift};
-      total = state;
-    };
-    merge_columns<State, kThreads, kSlots>(states, kSlots, finish);
-    column.normalise(array_of<kWidth>([&](int i) { return formulas[slot][i]; }), spares_cache);
-    if (blockIdx.y == 0 && threadIdx.x < kStrip && strip + threadIdx.x < channels) {
-      statistics.record(strip + threadIdx.x, total);
-    }
+    column.normalise(Mine::formulas(states, statistics, scale, shift, total), spares_cache);
+    if (blockIdx.y == 0 && strip.finishes()) statistics.record(strip.finished(), total);
   }
 }

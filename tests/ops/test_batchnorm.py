@@ -234,6 +234,34 @@ def test_more_than_the_chip_holds_or_several_rounds(device, shape):
     check_training(normal(shape, FP16), 1)
 
 
+def in_registers(x):
+    return next(each.id for each in ckjit.instances("batchnorm", x) if "_items" in each.id)
+
+
+@pytest.mark.one_card
+@pytest.mark.parametrize("order", ["together", "reverse"])
+def test_fused_blocks_take_over_from_those_that_have_not_started(device, monkeypatch, order):
+    values = normal((600, 72), FP16)
+    x = ckjit.tensor(values)
+    assert ckjit.instances("batchnorm", x)[0].id == in_registers(x)
+    all_at_once = ckjit.batchnorm(x).numpy()
+    monkeypatch.setattr("amdsim.launch.LANES_PER_BATCH", 2 * 256)
+    monkeypatch.setenv("AMDSIM_ORDER", order)
+    check_training(values, 1)
+    np.testing.assert_array_equal(ckjit.batchnorm(x, out=x), all_at_once)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(100, 24), (9001, 72), (100_001, 256), (3, 40_008)], ids=str)
+def test_fused_in_registers_in_place_and_again(device, shape):
+    x = ckjit.tensor(values := normal(shape, FP16))
+    fused, ones = {"instance": in_registers(x)}, np.ones(shape[1])
+    first = ckjit.batchnorm(x, **fused).numpy()
+    assert_close(first, references.batchnorm(values, ones, 0 * ones, 1)[0], 1e-4)
+    for out in (None, None, x):
+        np.testing.assert_array_equal(ckjit.batchnorm(x, out=out, **fused), first)
+
+
 @pytest.mark.hardware
 def test_agrees_with_pytorch_and_keeps_channels_last(device, place, torch):
     x, dy = (

@@ -72,7 +72,7 @@ def test_batchnorm_with_a_residual_and_an_activation(device, torch, shape, axis,
 
     fused = {"bias": bias, "channel_axis": axis, "activation": "gelu"}
     fused |= {"residual": residual} if has_residual else {}
-    can_fuse = device.target.platform == "cuda" and not has_residual
+    can_fuse = device.name != "cpu" and not has_residual
     instance = "fused" if can_fuse else None
     found, mean, inv_std = ckjit.batchnorm(x, weight, **fused, return_stats=True, instance=instance)
     assert_close(found, y.detach().numpy())

@@ -8,9 +8,10 @@ from itertools import product
 
 import pytest
 
+from ckjit.core.plan import CLAIMS
 from ckjit.core.spec import Spec
 from ckjit.ops.gemm.problem import Signature
-from ckjit.ops.gemm.sm90_placement import CLAIMS, placement
+from ckjit.ops.gemm.sm90_placement import placement
 from ckjit.ops.gemm.tiled import TiledGemm
 from ckjit.ops.gemm.tilings import tiled_family
 from ckjit.ops.gemm.types import OPERAND_TYPES

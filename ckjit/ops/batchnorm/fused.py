@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.ops.batchnorm.problem import TRAINING, BatchnormProblem
-from ckjit.rows.walk import FIRST_INPUT, needs_cascade
+from ckjit.rows.walk import needs_cascade
 from ckjit.support.arithmetic import ceil_div, power_of_two_from
 from ckjit.targets import Target
 
 THREADS = 256
 LOADS = 4
 _BATCH_BYTES = THREADS * LOADS * VECTOR_BYTES
-_NARROW_STRIP, _WIDE_STRIP = 8, 32
+NARROW_STRIP, _WIDE_STRIP = 8, 32
 # What memory could have moved while a round's blocks meet and merge their results.
 _BYTES_LOST_TO_A_ROUND = 10 * 2**20
 # Memory serves lone cache lines, with gaps between them, this much more slowly.
@@ -19,6 +19,16 @@ _LONE_STRIP_COST = 1.4
 _CACHE_SHARE = 0.5
 # The share of its traffic that it must save to make up for walking memory less evenly.
 _LEAST_SAVING = 0.03
+
+
+def can_fuse(problem: BatchnormProblem) -> bool:
+    """Training, on rows of whole vectors of channels, laid out alike in x and the result."""
+    walk, x, out = problem.walk, problem.layouts["x"], problem.layouts["out"]
+    is_matrix = walk.runs_along_columns and len(walk.reduced) == 1 and not walk.wide
+    is_alike = out.aligned and out.strides == x.strides and out.dtype is x.dtype
+    if problem.mode != TRAINING or "residual" in problem.layouts or not (is_matrix and is_alike):
+        return False
+    return walk.aligned_width == walk.full_width and walk.length > 0
 
 
 @dataclass(frozen=True)
@@ -29,21 +39,12 @@ class Fused:
 
     @classmethod
     def of(cls, problem: BatchnormProblem, target: Target) -> "Fused | None":
-        """It needs rows of whole vectors of channels, laid out alike in x and the result."""
-        walk, x, out = problem.walk, problem.layouts["x"], problem.layouts["out"]
-        is_matrix = walk.runs_along_columns and len(walk.reduced) == 1 and not walk.wide
-        is_alike = out.aligned and out.strides == x.strides and out.dtype is x.dtype
-        if target.platform != "cuda" or problem.mode != TRAINING or not is_matrix or not is_alike:
+        if target.platform != "cuda" or not can_fuse(problem):
             return None
-        if (
-            walk.aligned_width < walk.full_width
-            or walk.length == 0
-            or "residual" in problem.layouts
-        ):
-            return None
+        walk = problem.walk
         vectors = problem.channels // walk.full_width
-        is_wide = vectors > 2 * _NARROW_STRIP * target.compute_units
-        slots = min(_WIDE_STRIP if is_wide else _NARROW_STRIP, power_of_two_from(vectors))
+        is_wide = vectors > 2 * NARROW_STRIP * target.compute_units
+        slots = min(_WIDE_STRIP if is_wide else NARROW_STRIP, power_of_two_from(vectors))
         # Each wave offers its states, and one more set of that size holds the formulas.
         merging = (THREADS // target.wave_size + 1) * slots * walk.full_width * problem.state_bytes
         return cls(slots, (target.shared_bytes - merging) // _BATCH_BYTES)
@@ -95,7 +96,3 @@ class Fused:
             a_round = moved * slowness + _BYTES_LOST_TO_A_ROUND
             costs[together, splits] = ceil_div(strips, together) * a_round
         return costs
-
-    @staticmethod
-    def pitch(problem: BatchnormProblem) -> int:
-        return problem.walk.reduced[0].strides[FIRST_INPUT]

@@ -7,11 +7,12 @@ from ckjit.core.instance import Instance
 from ckjit.core.listed import ListedInstance
 from ckjit.core.naming import element_type, types_in_id
 from ckjit.core.operation import Operation
-from ckjit.core.plan import OUT, PARTIALS, Launch, Plan, Slot
+from ckjit.core.plan import CLAIM_BYTES, CLAIMS, MARK, OUT, PARTIALS, Launch, Plan, Slot
 from ckjit.jit.template import built_in_kernel
 from ckjit.ops.batchnorm import fused
 from ckjit.ops.batchnorm.fused import Fused
 from ckjit.ops.batchnorm.problem import BACKWARD, INFERENCE, BatchnormProblem
+from ckjit.ops.batchnorm.resident import Resident
 from ckjit.rows.strategies import (
     Stage,
     Strategy,
@@ -19,6 +20,7 @@ from ckjit.rows.strategies import (
     general_strategies,
     ranked_strategies,
 )
+from ckjit.rows.walk import FIRST_INPUT
 from ckjit.runtime.device import Start
 from ckjit.targets import Target
 
@@ -44,6 +46,26 @@ class OneKernel(ListedInstance[BatchnormProblem]):
     def plan(self, problem: BatchnormProblem, target: Target, compute_units: int) -> Plan:
         launch = _fused(self.config, self.id, problem, target, compute_units)
         return _plan([launch], problem, launch.grid[1] * problem.channels * problem.state_bytes)
+
+
+@dataclass(frozen=True, repr=False)
+class InRegisters(ListedInstance[BatchnormProblem]):
+    algorithm, mapping = "fused", None
+
+    config: Resident
+
+    def plan(self, problem: BatchnormProblem, target: Target, compute_units: int) -> Plan:
+        splits, strips = self.config.grid(problem)
+        kernel = built_in_kernel(
+            "batchnorm/resident.hip",
+            self.id,
+            **_strip_parameters(problem, self.config.slots),
+            ITEMS=self.config.items,
+        )
+        arguments = (*_matrix(problem), CLAIMS, MARK, *_last_arguments(problem))
+        launch = Launch(kernel, (splits, strips, 1), fused.THREADS, arguments, start=Start.EARLY)
+        plan = _plan([launch], problem, splits * problem.channels * problem.state_bytes)
+        return plan.then(Plan((), {CLAIMS: strips * (splits + 1) * CLAIM_BYTES}))
 
 
 class ReductionThenSweep(StrategyInstance[BatchnormProblem]):
@@ -80,6 +102,9 @@ def ranked_instances(
     if config := Fused.of(problem, target):
         place = 0 if config.pays(problem, target) else len(found)
         found.insert(place, OneKernel(operation, f"{front}_{config.name}", config))
+    if resident := Resident.of(problem, target):
+        place = 0 if resident.pays(problem, target) and not config else len(found)
+        found.insert(place, InRegisters(operation, f"{front}_{resident.name}", resident))
     return found
 
 
@@ -145,26 +170,35 @@ def _statistics_first(problem: BatchnormProblem, own: Strategy, target: Target) 
     return Plan(launches, {PARTIALS: stages[0].partial_bytes})
 
 
+def _strip_parameters(problem: BatchnormProblem, slots: int) -> dict[str, Any]:
+    own = {"THREADS": fused.THREADS, "SLOTS": slots, "ACTIVATION": problem.activation or "identity"}
+    return _types(problem, "weight", "bias", *_RUNNING) | own
+
+
+def _matrix(problem: BatchnormProblem) -> tuple[Slot | int, ...]:
+    """A fused kernel's first arguments."""
+    walk = problem.walk
+    return _X, OUT, walk.length, problem.channels, walk.reduced[0].strides[FIRST_INPUT]
+
+
+def _last_arguments(problem: BatchnormProblem) -> tuple[Slot | int, ...]:
+    return PARTIALS, *_with_steps(problem, "weight", "bias"), *_recording(problem)
+
+
 def _fused(config: Fused, id: str, problem: BatchnormProblem, target: Target, units: int) -> Launch:
     strips, splits = config.grid(problem, target, units)
     cascades = config.cascades(problem, target)
     kernel = built_in_kernel(
         "batchnorm/nvidia_fused.hip",
         id + "_cascade" * cascades,
-        **_types(problem, "weight", "bias", *_RUNNING),
-        THREADS=fused.THREADS,
+        **_strip_parameters(problem, config.slots),
         LOADS=fused.LOADS,
-        SLOTS=config.slots,
         HELD_BATCHES=config.held_batches,
         CASCADES=cascades,
-        ACTIVATION=problem.activation or "identity",
     )
     spares_cache = not target.can_cache(problem.layouts["out"].nbytes)
-    arguments = (
-        *(_X, OUT, problem.walk.length, problem.channels, config.pitch(problem)),
-        *(config.cached_batches(target, strips * splits), spares_cache, PARTIALS),
-        *(*_with_steps(problem, "weight", "bias"), *_recording(problem)),
-    )
+    cached = config.cached_batches(target, strips * splits)
+    arguments = (*_matrix(problem), cached, spares_cache, *_last_arguments(problem))
     start = Start.EARLY | Start.TOGETHER if splits > 1 else Start.EARLY
     return Launch(kernel, (strips, splits, 1), fused.THREADS, arguments, config.shared_bytes, start)
 

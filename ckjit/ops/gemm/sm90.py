@@ -7,14 +7,13 @@ from typing import Any
 
 from ckjit.arrays.dtypes import BF16, FP16, DType
 from ckjit.core.instance import Instance, Rejection
-from ckjit.core.plan import PARTIALS, Launch, Plan
+from ckjit.core.plan import CLAIMS, PARTIALS, Launch, Plan
 from ckjit.jit.template import built_in_kernel
 from ckjit.ops.gemm import sm90_cost
 from ckjit.ops.gemm.epilogue import Epilogue
 from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Signature
 from ckjit.ops.gemm.sm90_block import FP8_TYPES, Block
 from ckjit.ops.gemm.sm90_placement import (
-    CLAIMS,
     CLAIMS_BYTES,
     PLACED_BLOCKS,
     UNUSED_PLACEMENT,

@@ -5,22 +5,18 @@ multicast within a cluster does, if each GPC has a compact patch of tiles.
 """
 
 import math
-import os
 import struct
 from functools import lru_cache
 from typing import Any
 
-from ckjit.core.plan import Slot
+from ckjit.core.plan import CLAIM_BYTES, MARK
 from ckjit.ops.gemm.sm90_block import Block
 from ckjit.support.arithmetic import ceil_div
 
-CLAIMS = Slot("claims")
 PLACED_BLOCKS = 132
-CLAIMS_BYTES = 8 * (PLACED_BLOCKS + 1)
+CLAIMS_BYTES = CLAIM_BYTES * (PLACED_BLOCKS + 1)
 _PLACEMENT = struct.Struct(f"<Q{PLACED_BLOCKS}s4x")
 UNUSED_PLACEMENT = bytes(_PLACEMENT.size)
-# See kernel_src/gemm/sm90_placement.h. It has no effect on any result.
-_MARK = (int.from_bytes(os.urandom(6)) | 1 << 46) << 16
 
 # The pairs of multiprocessors in each GPC of a card that has 132. They are numbered in rounds, one
 # from each GPC. The last four pairs lie in GPCs that differ from card to card.
@@ -60,4 +56,4 @@ def placement(at_work: int) -> bytes:
     in_order = [*(id for gpc in (*gpcs[1:], gpcs[0]) for id in gpc), *ids]
     working = set(sorted(in_order, key=lambda id: turns.get(id, PLACED_BLOCKS + id % 2))[:at_work])
     in_order.sort(key=lambda id: id not in working)
-    return _PLACEMENT.pack(_MARK, bytes(map(in_order.index, range(PLACED_BLOCKS))))
+    return _PLACEMENT.pack(MARK, bytes(map(in_order.index, range(PLACED_BLOCKS))))
