@@ -18,8 +18,8 @@ class Program:
 
     def __init__(self, api: str, libraries: Strings, source: str, headers: dict[str, str]) -> None:
         # Once loaded, the others are what the first gets when it asks for them by name.
-        self._api, self._library = api, [*map(ctypes.CDLL, libraries)][0]
-        self._handle = ctypes.c_void_p()
+        self._library, *_ = map(ctypes.CDLL, libraries)
+        self._api, self._handle = api, ctypes.c_void_p()
         # hiprtc refuses an empty header.
         texts, names = _array([text or "\n" for text in headers.values()]), _array([*headers])
         given = source.encode(), b"kernel.hip", len(headers), texts, names
