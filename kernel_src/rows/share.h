@@ -160,6 +160,8 @@ template <class Tiling> struct Share {
   }
 
  private:
+  using Lanes = AcrossRows<Tiling::kStride>;
+
   static CKJIT_INLINE Real at(const Values& values, int item, int i) { return values[item][i]; }
   static CKJIT_INLINE Real at(Real scalar, int, int) { return scalar; }
   template <class Operand> static CKJIT_INLINE auto at(const Operand& operand, int item, int i) {
@@ -170,11 +172,11 @@ template <class Tiling> struct Share {
   CKJIT_INLINE Loaded<Element, 1> load_across_rows(const Element* array) const {
     using Piece = Vector<Element, kRowsInVector>;
     const auto pieces = array_of<kItems / kRowsInVector>([&](int piece) {
-      const int item = piece * kRowsInVector + row_in_vector();
-      return has(item) ? Piece::load(address<kArray>(array - row_in_vector(), item)) : Piece{};
+      const int item = piece * kRowsInVector + Lanes::row_in_vector();
+      return has(item) ? Piece::load(across_rows<kArray>(array, item)) : Piece{};
     });
     const auto own = array_of<kItems / kRowsInVector>(
-        [&](int piece) { return transposed_in_lanes(pieces[piece]); });
+        [&](int piece) { return Lanes::transposed(pieces[piece]); });
     return {bit_cast<Array<Vector<Element, 1>, kItems>>(own), {}};
   }
 
@@ -184,10 +186,16 @@ template <class Tiling> struct Share {
     for (int first = 0; first < kItems; first += kRowsInVector) {
       const auto own = Vector<Element, kRowsInVector>::pack(
           array_of<kRowsInVector>([&](int i) { return convert<Element>(values[first + i][0]); }));
-      const auto piece = transposed_in_lanes(own);
-      const int item = first + row_in_vector();
-      if (exists && has(item)) piece.store(address<kArray>(array - row_in_vector(), item));
+      const auto piece = Lanes::transposed(own);
+      const int item = first + Lanes::row_in_vector();
+      if (exists && has(item)) piece.store(across_rows<kArray>(array, item));
     }
+  }
+
+  template <int kArray, class Element>
+  CKJIT_INLINE Element* across_rows(Element* array, int item) const {
+    const auto top = row[kArray] - Lanes::row_in_vector();
+    return array + (top + columns.offsets(first + item * kGap)[kArray]);
   }
 
   template <int kArray, class Element>

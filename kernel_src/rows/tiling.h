@@ -130,7 +130,8 @@ template <class Config, Step... kSteps> struct RowTiling : Config {
   }
   static CKJIT_INLINE int slot() {
     constexpr int kStride = Config::kStride;
-    return threadIdx.x / (kStride * Config::kParts) * kStride + threadIdx.x % kStride;
+    const int abreast = kTrades ? Lanes::row() : threadIdx.x % kStride;
+    return threadIdx.x / (kStride * Config::kParts) * kStride + abreast;
   }
 
   // Calls visit(row) for each row that this thread has a part in.
@@ -146,17 +147,20 @@ template <class Config, Step... kSteps> struct RowTiling : Config {
   }
 
  private:
+  using Lanes = AcrossRows<Config::kStride>;
+  static constexpr bool kTrades = ((kSteps == kAcrossRows) || ...);
+
   CKJIT_INLINE Row<RowTiling> row_at(Count own_row) const {
     constexpr int kChunk = Share<RowTiling>::kChunk;
     constexpr bool kPeels = Config::kPeels, kIsResident = Config::kPass == kResident;
     // Past the end, lanes that share vectors still take a row each.
-    const int from_end = ((kSteps == kAcrossRows) || ...) ? kRowsInVector - row_in_vector() : 1;
+    const int from_end = kTrades ? kRowsInVector - Lanes::row_in_vector() : 1;
     const Count row = lesser<Count>(own_row, row_count - from_end), mine = part();
     const auto offsets = rows.offsets(row);
     // Whole vectors lie between these two columns.
     const Count lead = kPeels ? (0 - Count(offsets[0])) % Config::kAlignment : 0;
     const Count last = kPeels ? length - (length - lead) % Config::kWidth : length;
-    const Count edge = mine < lead ? mine : mine - lead + last;
+    const Count edge = kPeels && mine < lead ? mine : mine - lead + last;
 
     Count start = kIsResident ? lead : lead + blockIdx.y * split_length;
     if (kPeels) start = lesser(start, last);
