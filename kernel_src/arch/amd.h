@@ -50,6 +50,7 @@ template <class Word> CKJIT_INLINE void store_once(Word* pointer, Word word) {
 }
 
 CKJIT_INLINE Bits128 load_from_run(const Bits128* pointer) { return load_once(pointer); }
+template <class Word> CKJIT_INLINE Word load_with_line(const Word* pointer) { return *pointer; }
 
 CKJIT_INLINE float reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
 CKJIT_INLINE float inverse_root(float value) { return __builtin_amdgcn_rsqf(value); }

@@ -82,6 +82,7 @@ template <class Word> CKJIT_INLINE Word load_once(const Word* pointer) { return 
 template <class Word> CKJIT_INLINE void store_once(Word* pointer, Word word) { *pointer = word; }
 
 CKJIT_INLINE Bits128 load_from_run(const Bits128* pointer) { return *pointer; }
+template <class Word> CKJIT_INLINE Word load_with_line(const Word* pointer) { return *pointer; }
 
 CKJIT_INLINE float reciprocal(float value) { return 1 / value; }
 CKJIT_INLINE float inverse_root(float value) { return rsqrtf(value); }

@@ -56,6 +56,19 @@ CKJIT_INLINE Bits128 load_from_run(const Bits128* pointer) {
   return bits;
 }
 
+template <class Word> CKJIT_INLINE Word load_with_line(const Word* pointer) {
+#define CKJIT_LOAD_WITH_LINE(type, kind) \
+  asm volatile("ld.global.cs.L2::128B." type " %0, [%1];" : "=" kind(bits) : "l"(pointer))
+  Choose<sizeof(Word) <= 2, u16, Choose<sizeof(Word) == 4, u32, u64>> bits;
+  if constexpr (sizeof(Word) == 1) CKJIT_LOAD_WITH_LINE("u8", "h");
+  else if constexpr (sizeof(Word) == 2) CKJIT_LOAD_WITH_LINE("u16", "h");
+  else if constexpr (sizeof(Word) == 4) CKJIT_LOAD_WITH_LINE("u32", "r");
+  else CKJIT_LOAD_WITH_LINE("u64", "l");
+#undef CKJIT_LOAD_WITH_LINE
+  if constexpr (sizeof(Word) == 1) return bits;
+  else return bit_cast<Word>(bits);
+}
+
 CKJIT_INLINE float reciprocal(float value) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;

@@ -8,6 +8,7 @@
 //   bit_cast, half_to_float, float_to_half, float_to_bfloat
 //   load_once, store_once                  for global data that the caches need not keep
 //   load_from_run                          the same, where the rest of the line is loaded next
+//   load_with_line                         the same, for an element whose line other lanes load
 //   reciprocal, inverse_root, power_of_two of a float, to within an ulp or two
 //   max_or_nan, multiply_high, atomic_add  the last on global memory
 //   funnel_shift(low, high, bits)          32 bits of the pair, from a bit below 32 on

@@ -63,8 +63,10 @@ struct Columns {
     });
     const auto load = [&](Count row) {
       const auto down = walk.reduced.offsets(row);
-      return array_of<kPieces>(
-          [&](int piece) { return tops[piece].moved(down).template load<kPieceWidth>(); });
+      return array_of<kPieces>([&](int piece) {
+        if constexpr (kPieces > 1) return load_gathered(tops[piece].moved(down));
+        else return tops[piece].moved(down).template load<kPieceWidth>();
+      });
     };
     const auto item = [&](const auto& loaded, int i) {
       const int piece = i / kPieceWidth;

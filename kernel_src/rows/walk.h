@@ -64,6 +64,15 @@ template <class Element, bool kOnce = false> struct Input {
   template <int kWidth> CKJIT_INLINE int lead() const { return lead_of<kWidth>(data); }
 };
 
+// One element, where the wave's next few loads take the rest of its cache line.
+template <class Source> CKJIT_INLINE auto load_gathered(const Source& source) {
+  return source.template load<1>();
+}
+template <class Element> CKJIT_INLINE auto load_gathered(const Input<Element, true>& input) {
+  using Loaded = Vector<Element, 1>;
+  return Loaded{load_with_line(reinterpret_cast<const typename Loaded::Storage*>(input.data))};
+}
+
 template <class Operation, class Item, class Offset>
 CKJIT_INLINE void absorb_one(typename Operation::State& state, Item item, Offset index) {
   Operation::absorb(state, Array<Item, 1>{{item}}, [=](int) { return index; });
