@@ -43,6 +43,8 @@ WARM_UP_SECONDS = 0.25
 TIMED_SECONDS = 1.5
 ROUNDS_PER_WAIT = 4
 IDLE_SECONDS, BURST_REPLAYS = 0.1, 15
+# A longer burst may or may not throttle the card, by what ran before it, so it is repeated.
+LONG_BURST_MILLISECONDS, LONG_BURSTS = 20, 6
 # Of the error's norm to the result's: a little over what rounding the result alone gives.
 TOLERANCES = {torch.float16: 5e-4, torch.bfloat16: 4e-3, torch.float32: 1e-5, torch.float64: 1e-13}
 BEST_STAGED = "gemm_tiled_bf16_rcr_128x256x64_2x4x1_16x16x16_compv4_intrawave"
@@ -123,11 +125,23 @@ def captured(contenders: dict[str, Contender], calls: list[dict[str, Any]]) -> d
 def time_together(graphs: dict[str, Any], calls: int, seconds: float | None) -> dict[str, float]:
     """Microseconds a call: throttled for so many seconds, or with None in bursts."""
     if seconds is None:
-        milliseconds = {name: replay_from_idle(graph) for name, graph in graphs.items()}
+        milliseconds = bursts_in_turns(graphs)
     else:
         replay_in_turns(graphs, WARM_UP_SECONDS)
-        milliseconds = replay_in_turns(graphs, seconds)
-    return {name: statistics.median(each) * 1e3 / calls for name, each in milliseconds.items()}
+        timed = replay_in_turns(graphs, seconds)
+        milliseconds = {name: statistics.median(each) for name, each in timed.items()}
+    return {name: each * 1e3 / calls for name, each in milliseconds.items()}
+
+
+def bursts_in_turns(graphs: dict[str, Any]) -> dict[str, float]:
+    """The mean of the bursts' medians. Every other round goes backwards."""
+    medians: dict[str, list[float]] = {name: [] for name in graphs}
+    for turn in range(LONG_BURSTS):
+        for name in [*graphs][:: -1 if turn % 2 else 1]:
+            medians[name].append(statistics.median(replay_from_idle(graphs[name])))
+        if BURST_REPLAYS * min(each[0] for each in medians.values()) < LONG_BURST_MILLISECONDS:
+            break
+    return {name: statistics.mean(each) for name, each in medians.items()}
 
 
 def replay_in_turns(graphs: dict[str, Any], seconds: float) -> dict[str, list[float]]:
