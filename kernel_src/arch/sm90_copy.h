@@ -134,12 +134,18 @@ CKJIT_INLINE void prefetch_box(const TensorMap& map, BoxPlace at) {
                "r"(at.inner), "r"(at.outer), "r"(at.matrix));
 }
 
-// What lies outside the matrix is dropped.
-CKJIT_INLINE void store_box(const TensorMap& map, int inner, int outer, int matrix, u32 from) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
-      "r"(inner), "r"(outer), "r"(matrix), "r"(from)
-      : "memory");
+// What lies outside the matrix is dropped. With `once`, L2 drops it first.
+CKJIT_INLINE void store_box(const TensorMap& map, BoxPlace at, u32 from, bool once) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+#define CKJIT_STORE_BOX(kind, operands)                                             \
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group" kind         \
+               " [%0, {%1, %2, %3}], [%4]" operands ";" ::"l"(&map),                \
+               "r"(at.inner), "r"(at.outer), "r"(at.matrix), "r"(from), "l"(policy) \
+               : "memory")
+  if (once) CKJIT_STORE_BOX(".L2::cache_hint", ", %5");
+  else CKJIT_STORE_BOX("", "");
+#undef CKJIT_STORE_BOX
 }
 
 // Ends a group of stores, which may be empty.

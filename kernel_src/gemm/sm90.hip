@@ -63,12 +63,13 @@ constexpr int kRingEnd = Config::kBarrierStart + Config::kStages * 16, kSwizzleA
 constexpr int kSharedBytes = kRingEnd + 16 + kSwizzleAlignment;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 
+// With `spares_cache`, the result is too large to stay in L2, and should not push the operands out.
 __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     gemm_sm90(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
               const __grid_constant__ TensorMap gate, const __grid_constant__ TensorMap c_map,
               const __grid_constant__ Epilogue epilogue, Sum* partials, int m, int n,
               i64 partial_pitch, Scheduler scheduler, Source a_source, Source b_source, u64* claims,
-              const __grid_constant__ Placement placement) {
+              bool spares_cache, const __grid_constant__ Placement placement) {
   char* const storage = block_storage<kSharedBytes>();
   const u32 unaligned = shared_address(storage);
   Ring ring{(unaligned + kSwizzleAlignment - 1) / kSwizzleAlignment * kSwizzleAlignment};
@@ -135,7 +136,7 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     const int taker = kPingPong ? warp / 4 : 0, first_slab = kPingPong ? 0 : warp / 4 * kSlabs;
     const bool stores = SplitSum::owns(warp % 4);
     BoxStore<WarpStrip, kSlabs, Config::kBuffers, HELD_BOXES> boxes(
-        c_map, ring.shared + Config::kStagingStart, warp, stores);
+        c_map, ring.shared + Config::kStagingStart, warp, stores, spares_cache);
     Multiplier::Totals totals;
     u32 index = preferred + taker * clusters;
     WorkTile work = scheduler[index];
@@ -188,7 +189,8 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
                               warp * Config::kBuffers * kBoxBytes;
 #pragma unroll
         for (int slab = 0; slab < kSlabs; ++slab)
-          DirectStore<WarpStrip, kStores>{strip_of(slab)}.store(totals[slab], staging);
+          DirectStore<WarpStrip, kStores>{strip_of(slab), spares_cache}.store(totals[slab],
+                                                                              staging);
       }
       if (kClusterK > 1 || (index += Config::kTakers * clusters) >= scheduler.count()) break;
       work = scheduler[index];

@@ -18,11 +18,13 @@ template <class Strip, int kSlabs, int kBuffers, int kHeld> class BoxStore {
 
  public:
   // Only a warp that `sends` writes to the result.
-  CKJIT_INLINE BoxStore(const sm90::TensorMap& map, u32 staging, int warp, bool sends)
+  CKJIT_INLINE BoxStore(const sm90::TensorMap& map, u32 staging, int warp, bool sends,
+                        bool spares_cache)
       : map_(map),
         buffers_(staging + warp / 4 * 4 * kBuffers * kBoxBytes),
         warp_(warp),
-        sends_(sends) {}
+        sends_(sends),
+        spares_cache_(spares_cache) {}
 
   // strip_of(slab) gives each strip.
   template <class Totals, class StripOf>
@@ -92,8 +94,9 @@ template <class Strip, int kSlabs, int kBuffers, int kHeld> class BoxStore {
     const int row = kTransposed ? along + warp_ % 4 * 16 : slab * 64;
     const int column = kTransposed ? slab * 64 : along;
     if (sm90::is_elected()) {
+      const sm90::BoxPlace place = {corner_.inner + column, corner_.outer + row, corner_.matrix};
       if (sends_ && (!kTransposed || row < lesser(rows_, kLength)))
-        sm90::store_box(map_, corner_.inner + column, corner_.outer + row, corner_.matrix, own);
+        sm90::store_box(map_, place, own, spares_cache_);
       sm90::commit_stores();
     }
   }
@@ -101,7 +104,7 @@ template <class Strip, int kSlabs, int kBuffers, int kHeld> class BoxStore {
   const sm90::TensorMap& map_;
   const u32 buffers_;
   const int warp_;
-  const bool sends_;
+  const bool sends_, spares_cache_;
   u32 words_[kSlabs][kWords];
   sm90::BoxPlace corner_;
   int rows_, columns_, held_ = 0;

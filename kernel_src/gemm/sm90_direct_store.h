@@ -19,6 +19,8 @@ template <class Strip, Stores kStores> struct DirectStore : Strip {
   static_assert(kStores == kByCopyEngine ||
                 (!Strip::kTransposed && Strip::kLength % kBoxWidth == 0));
 
+  bool spares_cache;
+
   template <class Sum, int kValues>
   CKJIT_INLINE void store(const Sum (&sums)[kValues], char* staging) const {
     if constexpr (kStores == kByRows) {
@@ -94,7 +96,10 @@ template <class Strip, Stores kStores> struct DirectStore : Strip {
         const Straddling<u16> both{sm90::load_shared_128(low + down * 128),
                                    sm90::load_shared_128(high + down * 128)};
         const auto vector = both.from_byte(2 * head);
-        if (row + down < rows && head + 8 * chunk < tail) vector.store(line + head + 8 * chunk);
+        if (row + down < rows && head + 8 * chunk < tail) {
+          if (spares_cache) vector.stream_to(line + head + 8 * chunk);
+          else vector.store(line + head + 8 * chunk);
+        }
 #pragma unroll
         for (u32 done = 0; done < 16; done += lanes_in_row) {
           const u32 edge = done + chunk, column = edge < 8 ? edge : tail + edge - 8;

@@ -149,7 +149,7 @@ class Sm90Gemm(Instance[GemmProblem]):
             *(a_map, b_map, gate_map, c_map, epilogue.struct),
             *(PARTIALS, problem.m, problem.n, split.pitch),
             _SCHEDULE.pack(problem.k, depth, *tiles, split.count, last_row, last_column, *order),
-            *(a_source, b_source, CLAIMS),
+            *(a_source, b_source, CLAIMS, _spares_cache(problem, target)),
             placement(min(work, clusters)) if is_placed else UNUSED_PLACEMENT,
         )
         # A user's expression may include a header that has changed.
@@ -168,6 +168,11 @@ def unsupported_operands(problem: GemmProblem) -> str | None:
     if not (copy_engine_reads(a) and copy_engine_reads(b)):
         return "a and b need contiguous lines aligned to 16 bytes, and at most one batch axis"
     return None
+
+
+def _spares_cache(problem: GemmProblem, target: Target) -> bool:
+    results = problem.batches * problem.m * problem.n
+    return not target.can_cache(results * problem.c.dtype.itemsize)
 
 
 def _stores(block: Block, problem: GemmProblem) -> str:
