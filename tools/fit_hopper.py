@@ -3,7 +3,8 @@
     python tools/time_hopper.py TIMINGS.jsonl          # on an H100
     python tools/fit_hopper.py TIMINGS.jsonl... [--write]
 
-A fifth of the products are kept from the fit, and judge it. --write replaces ckjit's weights.
+It fits the geometric mean of the throttled and the rested time. A fifth of the products are kept
+from the fit, and judge it. --write replaces ckjit's weights.
 """
 
 import argparse
@@ -42,7 +43,7 @@ class Timings(NamedTuple):
 def read(paths: list[Path]) -> Timings:
     rows = []
     for line in (each for path in paths for each in path.read_text().splitlines()):
-        workload, times = json.loads(line)
+        workload, times, rested = json.loads(line)
         problem = spec_of(Gemm(**workload)).problem
         product = sm90_cost.Product.of(problem)
         instances: list[Any] = [Sm90Gemm.from_id(id) for id in times]
@@ -50,7 +51,7 @@ def read(paths: list[Path]) -> Timings:
         found = blocks.estimates(product, np.array([[it.split_k for it in instances]], float))
         shared = np.tile(product.inputs, (len(times), 1))
         inputs = np.hstack([found.inputs[:, 0].T, blocks.inputs, shared])
-        measured = np.array([*times.values()])
+        measured = np.sqrt([times[id] * rested[id] for id in times])
         # What is far from the best needs only to look it.
         weight = np.maximum((measured.min() / measured) ** 6, 0.03)
         rows.append((inputs, np.log(found.microseconds[0]), np.log(measured), weight))

@@ -2,25 +2,27 @@
 
     python tools/time_hopper.py TIMINGS.jsonl [--products N] [--seed N]
 
-It needs an H100, and a CUDA build of PyTorch. Lines are added to the file. The card is left idle
-enough not to throttle.
+It needs an H100, and a CUDA build of PyTorch. Lines are added to the file. Each instance is timed
+under a steady load, which throttles the card, and then with rests.
 """
 
 import argparse
 import json
 import math
 import random
+import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from bench_peers import replay_between_events
 from workloads import Gemm
 
 import ckjit
@@ -29,16 +31,26 @@ from ckjit.launch.loaded import LoadedPlan
 from ckjit.ops.catalogue import find_operation
 from ckjit.ops.gemm.sm90 import Sm90Gemm
 from ckjit.ops.gemm.sm90_cost import MOST_MULTIPLIES, Blocks, Product
-from ckjit.ops.gemm.sm90_tilings import hopper_instances
+from ckjit.ops.gemm.sm90_tilings import every_hopper_instance
 from ckjit.support import parallel
 from ckjit.targets import find_target
 
 TARGET = find_target("sm_90")
 MOST_ELEMENTS = 2**28
-POOL_BYTES, WORKSPACE_BYTES, FLUSHED_BYTES, ALIGNMENT = 2**32, 2**30, 2**28, 1024
-GRAPH_MICROSECONDS, MOST_CALLS, HEATING_MICROSECONDS = 220, 10, 60
-# Those estimated at this many times the best are timed only now and then.
-HOPELESS, NOW_AND_THEN = 1.3, 0.1
+POOL_BYTES, WORKSPACE_BYTES, ALIGNMENT = 2**33, 2**30, 1024
+GRAPH_MICROSECONDS, MOST_CALLS, ROUNDS, TIMED_TOGETHER = 200, 10, 3, 40
+HOST_MICROSECONDS, CYCLES_PER_MICROSECOND = 70, 2000
+COOLING_SECONDS, REST = 0.05, 1.0  # The latter is a share of the time at work.
+# By today's model: all of the best are timed, some of those up to OUTSIDE, and a few of the others.
+FAVOURITES, RUNNERS_UP, OUTSIDE, OUTSIDERS = 10, 9, 40, 3
+
+
+class Graphs(NamedTuple):
+    by_id: dict[str, Any]
+    calls: int
+    """In each."""
+    microseconds: float
+    """About what the fastest takes."""
 
 
 def random_product(draw: random.Random) -> Gemm:
@@ -61,7 +73,7 @@ def random_product(draw: random.Random) -> Gemm:
         replace(layer, gated=True): 6,
         replace(layer, fused=True, k=side(256, 8192, 128)): 5,
         replace(layer, dtype=draw.choice(["e4m3fn", "int8"])): 7,
-        replace(layer, n=layer.n + 1): 3,
+        replace(layer, n=layer.n + 1): 5,
         replace(layer, k=side(64, 512, 64)): 3,
         ragged: 14,
         replace(ragged, m=side(16, 1024, 8), n=side(16, 1024, 8), k=side(4096, 2**18, 64)): 4,
@@ -90,74 +102,86 @@ def spec_of(workload: Gemm) -> Spec:
 
 def entrants(spec: Spec, draw: random.Random) -> dict[Sm90Gemm, float]:
     """With their estimated microseconds."""
-    listed = [*hopper_instances(spec.problem, TARGET)]
-    blocks = Blocks([each.block_for(spec.problem) for each in listed], TARGET.compute_units)
-    splits, microseconds = blocks.corrected(Product.of(spec.problem))
+    problem = spec.problem
+    listed = every_hopper_instance(problem)
+    blocks = Blocks([each.block_for(problem) for each in listed], TARGET.compute_units)
+    splits, microseconds = blocks.corrected(Product.of(problem))
     every = {
         replace(instance, split_k=int(count)): float(taken)
         for row in zip(splits, microseconds, strict=True)
         for instance, count, taken in zip(listed, *row, strict=True)
     }
-    limit = HOPELESS * microseconds.min()
-    return {
-        it: taken for it, taken in every.items() if taken < limit or draw.random() < NOW_AND_THEN
-    }
+    ranked = sorted(every, key=every.__getitem__)
+    chosen = ranked[:FAVOURITES]
+    for others, count in ((ranked[FAVOURITES:OUTSIDE], RUNNERS_UP), (ranked[OUTSIDE:], OUTSIDERS)):
+        chosen += draw.sample(others, min(count, len(others)))
+    return {each: every[each] for each in chosen}
 
 
 class Stopwatch:
-    """Operands lie in one pool of random bits, which are finite in every type."""
+    """Operands lie in one pool of random bits, which are finite in every type.
+
+    Each call reads the next part of it, so none finds its operands in L2.
+    """
 
     def __init__(self) -> None:
         torch.cuda.set_stream(torch.cuda.Stream())
         self.pool = torch.randn(POOL_BYTES // 2, device="cuda", dtype=torch.bfloat16)
         self.pool.view(torch.int16).bitwise_and_(~1)
-        self.flushed = torch.zeros(FLUSHED_BYTES // 4, device="cuda")
         self.out, self.workspace = torch.empty(2, WORKSPACE_BYTES, device="cuda", dtype=torch.int8)
-        self.device = ckjit.tensor(self.flushed).memory.device
+        self.device = ckjit.tensor(self.out).memory.device
+        self._next, self._draw = 0, random.Random(0)
 
-    def microseconds(self, spec: Spec, estimates: dict[Sm90Gemm, float]) -> dict[str, float]:
+    def graphs(self, spec: Spec, estimates: dict[Sm90Gemm, float]) -> Graphs:
         least = min(estimates.values())
-        calls = self._calls(spec, max(2, min(MOST_CALLS, int(GRAPH_MICROSECONDS / least))))
-        timed = {}
-        for instance in estimates:
-            *_, end = timed[instance.id] = self._replay(
-                LoadedPlan(spec, self.device, instance), calls
-            )
-            if least > HEATING_MICROSECONDS:
-                end.synchronize()
-                time.sleep(2 * least * len(calls) * 1e-6)
+        count = max(2, min(MOST_CALLS, int(GRAPH_MICROSECONDS / least)))
+        plans = {each.id: LoadedPlan(spec, self.device, each) for each in estimates}
+        by_id = {id: self._graph(plan, count) for id, plan in plans.items()}
+        return Graphs(by_id, count, count * least)
+
+    def throttled(self, products: list[Graphs]) -> list[dict[str, float]]:
+        """The median of some rounds, after one that uploads the graphs."""
+        rounds = [[self._round(each) for _ in range(1 + ROUNDS)][1:] for each in products]
         torch.cuda.synchronize()
-        return {
-            id: round(start.elapsed_time(end) * 1e3 / len(calls), 2)
-            for id, (_, start, end) in timed.items()
-        }
+        return [*map(_microseconds, products, rounds)]
 
-    def _calls(self, spec: Spec, count: int) -> list[dict[str, Any]]:
-        calls, at = [], 0
-        for _ in range(count):
-            calls.append(slots := {"out": self.out.data_ptr(), "alpha": 1.0, "beta": 0.0})
-            for name, layout in spec.layouts:
-                at *= at + layout.nbytes <= POOL_BYTES
-                slots[name] = self.pool.data_ptr() + at
-                at += layout.nbytes + -layout.nbytes % ALIGNMENT
-        return calls
+    def rested(self, product: Graphs) -> dict[str, float]:
+        start = time.perf_counter()
+        events = self._round(product)
+        torch.cuda.synchronize()
+        time.sleep(REST * (time.perf_counter() - start))
+        return _microseconds(product, [events])
 
-    def _replay(self, plan: LoadedPlan, calls: list[dict[str, Any]]) -> tuple[Any, Any, Any]:
-        """The graph, and the events around its second replay."""
+    def _round(self, product: Graphs) -> dict[str, tuple[Any, Any]]:
+        graphs = self._draw.sample([*product.by_id.items()], len(product.by_id))
+        # No graph may wait for the host between its events.
+        lead = HOST_MICROSECONDS + len(graphs) * max(0, HOST_MICROSECONDS - product.microseconds)
+        torch.cuda._sleep(int(lead * CYCLES_PER_MICROSECOND))
+        return {id: replay_between_events(graph) for id, graph in graphs}
+
+    def _graph(self, plan: LoadedPlan, calls: int) -> Any:
         base, stream = self.workspace.data_ptr(), torch.cuda.current_stream().cuda_stream
-        workspace = {name: base + offset for name, offset in plan.workspace_offsets.items()}
+        slots: dict[str, Any] = {"out": self.out.data_ptr(), "alpha": 1.0, "beta": 0.0}
+        slots |= {name: base + offset for name, offset in plan.workspace_offsets.items()}
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin()
-        for slots in calls:
-            plan.launch(stream, slots | workspace)
+        for _ in range(calls):
+            for name, layout in plan.spec.layouts:
+                self._next *= self._next + layout.nbytes <= POOL_BYTES
+                slots[name] = self.pool.data_ptr() + self._next
+                self._next += layout.nbytes + -layout.nbytes % ALIGNMENT
+            plan.launch(stream, slots)
         graph.capture_end()
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        graph.replay()
-        self.flushed.sum()
-        start.record()
-        graph.replay()
-        end.record()
-        return graph, start, end
+        return graph
+
+
+def _microseconds(product: Graphs, rounds: list[dict[str, tuple[Any, Any]]]) -> dict[str, float]:
+    def median(id: str) -> float:
+        return float(
+            statistics.median(start.elapsed_time(end) for start, end in (it[id] for it in rounds))
+        )
+
+    return {id: round(median(id) * 1e3 / product.calls, 2) for id in product.by_id}
 
 
 def compile_all(work: list[tuple[Spec, dict[Sm90Gemm, float]]]) -> None:
@@ -177,14 +201,20 @@ def main() -> None:
         sys.exit("this needs an H100, and a CUDA build of PyTorch")
     draw = random.Random(arguments.seed)
     products = [random_product(draw) for _ in range(arguments.products)]
+    products.sort(key=lambda each: each.m * each.n * each.k * (each.batch or 1))
     work = [(spec, entrants(spec, draw)) for spec in map(spec_of, products)]
     compile_all(work)
     stopwatch = Stopwatch()
+    # Products of like size are timed together, so each meets the clocks that it would cause.
+    starts = range(0, len(work), TIMED_TOGETHER)
     with arguments.timings.open("a") as file:
-        for product, each in zip(products, work, strict=True):
-            print(
-                json.dumps([asdict(product), stopwatch.microseconds(*each)]), file=file, flush=True
-            )
+        for start in draw.sample(starts, len(starts)):
+            graphs = [stopwatch.graphs(*each) for each in work[start : start + TIMED_TOGETHER]]
+            throttled = stopwatch.throttled(graphs)
+            time.sleep(COOLING_SECONDS)
+            rested = [*map(stopwatch.rested, graphs)]
+            for product, *times in zip(products[start:], throttled, rested, strict=False):
+                print(json.dumps([asdict(product), *times]), file=file, flush=True)
 
 
 if __name__ == "__main__":

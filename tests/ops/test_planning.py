@@ -12,6 +12,7 @@ from ckjit.core.plan import CLAIMS
 from ckjit.core.spec import Spec
 from ckjit.ops.gemm.problem import Signature
 from ckjit.ops.gemm.sm90_placement import placement
+from ckjit.ops.gemm.sm90_tilings import every_hopper_instance, hopper_instances
 from ckjit.ops.gemm.tiled import TiledGemm
 from ckjit.ops.gemm.tilings import tiled_family
 from ckjit.ops.gemm.types import OPERAND_TYPES
@@ -168,6 +169,27 @@ def test_hoppers_cost_model_fills_the_last_wave_and_splits_deep_products():
     assert statistics.mean(shares) > 0.9
     assert "pingpong" in default(8192, 8192, 512)[0].kernel.id
     assert [len(default(128, 128, k)) for k in (128, 100_000)] == [1, 2]
+
+
+def test_a_layer_is_offered_tiles_that_fit_its_width():
+    def least_work(instances, m, n):
+        def work(tile_m, tile_n, *_):
+            return math.ceil(math.ceil(m / tile_m) * math.ceil(n / tile_n) / 132) * tile_m * tile_n
+
+        return min(work(*each.block) for each in instances if each.block.height > 64)
+
+    losses = []
+    for n in random.Random(0).sample(range(2048, 8192, 128), 6):
+        problem = gemm_problem(512, n, 4096, FP16, "rcr")
+        own, every = (
+            [*hopper_instances(problem, find_target("sm_90"))],
+            every_hopper_instance(problem),
+        )
+        assert len(own) < len(every) / 3
+        one_wave = range(132 * 128 * 96 // n, 132 * 128 * 256 // n, 8)
+        losses += [least_work(own, m, n) / least_work(every, m, n) for m in one_wave]
+    assert statistics.mean(losses) < 1.02
+    assert max(losses) < 1.1
 
 
 @pytest.mark.parametrize("layout", ["rcr", "rrr", "crr"])

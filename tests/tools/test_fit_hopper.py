@@ -20,7 +20,8 @@ def test_the_planner_predicts_what_the_fit_would(tmp_path, gated):
     problem = fit_hopper.spec_of(product).problem
     listed = [*hopper_instances(problem, fit_hopper.TARGET)]
     path = tmp_path / "timings.jsonl"
-    path.write_text(json.dumps([asdict(product), {f"{each.id}_split1": 1 for each in listed}]))
+    times = {f"{each.id}_split1": 1 for each in listed}
+    path.write_text(json.dumps([asdict(product), times, times]))
 
     def network(values):
         for number, (weights, bias) in enumerate(sm90_cost._network().layers):

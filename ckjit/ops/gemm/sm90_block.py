@@ -11,7 +11,7 @@ from ckjit.support.arithmetic import ceil_div, round_up
 SHARED_BYTES, MAX_STAGES = 227 * 1024, 16
 FP8_TYPES = (DType.e4m3fn, DType.e5m2)
 _AMPLE_STAGES, _USEFUL_STAGES = 6, 14
-_SLAB_ROWS, _LENGTH_STEP, FINE_STEP, _MAX_SIDE = 64, 16, 8, 256
+_SLAB_ROWS, _LENGTH_STEP, FINE_STEP, MAX_SIDE = 64, 16, 8, 256
 _WARPGROUP_THREADS, _WARP_THREADS = 128, 32
 _BOX_BYTES_PER_WARPGROUP, _BOX_WORDS, _DIRECT_BUFFERS = 8 * 1024, 16, 2
 _BARRIER_BYTES, _ALIGNMENT_SLACK, _SUM_BYTES = 16, 1024, 4
@@ -54,7 +54,7 @@ class Block(NamedTuple):
     @property
     def consumers(self) -> int:
         """The warpgroups that multiply."""
-        return 2 if self.ping_pong or self.height == _MAX_SIDE else self.height // _SLAB_ROWS
+        return 2 if self.ping_pong or self.height == MAX_SIDE else self.height // _SLAB_ROWS
 
     @property
     def slabs(self) -> int:
@@ -65,6 +65,10 @@ class Block(NamedTuple):
     def sums(self) -> int:
         """Of each thread."""
         return self.products * self.slabs * self.length // 2
+
+    @property
+    def most_sums(self) -> int:
+        return _MAX_SUMS[self.consumers]
 
     @property
     def boxes(self) -> int:
@@ -141,9 +145,9 @@ class Block(NamedTuple):
             return Rejection("tile", "pipeline", "a transposed tile is never stored directly")
         step = BOX_ROWS if self.direct else FINE_STEP
         shortest = _LENGTH_STEP if self.transposed else BOX_ROWS
-        lengths = range(shortest, _MAX_SIDE // self.products + 1, step)
+        lengths = range(shortest, MAX_SIDE // self.products + 1, step)
         if (
-            self.height not in range(_SLAB_ROWS, _MAX_SIDE + 1, _SLAB_ROWS)
+            self.height not in range(_SLAB_ROWS, MAX_SIDE + 1, _SLAB_ROWS)
             or self.length not in lengths
         ):
             across, along = "nm" if self.transposed else "mn"
@@ -168,7 +172,7 @@ class Block(NamedTuple):
         return None
 
     def _size_rejection(self, operand: DType) -> Rejection | None:
-        most = _MAX_SUMS[self.consumers]
+        most = self.most_sums
         if operand in FP8_TYPES and (
             self.sums > _FEW_SUMS or self.ping_pong or self.slabs > 1 or self.consumers > 2
         ):

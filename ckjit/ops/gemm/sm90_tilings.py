@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from ckjit.ops.gemm.problem import GemmProblem, Signature
 from ckjit.ops.gemm.sm90 import Sm90Gemm, unsupported_operands
 from ckjit.ops.gemm.sm90_block import FP8_TYPES, Block
 from ckjit.ops.gemm.sm90_cost import Blocks
+from ckjit.ops.gemm.sm90_layer_tiles import large_tiles, layer_tiles
 from ckjit.ops.gemm.tensor_maps import copy_engine_writes
 from ckjit.targets import Dim3, Target
 
@@ -20,25 +22,31 @@ def _blocks(cluster: Dim3, tiles: str, **switches: bool) -> Iterator[Block]:
 
 # Each that a stream of shapes reaches costs a compile. Of some hundreds, these together come
 # nearest to the best for random products. A layout is offered those that it can take.
-_PLAIN = (
-    *_blocks((1, 1, 1), "64x80 64x96 64x112 64x128 64x144 128x144 128x192 128x224"),
-    *_blocks((1, 1, 1), "128x256 192x160"),
-    *_blocks((1, 1, 1), "16x64 32x64 48x64 80x64 96x64 112x64", transposed=True),
-    *_blocks((1, 1, 1), "16x128 80x128 88x128 96x128 104x128 120x128", transposed=True),
-    *_blocks((1, 1, 1), "136x128 152x128 168x128 192x128 200x128 232x128", transposed=True),
-    *_blocks((1, 1, 1), "104x192 120x192 136x192 176x192 192x192 104x256", transposed=True),
-    *_blocks((1, 1, 1), "136x256", transposed=True),
-    *_blocks((1, 1, 1), "64x64 64x128 64x192 64x256 128x128 128x160", ping_pong=True),
-    *_blocks((1, 1, 1), "128x176", ping_pong=True),
-    *_blocks((1, 1, 1), "128x64 192x64 112x128 144x128", ping_pong=True, transposed=True),
-    *_blocks((1, 1, 1), "160x128 176x128", ping_pong=True, transposed=True),
-    *_blocks((1, 2, 1), "128x64 192x192"),
+_SMALL = (
+    *_blocks((1, 1, 1), "64x80 64x96 64x112 64x128 64x144"),
+    *_blocks((1, 1, 1), "16x64 32x64 48x64 80x64 96x64 112x64 16x128", transposed=True),
+    *_blocks((1, 1, 1), "64x64 64x128 64x192 64x256", ping_pong=True),
+    *_blocks((1, 1, 1), "128x64 192x64", ping_pong=True, transposed=True),
+)
+_CLUSTERS = (
+    *_blocks((1, 2, 1), "128x64"),
+    *_blocks((1, 2, 1), "128x128", ping_pong=True),
     *_blocks((2, 1, 1), "128x256"),
     *_blocks((2, 2, 1), "64x64 128x64 128x128"),
     *_blocks((1, 1, 2), "64x64"),
     *_blocks((1, 1, 4), "64x64"),
-    *_blocks((2, 1, 1), "128x128", transposed=True),
     *_blocks((1, 1, 2), "16x64", transposed=True),
+)
+# A layer has others in their place.
+_LARGE = (
+    *_blocks((1, 1, 1), "128x144 128x192 128x224 128x256 192x160"),
+    *_blocks((1, 1, 1), "80x128 88x128 96x128 104x128 120x128", transposed=True),
+    *_blocks((1, 1, 1), "136x128 152x128 168x128 192x128 200x128 232x128", transposed=True),
+    *_blocks((1, 1, 1), "104x192 120x192 136x192 176x192 192x192 104x256", transposed=True),
+    *_blocks((1, 1, 1), "136x256", transposed=True),
+    *_blocks((1, 1, 1), "128x128 128x160 128x176", ping_pong=True),
+    *_blocks((1, 1, 1), "112x128 144x128 160x128 176x128", ping_pong=True, transposed=True),
+    *_blocks((1, 2, 1), "192x192"),
 )
 _GATED = (
     *_blocks((1, 1, 1), "64x64 64x128 128x64 128x80 128x96 128x112 128x128 192x64"),
@@ -55,29 +63,75 @@ _FP8 = (
     *_blocks((1, 1, 2), "32x64", transposed=True),
 )
 _DIRECT = (
-    *_blocks((1, 1, 1), "64x64 64x128 128x64 128x128 128x192 128x256 192x192"),
-    *_blocks((1, 1, 1), "128x128", ping_pong=True),
+    *_blocks((1, 1, 1), "64x64 64x128 128x64 128x128 128x192 128x256 192x192 256x128"),
+    *_blocks((1, 1, 1), "64x256 128x128", ping_pong=True),
+    *_blocks((1, 2, 1), "128x128", ping_pong=True),
+    *_blocks((2, 1, 1), "64x256", ping_pong=True),
     *_blocks((2, 1, 1), "128x128"),
     *_blocks((1, 1, 2), "64x64"),
 )
+# Models' widths are multiples of this, while most sizes that vary are not.
+_LAYER_STEP = 64
 
 
 def hopper_instances(problem: GemmProblem, target: Target) -> Iterable[Sm90Gemm]:
     if target.name != "sm_90" or unsupported_operands(problem):
         return ()
-    direct = not copy_engine_writes(problem)
-    offered, blocks = _offered(problem.signature, problem.products, direct, target.compute_units)
+    kind = _Kind.of(problem)
+    is_layer = kind.is_plain and problem.n % _LAYER_STEP == 0 and problem.batches == 1
+    offered, blocks = _offered(kind, problem.n * is_layer, target.compute_units)
     return map(offered.__getitem__, blocks.ranked(problem)) if offered else ()
 
 
+def every_hopper_instance(problem: GemmProblem) -> list[Sm90Gemm]:
+    """Those that a product of its kind is offered at any size."""
+    kind = _Kind.of(problem)
+    return kind.instances([*kind.listed, *(kind.large_tiles if kind.is_plain else ())])
+
+
+class _Kind(NamedTuple):
+    signature: Signature
+    products: int
+    direct: bool
+
+    @classmethod
+    def of(cls, problem: GemmProblem) -> "_Kind":
+        return cls(problem.signature, problem.products, not copy_engine_writes(problem))
+
+    @property
+    def is_plain(self) -> bool:
+        return self.products == 1 and not self.direct and self.signature.a.itemsize == 2
+
+    @property
+    def listed(self) -> Sequence[Block]:
+        if self.signature.a in FP8_TYPES:
+            return _FP8
+        return (
+            _GATED if self.products > 1 else _DIRECT if self.direct else _SMALL + _LARGE + _CLUSTERS
+        )
+
+    @property
+    def large_tiles(self) -> list[Block]:
+        return large_tiles(self.signature.a_along_k, self.signature.b_along_k)
+
+    def instances(self, blocks: Iterable[Block]) -> list[Sm90Gemm]:
+        return list(filter(None, (_instance(self, each) for each in dict.fromkeys(blocks))))
+
+
+@lru_cache(maxsize=4096)
+def _instance(kind: _Kind, block: Block) -> Sm90Gemm | None:
+    fitted = block.deepened(kind.direct, kind.products)
+    return (
+        None if fitted.rejection(kind.signature) else Sm90Gemm(kind.signature, Block(*fitted[:-1]))
+    )
+
+
 @lru_cache(maxsize=256)
-def _offered(
-    signature: Signature, products: int, direct: bool, compute_units: int
-) -> tuple[Sequence[Sm90Gemm], Blocks]:
-    listed = _GATED if products > 1 else _DIRECT if direct else _PLAIN
-    if signature.a in FP8_TYPES:
-        listed = _FP8
-    fitted = (it.deepened(direct, products) for it in listed)
-    valid = [it for it in fitted if not it.rejection(signature)]
-    offered = [Sm90Gemm(signature, Block(*each[:-1])) for each in valid]
-    return offered, Blocks(valid, compute_units)
+def _offered(kind: _Kind, width: int, compute_units: int) -> tuple[Sequence[Sm90Gemm], Blocks]:
+    """To a layer of that width, or with 0 to any product."""
+    listed = kind.listed
+    if width:
+        listed = (*_SMALL, *layer_tiles(kind.large_tiles, width, compute_units), *_CLUSTERS)
+    offered = kind.instances(listed)
+    blocks = [each.block._replace(products=kind.products) for each in offered]
+    return offered, Blocks(blocks, compute_units)
