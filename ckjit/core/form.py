@@ -5,8 +5,10 @@ from typing import Any, ClassVar, cast
 
 from ckjit.arrays.layout import Layout, Layouts
 from ckjit.core.array_tables import checked_shape
+from ckjit.core.instance import Instance
 from ckjit.core.operation import Operation, part_of
 from ckjit.core.parameters import Option
+from ckjit.core.spec import Spec
 from ckjit.errors import ArgumentError
 from ckjit.storage.lines import Table
 
@@ -55,11 +57,15 @@ class Form:
         return {"out": True} if self.operation.reads_out(entry) else {}
 
     def landmarks(self, sizes: Mapping[str, range], layouts: Layouts) -> Landmarks | None:
-        """Returns a few of each size, at which every instance is listed that is chosen for any.
+        """Returns a few of each size, around which is every instance that is chosen for any.
 
         `layouts` are those of one call in the ranges.
         """
         return None
+
+    def instances_around(self, call: Spec, sizes: Mapping[str, int]) -> list[Instance[Any]]:
+        """Returns those that may be chosen around a landmark, as these of its sizes vary."""
+        return call.instances()
 
     def usual_calls(self, signature: Mapping[str, Any]) -> Table:
         """Returns an entry with the calls for which a registry's kernel is warmed."""

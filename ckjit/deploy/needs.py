@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ckjit.core.form import form_of
 from ckjit.core.instance import Instance
 from ckjit.core.plan import Plan
 from ckjit.core.spec import Spec
@@ -98,8 +99,9 @@ class Needs:
         call = point.spec(target)
         instances = self._pinned(call, visit)
         is_pinned = bool(instances)
-        if point.is_landmark:
-            instances += call.instances()
+        if point.landmark_in:
+            sizes = {key: point.table[key] for key in map(str, point.landmark_in)}
+            instances += form_of(call.operation).instances_around(call, sizes)
             self._keep(self._of_every_winner(entry.op, target), visit)
         elif not instances:
             instances = [call.select(), *self._winners(call)]

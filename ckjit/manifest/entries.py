@@ -34,14 +34,14 @@ class Point(NamedTuple):
     """An entry with one value for each key."""
 
     table: Table
-    is_landmark: bool
-    """It stands for the sizes around it, so every instance that it lists is needed."""
+    landmark_in: tuple[str | int, ...] = ()
+    """In these keys it stands for the sizes around it, so needs all that may be chosen there."""
     ranges: Mapping[str | int, range] = MappingProxyType({})
     """By key or by axis of the shape: those in which it stands for every size."""
 
     def with_sizes(self, sizes: Sequence[int]) -> "Point":
         """Returns one call in its ranges."""
-        return Point(_placed(self.table, dict(zip(self.ranges, sizes, strict=True))), False)
+        return Point(_placed(self.table, dict(zip(self.ranges, sizes, strict=True))))
 
     def spec(self, target: Target) -> Spec:
         return read_spec(find_operation(self.table["operation"]), self.table, target)
@@ -114,7 +114,7 @@ class Entry:
                 at: sorted({it[0], it[-1], *(2**bits for bits in range(49) if 2**bits in it)})
                 for at, it in self._ranges(chosen).items()
             }
-            yield from (Point(each, False) for each in _each_placed(chosen, sizes))
+            yield from (Point(each) for each in _each_placed(chosen, sizes))
 
     def _choices(self) -> dict[tuple[str, ...], Sequence[Any]]:
         """By key, or by a template's parameter."""
@@ -148,15 +148,15 @@ class Entry:
         """Those of its points, and then their other fields."""
         ranges, form = self._ranges(chosen), self._form
         if not form or math.prod(map(len, ranges.values())) <= MOST_SIZES_WALKED:
-            return ranges, False, {}
+            return ranges, (), {}
         last = _placed(chosen, {at: each[-1] for at, each in ranges.items()})
         layouts = read_spec(form.operation, last, find_target("cpu")).all_layouts
         fixed = {key: range(last[key], last[key] + 1) for key in form.size_keys if key in last}
         if marks := form.landmarks(
             {key: ranges.get(key, it) for key, it in fixed.items()}, layouts
         ):
-            return marks, True, {}
-        return {at: each[-1:] for at, each in ranges.items()}, False, ranges
+            return marks, tuple(ranges), {}
+        return {at: each[-1:] for at, each in ranges.items()}, (), ranges
 
 
 def single_call(table: Table, arch: str) -> Spec:

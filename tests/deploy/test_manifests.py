@@ -95,6 +95,13 @@ def test_a_range_that_is_walked_needs_just_what_its_sizes_choose(arch):
     assert set(planned({"rmsnorm": entry}, arch)) == set().union(*chosen)
 
 
+@pytest.mark.parametrize(("layout", "fixed"), [("rcr", "n"), ("rcc", "m")])
+def test_a_vast_range_of_tokens_takes_only_its_layers_tiles(layout, fixed):
+    entry = {"m": "1..70000", "n": "1..70000", "k": 4096, "dtype": "fp16", "layout": layout}
+    of_layer, of_any = (planned({"gemm": it}, "sm_90") for it in (entry | {fixed: 3584}, entry))
+    assert 2 * len(of_layer) < len(of_any)
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_a_vast_range_covers_whatever_is_chosen_in_it(seed):
     draw = random.Random(seed)

@@ -108,7 +108,7 @@ def test_wildcards_in_the_signature_and_for_other_operations():
     reductions = declared(signature=Signature(op="reduce", reduction="max"), algorithm=ANY)
     assert {each.algorithm for each in reductions} == {"threadwise", "blockwise", "twocall"}
     training = Signature(op="batchnorm")
-    assert [len(declared(arch, training, algorithm=ANY)) for arch in ("gfx942", "sm_90")] == [3, 4]
+    assert [len(declared(arch, training, algorithm=ANY)) for arch in ("cpu", "gfx942")] == [3, 4]
 
 
 def test_declaring_needs_no_compiler_and_adds_each_kernel_once(monkeypatch):

@@ -7,8 +7,11 @@ from ckjit.arrays.dtypes import FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES, Layout, Layouts
 from ckjit.core import checks
 from ckjit.core.form import Form, Landmarks
+from ckjit.core.instance import Instance
+from ckjit.core.spec import Spec
 from ckjit.errors import ArgumentError, unknown_choice
 from ckjit.ops.gemm.configurations import LAYOUTS
+from ckjit.ops.gemm.selection import at_any_width
 from ckjit.ops.gemm.shapes import Shapes
 from ckjit.ops.gemm.types import OPERAND_TYPES, natural_result
 from ckjit.storage.lines import Table
@@ -79,6 +82,12 @@ class GemmForm(Form):
             marks = {1, *starts[key], *crossings, *nearest(within[-1], -1, within)}
             found[key] = sorted(size for size in marks if size in within)
         return found
+
+    def instances_around(self, call: Spec, sizes: Mapping[str, int]) -> list[Instance[Any]]:
+        """Hopper's tiles follow the problem's n, which is the call's m if c is column-major."""
+        listed, problem = call.instances(), call.problem
+        width_varies = problem.n != problem.m and problem.n in map(sizes.get, "mn")
+        return listed + at_any_width(listed, problem) if width_varies else listed
 
     def usual_calls(self, signature: Mapping[str, Any]) -> Table:
         types = {key: signature[key] for key in ("dtype", "dtype_b", "out_dtype", "layout")}

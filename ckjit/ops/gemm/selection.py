@@ -1,6 +1,7 @@
 """Which kernels an architecture offers for a product, and in which order."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
 from ckjit.core.instance import Instance
@@ -10,7 +11,7 @@ from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.ops.gemm.repack import Repacked, repacked
 from ckjit.ops.gemm.skinny import SHORT_ROWS, SkinnyGemm, skinny_instances
 from ckjit.ops.gemm.sm90 import Sm90Gemm
-from ckjit.ops.gemm.sm90_tilings import hopper_instances
+from ckjit.ops.gemm.sm90_tilings import every_hopper_instance, hopper_instances
 from ckjit.ops.gemm.tensor_maps import copy_engine_reads, copy_engine_writes
 from ckjit.ops.gemm.tiled import TiledGemm, fastest_access, loads_vectors
 from ckjit.ops.gemm.tilings import one_wave_instances, tiled_instances
@@ -49,6 +50,19 @@ def ranked_instances(problem: GemmProblem, target: Target) -> Iterator[Instance[
         yield skinny[0]
     yield from chain(ranked, in_place, skinny)
     yield from tiled_instances(problem, target, "", "ab")
+
+
+def at_any_width(
+    listed: list[Instance[GemmProblem]], problem: GemmProblem
+) -> list[Instance[GemmProblem]]:
+    """Hopper's instances for every n, if it has any among those listed."""
+    for each in listed:
+        if isinstance(each, Sm90Gemm):
+            return [*every_hopper_instance(problem)]
+        if isinstance(each, Repacked) and isinstance(each.inner, Sm90Gemm):
+            copied = repacked(problem, each.operands, each.along_k)
+            return [replace(each, inner=it) for it in every_hopper_instance(copied)]
+    return []
 
 
 def _is_small(problem: GemmProblem) -> bool:
