@@ -54,6 +54,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "one_card: on the simulated gfx942 alone")
     config.addinivalue_line("markers", "cpu_and_one_card: of the simulated cards, gfx942 alone")
     config.addinivalue_line("markers", "every_card: on each device, even without --thorough")
+    gc.set_threshold(20_000)  # The simulator makes objects by the million, and few cycles.
     if hasattr(config, "workerinput"):
         return  # A parallel worker inherits all this, and so shares the cache.
     folder = Path(tempfile.mkdtemp(prefix="ckjit-tests-"))
@@ -75,7 +76,10 @@ def pytest_configure(config):
 @pytest.fixture(scope="session", autouse=True)
 def precompiled_hip_header(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        precompiled.use_with_hiprtc(patch, tmp_path_factory.mktemp("headers"))
+        own = tmp_path_factory.getbasetemp()
+        precompiled.use_with_hiprtc(
+            patch, own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+        )
         yield
 
 

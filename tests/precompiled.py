@@ -26,7 +26,7 @@ def gcc_command(folder):
     new = folder / f"{os.getpid()}.gch"  # Another run's compiler may have the old one mapped.
     subprocess.run(["g++", *flags, "-x", "c++-header", header, "-o", new], check=True)
     new.replace(f"{header}.gch")
-    return shlex.join(["g++", "-include", str(header)])
+    return shlex.join(["g++", "-pipe", "-fno-use-linker-plugin", "-include", str(header)])
 
 
 def use_with_hiprtc(monkeypatch, folder):
@@ -40,7 +40,8 @@ def use_with_hiprtc(monkeypatch, folder):
         request = json.loads(prepare(compiler, "\n", {}, list(flags), folder)[1])
         given = json.dumps(request | {"output": str(header)}).encode()
         command = [sys.executable, "-m", "tests.precompiled"]
-        subprocess.run(command, input=given, capture_output=True, cwd=ROOT)
+        if not header.exists():  # Another worker may have made it.
+            subprocess.run(command, input=given, capture_output=True, cwd=ROOT)
         # The header was made for relocatable code, which it does not depend on.
         options = ("-include-pch", str(header), "-fno-validate-pch") if header.exists() else ()
         return [word for option in options for word in ("-Xclang", option)]
@@ -59,7 +60,8 @@ def make_hiprtc_header(request):
     program.compile([*request["flags"], *own])
     header = program.fetch("Bitcode")
     if header.startswith(b"CPCH"):
-        Path(request["output"]).write_bytes(header)
+        (new := Path(f"{request['output']}.{os.getpid()}")).write_bytes(header)
+        new.replace(request["output"])
 
 
 if __name__ == "__main__":
