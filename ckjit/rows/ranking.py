@@ -14,6 +14,8 @@ _SHALLOW, _DEEP = 4, 8
 # A thread of a column reduction keeps a state for each of its outputs, in registers.
 _MAX_STATE_BYTES = 160
 _GATHERED_WIDTH = 4
+# Of 16 bits, these end so soon that more and smaller blocks leave less of the chip idle at the end.
+_SHORT_COLUMNS = range(32, 385)
 # A row longer than this is better peeled, and any other slab must fit a tile twice.
 _MAX_STAGED_ROW_BYTES, _MAX_STAGED_SLAB_BYTES = 1024, 8000
 
@@ -26,6 +28,8 @@ def ranked_mappings(walk: Walk, state_bytes: int, target: Target) -> list[Mappin
     if walk.runs_along_columns:
         if (width := min(most, walk.aligned_width)) > 1:
             found.append(Columns(width, _USUAL_BLOCK, _DEEP // len(walk.itemsizes)))
+        elif gathered > 2 and walk.itemsizes == (2,) and walk.length in _SHORT_COLUMNS:
+            found.append(Columns(2, _SMALL_BLOCK, _DEEP, vectors=False))
     elif (width := _row_width(walk)) > 1:
         found.append(Rows(width, _row_threads(walk, width, target), _SHALLOW))
     return found + general_mappings(walk, gathered)
