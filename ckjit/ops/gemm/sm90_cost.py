@@ -37,6 +37,8 @@ _MIN_STEPS_PER_SPLIT, _SECTOR_BYTES, _INPUTS_AT_WORK = 2, 32, 9
 # A product larger than those that were timed throttles the card, and then pays for what it loads.
 # No tile gains on 128x256 by that: a squarer one reads shared memory more.
 _POWER_PER_LOAD, _FEWEST_LOADS = 28, 1 / 128 + 1 / 256
+# A cluster that splits k starts afresh for each tile, which in many waves costs this much.
+_NOT_PERSISTENT = 1.15
 # With so long a k, such a product is bound by its multiplies, which the count alone gets right.
 _LINES_OF_LONG_K = 32
 _BLOCKS_AT_WORK = 5
@@ -200,7 +202,7 @@ class Blocks:
         else:
             splits, microseconds = self.corrected(product)
         best = microseconds.min(0)
-        if throttles:
+        if throttles and product.lines >= _LINES_OF_LONG_K:
             best *= self._power
         if min(product.m, product.n) < self._longest_side:
             excess = np.maximum(self._down - product.m, self._across - product.n)
@@ -242,7 +244,8 @@ def _inputs_of_block(block: Block) -> list[float]:
 
 def _power_drawn(block: Block) -> float:
     loads = 1 / block.tile_m + 1 / (block.products * block.tile_n)
-    return 1 + _POWER_PER_LOAD * max(loads, _FEWEST_LOADS)
+    drawn = 1 + _POWER_PER_LOAD * max(loads, _FEWEST_LOADS)
+    return drawn * (_NOT_PERSISTENT if block.cluster_k > 1 else 1)
 
 
 def _step_microseconds(block: Block) -> float:

@@ -26,7 +26,7 @@ _SMALL = (
     *_blocks((1, 1, 1), "64x80 64x96 64x112 64x128 64x144"),
     *_blocks((1, 1, 1), "16x64 32x64 48x64 80x64 96x64 112x64 16x128", transposed=True),
     *_blocks((1, 1, 1), "64x64 64x128 64x192 64x256", ping_pong=True),
-    *_blocks((1, 1, 1), "128x64 192x64", ping_pong=True, transposed=True),
+    *_blocks((1, 1, 1), "128x64 176x128", ping_pong=True, transposed=True),
 )
 _CLUSTERS = (
     *_blocks((1, 2, 1), "128x64"),
@@ -37,6 +37,8 @@ _CLUSTERS = (
     *_blocks((1, 1, 4), "64x64"),
     *_blocks((1, 1, 2), "16x64", transposed=True),
 )
+# With both operands across k no tile has fine steps, and these fill the chip instead.
+_FOR_COARSE_STEPS = (*_blocks((1, 1, 2), "128x128 128x192 192x192 128x256"),)
 # A layer has others in their place.
 _LARGE = (
     *_blocks((1, 1, 1), "128x144 128x192 128x224 128x256 192x160"),
@@ -45,7 +47,7 @@ _LARGE = (
     *_blocks((1, 1, 1), "104x192 120x192 136x192 176x192 192x192 104x256", transposed=True),
     *_blocks((1, 1, 1), "136x256", transposed=True),
     *_blocks((1, 1, 1), "128x128 128x160 128x176", ping_pong=True),
-    *_blocks((1, 1, 1), "112x128 144x128 160x128 176x128", ping_pong=True, transposed=True),
+    *_blocks((1, 1, 1), "192x64 112x128 144x128 160x128", ping_pong=True, transposed=True),
     *_blocks((1, 2, 1), "192x192"),
 )
 _GATED = (
@@ -86,7 +88,9 @@ def hopper_instances(problem: GemmProblem, target: Target) -> Iterable[Sm90Gemm]
 def every_hopper_instance(problem: GemmProblem) -> list[Sm90Gemm]:
     """Those that a product of its kind is offered at any size."""
     kind = _Kind.of(problem)
-    return kind.instances([*kind.listed, *(kind.large_tiles if kind.is_plain else ())])
+    return kind.instances(
+        [*kind.listed, *kind.further, *(kind.large_tiles if kind.is_plain else ())]
+    )
 
 
 class _Kind(NamedTuple):
@@ -111,6 +115,11 @@ class _Kind(NamedTuple):
         )
 
     @property
+    def further(self) -> Sequence[Block]:
+        has_fine_steps = self.signature.a_along_k or self.signature.b_along_k
+        return _FOR_COARSE_STEPS if self.is_plain and not has_fine_steps else ()
+
+    @property
     def large_tiles(self) -> list[Block]:
         return large_tiles(self.signature.a_along_k, self.signature.b_along_k)
 
@@ -132,6 +141,6 @@ def _offered(kind: _Kind, width: int, compute_units: int) -> tuple[Sequence[Sm90
     listed = kind.listed
     if width:
         listed = (*_SMALL, *layer_tiles(kind.large_tiles, width, compute_units), *_CLUSTERS)
-    offered = kind.instances(listed)
+    offered = kind.instances((*listed, *kind.further))
     blocks = [each.block._replace(products=kind.products) for each in offered]
     return offered, Blocks(blocks, compute_units)
