@@ -171,6 +171,15 @@ def test_hoppers_cost_model_fills_the_last_wave_and_splits_deep_products():
     assert [len(default(128, 128, k)) for k in (128, 100_000)] == [1, 2]
 
 
+def test_weight_gradients_split_within_a_cluster_only_where_tiles_are_few():
+    def splits(m, n):
+        (launch,) = default_launches(GEMM, gemm_problem(m, n, 8192, FP16, "crr"), "sm_90")
+        return GEMM.parse_id(launch.kernel.id).cluster_k
+
+    assert splits(768, 3072) == 2
+    assert {splits(m, n) for m in range(5120, 20_000, 256) for n in (4096, 5120)} == {1}
+
+
 def test_a_layer_is_offered_tiles_that_fit_its_width():
     def least_work(instances, m, n):
         def work(tile_m, tile_n, *_):
