@@ -7,6 +7,7 @@ from ckjit.support.lazy import lazy_names, without_collecting
 with without_collecting():
     from ckjit import cache, settings
     from ckjit.arrays.creation import empty, from_dlpack, tensor
+    from ckjit.arrays.quantized import Quantized
     from ckjit.arrays.tensor import Tensor
     from ckjit.core.instance import Instance
     from ckjit.errors import CacheError, CacheMiss, CompileError, DeviceError, Error
@@ -36,12 +37,16 @@ if TYPE_CHECKING:
     from ckjit.ops.cross_entropy import cross_entropy as cross_entropy
     from ckjit.ops.cross_entropy import cross_entropy_backward as cross_entropy_backward
     from ckjit.ops.elementwise import elementwise as elementwise
+    from ckjit.ops.grouped_gemm import grouped_gemm as grouped_gemm
     from ckjit.ops.groupnorm import groupnorm as groupnorm
     from ckjit.ops.groupnorm import groupnorm_backward as groupnorm_backward
     from ckjit.ops.layernorm import layernorm as layernorm
     from ckjit.ops.layernorm import layernorm_backward as layernorm_backward
     from ckjit.ops.layernorm import rmsnorm as rmsnorm
     from ckjit.ops.layernorm import rmsnorm_backward as rmsnorm_backward
+    from ckjit.ops.moe import moe as moe
+    from ckjit.ops.quantize import dequantize as dequantize
+    from ckjit.ops.quantize import quantize as quantize
     from ckjit.ops.reduce import reduce as reduce
     from ckjit.ops.rope import rope as rope
     from ckjit.ops.softmax import softmax as softmax
@@ -70,5 +75,5 @@ __all__ = ["Instance", "Stream", "Tensor", "empty", "from_dlpack", "gemm", "tens
 __all__ += ["CacheError", "CacheMiss", "CompileError", "DeviceError", "Error", "Kernel", "Template"]
 __all__ += ["ANY", "ANY_INT", "Algorithm", "Dispatcher", "KernelSet", "Registry", "Signature"]
 __all__ += ["StreamConfig", "Timing", "benchmark", "instances", "tune", "tune_manifest", "autotune"]
-__all__ += ["cache", "record", "warm", "release_memory", "synchronize"]
+__all__ += ["Quantized", "cache", "record", "warm", "release_memory", "synchronize"]
 __all__ += [name for name in FOLDERS if name not in __all__]

@@ -21,7 +21,7 @@ from ckjit.support import memos, notices
 from ckjit.support.memos import forget_choices
 from tests import dealing, precompiled
 from tests.availability import unavailable
-from tests.support import ONE_OF_EACH_WAVE_SIZE, SIMULATED, Device, require_compiler
+from tests.support import ONE_OF_EACH_WAVE_SIZE, SIMULATED, Device, in_pytorch, require_compiler
 
 settings.register_profile(
     "ckjit",
@@ -239,4 +239,4 @@ def put(request, device):
     if request.param == "cupy":
         return pytest.importorskip("cupy").asarray
     torch, place = map(request.getfixturevalue, ("torch", "place"))
-    return lambda array: torch.tensor(array, device=place)
+    return lambda array: in_pytorch(torch, array, place)

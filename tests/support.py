@@ -117,6 +117,14 @@ def normal(shape, dtype, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
+def in_pytorch(torch, array, place):
+    """PyTorch takes none of ml_dtypes' types from NumPy."""
+    if own(array.dtype).is_numpys:
+        return torch.tensor(array, device=place)
+    bits = torch.tensor(array.view(f"i{array.itemsize}"), device=place)
+    return bits.view(getattr(torch, array.dtype.name))
+
+
 def f64(array):
     return np.asarray(array).astype(np.float64)
 

@@ -3,7 +3,7 @@
     python tools/check_tile_choice.py WINNERS.jsonl [--fitted]
 
 Each line has arch, cu_count, dtype, M, N, K, tile_m and tile_n. A checksum of the shape halves the
-rows. The constants of ckjit/ops/gemm/tiled_ranking.py were fitted to one half, which --fitted
+rows. The constants of ckjit/products/tiled_ranking.py were fitted to one half, which --fitted
 prints, and are judged by the other. gfx942's list of tiles was chosen with both in view.
 """
 
@@ -22,7 +22,7 @@ from workloads import Gemm
 
 from ckjit.cli.output import print_table
 from ckjit.ops.gemm.repack import Repacked
-from ckjit.ops.gemm.tiled import TiledGemm
+from ckjit.products.tiled import TiledGemm
 from ckjit.targets import find_target
 
 NEAR, THIN_SIDE = 1.5, 64

@@ -47,6 +47,22 @@ class Layout(NamedTuple):
         high = sum(reach for reach in reaches if reach > 0) + 1
         return low * self.dtype.itemsize, high * self.dtype.itemsize
 
+    @property
+    def transposed(self) -> "Layout":
+        """With the last two axes exchanged."""
+        shape, strides = ((*each[:-2], each[-1], each[-2]) for each in self[:2])
+        return self._replace(shape=shape, strides=strides)
+
+    def with_axis(self, at: int) -> "Layout":
+        """With a further axis of one element."""
+        shape, strides = self.shape, self.strides
+        return Layout((*shape[:at], 1, *shape[at:]), (*strides[:at], 0, *strides[at:]), *self[2:])
+
+    def with_rank(self, rank: int) -> "Layout":
+        """With axes of one element in front."""
+        missing = rank - len(self.shape)
+        return Layout((1,) * missing + self.shape, (0,) * missing + self.strides, *self[2:])
+
     def broadcast_to(self, shape: tuple[int, ...]) -> "Layout":
         """`shape` has the same rank, and differs only where this one has 1."""
         axes = zip(self.shape, shape, self.strides, strict=True)

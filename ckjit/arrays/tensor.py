@@ -66,6 +66,11 @@ class Tensor:
         """A view with the axes reversed."""
         return self.transpose()
 
+    @property
+    def mT(self) -> "Tensor":
+        """A view with the last two axes exchanged."""
+        return self.transpose(*range(self.ndim - 2), -1, -2)
+
     def transpose(self, *axes: Any) -> "Tensor":
         """A view with the axes in the given order, by default reversed."""
         order = _unpacked(axes) if axes else range(self.ndim - 1, -1, -1)

@@ -21,7 +21,7 @@ def made_up(request: Request, init: str, seed: int = 0) -> dict[str, Array]:
     random = np.random.default_rng(seed)
     arrays = {name: filled(layout, init, random) for name, layout in layouts.items()}
     for name, drawn in arrays.items():
-        drawn[...] = operation.valid_values(name, drawn, layouts, options)
+        drawn[...] = operation.made_up_values(name, drawn, layouts, options)
     return arrays
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from ckjit.cache.listing import Listed, entries
 from ckjit.errors import ArgumentError, CacheError, unknown_choice
 from ckjit.jit import code_objects
-from ckjit.ops import FOLDERS
+from ckjit.ops import RECORDED
 from ckjit.ops.catalogue import find_operation
 from ckjit.storage.entry import Entry
 from ckjit.storage.store import Store
@@ -67,7 +67,7 @@ def _find(id: str, arch: Any) -> Listed:
     lower = id.lower()
     found = (
         [each for each in listed if each.id in (id, lower)]
-        or [each for each in listed if each.op in FOLDERS and _is_kernel_of(lower, each)]
+        or [each for each in listed if each.op in RECORDED and _is_kernel_of(lower, each)]
         or [each for each in listed if lower and _key(each).startswith(lower)]
     )
     if not found:

@@ -10,7 +10,7 @@ from ckjit import settings
 from ckjit.errors import ArgumentTypeError, unknown_choice
 from ckjit.jit.template import built_in_hashes
 from ckjit.launch import winners
-from ckjit.ops import FOLDERS
+from ckjit.ops import RECORDED
 from ckjit.storage import names
 from ckjit.storage.entry import Damaged, read_summary
 from ckjit.storage.store import PassingOver, Store, all_stores
@@ -134,7 +134,7 @@ def ops_of(op: Any) -> set[str]:
     found = set()
     for each in op if is_several else [] if op is None else [op]:
         name = str(getattr(each, "__name__", each)).strip().lower().replace("-", "_")
-        if name not in (valid := (*FOLDERS, *_OTHER_OPS)):
+        if name not in (valid := (*RECORDED, *_OTHER_OPS)):
             raise unknown_choice("op", each, valid)
         found.add(name)
     return found

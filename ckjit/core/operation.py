@@ -9,12 +9,14 @@ from functools import cache, cached_property, lru_cache
 from importlib import import_module
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from ckjit.arrays.coding import Coding
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import Layout, Layouts
 from ckjit.core import checks
 from ckjit.core.instance import Instance, ProblemT
 from ckjit.core.parameters import SCALES_OUT, ArrayKind, Bound, Kind, Output, Scalar, Updated
 from ckjit.core.plan import Plan
+from ckjit.core.quantized import OUT_SCALE, Quantizable, check_parts, valid_part, with_stand_ins
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.targets import Target
 
@@ -67,6 +69,11 @@ class Operation(ABC, Generic[ProblemT]):
     """The attributes by which a kernel set may name instances, with their values."""
     id_differences: ClassVar[str] = ""
     """A pattern for what an instance's id or its main kernel's has, and the other lacks."""
+    coding_options: ClassVar[tuple[str, ...]] = ()
+    """The options that make the first result a Quantized, unless they are None."""
+    result_coding: Callable[..., Coding]
+    """Gives the first result's, from the data's shape and those. `results` then starts with its
+    values and its scale, and `dtype` is the scale's."""
     autocast: ClassVar[str | None] = None
     """In ckjit.torch: "widens" 16-bit data on a GPU, or "warns" that it does not narrow fp32."""
 
@@ -85,7 +92,10 @@ class Operation(ABC, Generic[ProblemT]):
         """Those of its data, the most usual first."""
         self._outputs = list(dict.fromkeys(["out", *self.kinds(Output)]))
         self.updated = tuple((name, kind.switch) for name, kind in self.kinds(Updated).items())
+        self.quantizable = list(self.kinds(Quantizable))
+        self._outputs += [OUT_SCALE] * ("out" in self.quantizable)
         options = [name for name, each in self.parameters.items() if each.kind.is_option]
+        options += ["quantized"] * bool(self.quantizable)
         self._options: Any = namedtuple("Options", options)  # type: ignore[misc]
         self._out_scales = [name for name, it in self.kinds(Scalar).items() if it is SCALES_OUT]
 
@@ -150,6 +160,13 @@ class Operation(ABC, Generic[ProblemT]):
         """Returns made-up values for an array that cannot hold just any, such as indices."""
         return drawn
 
+    def made_up_values(self, slot: str, drawn: Any, layouts: Layouts, options: Any) -> Any:
+        """The same for any slot, those of a Quantized included."""
+        name, _, part = slot.partition(".")
+        if coding := dict(getattr(options, "quantized", ())).get(name):
+            return valid_part(part or "values", coding, drawn)
+        return self.valid_values(slot, drawn, with_stand_ins(layouts, options), options)
+
     def is_exact_on_integers(self, options: Any) -> bool:
         """Whether every order of its sums gives the same bits, so that tuning compares on those."""
         return False
@@ -182,7 +199,7 @@ class Operation(ABC, Generic[ProblemT]):
 
     @cached_property
     def _bound_defaults(self) -> Bound:
-        bound = Bound({}, {}, {})
+        bound = Bound({}, {}, {"quantized": ()} if self.quantizable else {})
         for each in self.parameters.values():
             if each.kind.stands_alone and not each.is_required:
                 each.kind.bind(each.name, each.default, bound)
@@ -206,26 +223,47 @@ class Operation(ABC, Generic[ProblemT]):
 
     def result_layouts(self, layouts: Layouts, options: Any) -> Layouts:
         """Checks the arrays, and returns the results' layouts, whether given or to be made."""
+        codings, given = dict(getattr(options, "quantized", ())), layouts
+        for name, each in codings.items():
+            check_parts(layouts, name, each)
+        layouts = with_stand_ins(layouts, options)
+        coding = self.coding_for(layouts, options)
         for name in filter(layouts.get, self.array_kinds):
-            checks.require_type(layouts[name].dtype, name, self.array_kinds[name].dtypes)
+            if name not in codings and not (coding and name == "out"):
+                checks.require_type(layouts[name].dtype, name, self.array_kinds[name].dtypes)
         self.check_layouts(layouts, options)
-        dtype, out = options.dtype, layouts.get("out")
+        if "out" in codings and codings["out"] != coding:
+            raise ArgumentError(
+                "out is a Quantized of another format, block or order than this call gives; pass "
+                "the result of a like call, or leave it out"
+            )
+        typed = OUT_SCALE if coding else "out"
+        dtype, out = options.dtype, layouts.get(typed)
         if dtype is not None:
             checks.require_type(dtype, "dtype", self.array_kinds["out"].dtypes)
             if out and out.dtype != dtype:
                 raise ArgumentTypeError(
-                    f"out is {out.dtype.name}, but dtype is {dtype.name}; leave dtype out"
+                    f"{typed} is {out.dtype.name}, but dtype is {dtype.name}; leave dtype out"
                 )
         results = {
             name: layouts[it.like].dense_like(it.dtype) if it.like else Layout.row_major(*it[:2])
             for name, it in self.results(layouts, options, out.dtype if out else dtype).items()
         }
-        if out:
-            checks.require_shape(out, "out", results["out"].shape, "the result's")
-            results["out"] = out
-        for name in filter(layouts.get, self.written(options)):
-            checks.require_own_elements(layouts[name], name)
+        for name in filter(given.get, ("out", OUT_SCALE)):
+            checks.require_shape(given[name], name, results[name].shape, "the result's")
+            if coding:
+                checks.require_type(given[name].dtype, name, [results[name].dtype])
+            results[name] = given[name]
+        for name in filter(given.get, self.written(options)):
+            checks.require_own_elements(given[name], name)
         return results
+
+    def coding_for(self, layouts: Layouts, options: Any) -> Coding | None:
+        """Returns the first result's, if it is a Quantized."""
+        given = [getattr(options, name) for name in self.coding_options]
+        if not (given and given[0]):
+            return None
+        return self.result_coding(tuple(layouts[self.data].shape), *given)
 
     def id_in_common(self, id: str) -> str:
         """Returns what the ids of an instance and its main kernel share, from either."""

@@ -88,6 +88,23 @@ class Plan(NamedTuple):
         sizes = {it: max(self.workspace.get(it, 0), later.workspace.get(it, 0)) for it in slots}
         return Plan(self.launches + later.launches, sizes)
 
+    def renamed(self, changes: Mapping[str, str | float]) -> "Plan":
+        """Returns it with other names, or numbers, for slots. `b.scale` follows `b`."""
+
+        def changed(argument: Any) -> Any:
+            if isinstance(argument, Struct):
+                return argument._replace(members=tuple(map(changed, argument.members)))
+            if not isinstance(argument, Slot):
+                return argument
+            name, dot, part = argument.name.partition(".")
+            new = changes.get(name, name)
+            return Slot(new + dot + part) if isinstance(new, str) else new
+
+        launches = (
+            it._replace(arguments=tuple(map(changed, it.arguments))) for it in self.launches
+        )
+        return self._replace(launches=tuple(launches))
+
     def workspace_offsets(self) -> tuple[dict[str, int], int]:
         """Where each piece lies in one allocation, and that allocation's size."""
         offsets, end = {}, 0

@@ -11,7 +11,7 @@ def series_through(call: Spec) -> Iterator[tuple[Hashable, int]]:
 
     That size is of one axis of a required array, or of one in each of two, as k is in a product.
     """
-    layouts = call.all_layouts
+    layouts = call.seen_layouts
     arrays = tuple((name, it.dtype, it.aligned) for name, it in sorted(layouts.items()))
     main = [layouts[name] for name in call.operation.required]
     orders = tuple((len(each.shape), each.strides[-1:] == (1,)) for each in main)

@@ -9,6 +9,7 @@ from ckjit.arrays.layout import Layout, Layouts
 from ckjit.core.instance import Instance
 from ckjit.core.operation import Operation, Request
 from ckjit.core.plan import Plan
+from ckjit.core.quantized import with_stand_ins
 from ckjit.errors import ArgumentError, ArgumentTypeError, nearest
 from ckjit.support.memos import RECENT_CALLS
 from ckjit.targets import Target
@@ -41,6 +42,11 @@ class Spec(NamedTuple):
     @property
     def all_layouts(self) -> Layouts:
         return dict(self.layouts) | self.results
+
+    @property
+    def seen_layouts(self) -> Layouts:
+        """The same, as the operation sees them: with a stand-in for each Quantized argument."""
+        return with_stand_ins(self.all_layouts, self.options)
 
     def instances(self) -> list[Instance[Any]]:
         """Returns the instances in the architecture's own order, whatever has been tuned."""
@@ -75,14 +81,15 @@ class Spec(NamedTuple):
 
     def general_plans(self, compute_units: int | None = None) -> Iterator[Plan]:
         units = compute_units or self.target.compute_units
-        return self.operation.general_plans(self.all_layouts, self.options, self.target, units)
+        return self.operation.general_plans(self.seen_layouts, self.options, self.target, units)
 
 
 @lru_cache(maxsize=RECENT_CALLS)
 def _examined(spec: Spec) -> tuple[Layouts, Any]:
     layouts = dict(spec.layouts)
     results = spec.operation.result_layouts(layouts, spec.options)
-    return results, spec.operation.describe(layouts | results, spec.options)
+    seen = with_stand_ins(layouts | results, spec.options)
+    return results, spec.operation.describe(seen, spec.options)
 
 
 class Chooser(ABC):

@@ -4,17 +4,24 @@ from collections.abc import Collection, Mapping
 from functools import cache, partial
 from typing import Any
 
+from ckjit.arrays.dtypes import BF16
 from ckjit.arrays.layout import Layout, Layouts
+from ckjit.arrays.quantized import assembled
 from ckjit.arrays.transfer import copied_layout
 from ckjit.core import array_tables
 from ckjit.core.array_tables import checked_shape, read_array, read_dtype, with_known_keys
 from ckjit.core.form import Form, form_of
 from ckjit.core.operation import Operation
 from ckjit.core.parameters import Option
+from ckjit.core.quantized import OUT_SCALE, with_stand_ins
+from ckjit.core.quantized_tables import checked_table, quantized_table, read_quantized
 from ckjit.core.spec import Spec
 from ckjit.errors import ArgumentError, ArgumentTypeError, Error
 from ckjit.storage.lines import Table
 from ckjit.targets import Target
+
+_KEYS = {"format": "out_format"}
+"""For a parameter whose name a record has for a key of its own."""
 
 
 def with_checked_keys(operation: Operation[Any], table: Mapping[str, Any]) -> Table:
@@ -26,7 +33,8 @@ def with_checked_keys(operation: Operation[Any], table: Mapping[str, Any]) -> Ta
 @cache
 def keys_of(operation: Operation[Any]) -> tuple[str, ...]:
     """Returns the shorthand's keys and the function's parameters, where dtype is out_dtype."""
-    own = [name for name in operation.parameters if name != "dtype"]
+    own = [_KEYS.get(name, name) for name in operation.parameters if name != "dtype"]
+    own += ["quantized"] * bool(operation.quantizable)
     return (*form_of(operation).shorthand_keys, "out_dtype", *own, "instance")
 
 
@@ -45,10 +53,11 @@ def read_arguments(operation: Operation[Any], entry: Table, target: Target) -> d
     """Returns the function's arguments, with Layouts as arrays. `entry` is of one call."""
     form = form_of(operation)
     entry = _with_dtypes(form.implied(entry) | entry, target)
+    entry |= {name: entry[key] for name, key in _KEYS.items() if key in entry}
     main = _main_layouts(form, entry, target)
     for name, each in operation.parameters.items():
         if each.is_required and name not in main and name not in entry:
-            raise ArgumentError(f"it has no {name}")
+            raise ArgumentError(f"it has no {_KEYS.get(name, name)}")
 
     def array(slot: str, value: Any) -> Layout:
         return read_array(slot, value, partial(form.natural, slot, main, entry), entry, target)
@@ -59,11 +68,24 @@ def read_arguments(operation: Operation[Any], entry: Table, target: Target) -> d
         if name in entry and name not in (*main, "out", "dtype")
     }
     arguments |= {"dtype": entry["out_dtype"]} if "out_dtype" in entry else {}
-    if entry.get("out", False) is not False:
+    quantized = checked_table(entry.get("quantized", {}), "quantized", operation.quantizable)
+    of_out = quantized.pop("out", None)
+    for name, table in quantized.items():
+        if arguments.get(name) is None:
+            raise ArgumentError(f"it has quantized.{name}, but no {name}")
+        arguments[name] = read_quantized(name, table, arguments[name], entry, target)
+    if entry.get("out", of_out is not None) is not False:
         # What out stands for follows from the options, so it holds a place until they are known.
         spec = Spec.of(operation.bind(arguments | {"out": Layout.of_bytes(0)}), target)
         natural = partial(_natural_out, spec, entry)
-        arguments["out"] = read_array("out", entry["out"], natural, entry, target)
+        arguments["out"] = read_array("out", entry.get("out", True), natural, entry, target)
+        if of_out is not None:
+            if not (coding := operation.coding_for(main, spec.options)):
+                raise ArgumentError("it has quantized.out, but its result is not quantised")
+            given = checked_table(of_out, "quantized.out", ["scale"]).get("scale", True)
+            natural = partial(_natural_out, spec, entry, OUT_SCALE)
+            scale = read_array(OUT_SCALE, given, natural, entry, target)
+            arguments["out"] = assembled((arguments["out"], scale), coding)
     return arguments
 
 
@@ -71,6 +93,9 @@ def to_table(spec: Spec, pinned: str | None = None, numpy: Collection[str] = ())
     """Returns a call's entry. `numpy` names NumPy's arrays, which are as they lie on the host."""
     operation, layouts, form = spec.operation, dict(spec.layouts), form_of(spec.operation)
     copied = [name for name in numpy if copied_layout(layouts[name]) != layouts[name]]
+    quantized = _quantized_tables(spec, copied)
+    if stand_ins := quantized.keys() - {"out"}:
+        layouts, copied = _as_if_plain(spec, stand_ins), [*set(copied) - stand_ins]
     main = {name: layouts[name] for name in operation.required}
     entry: Table = {"operation": operation.name}
     shorthand = form.shorthand(layouts) if main.keys().isdisjoint(copied) else None
@@ -90,14 +115,37 @@ def to_table(spec: Spec, pinned: str | None = None, numpy: Collection[str] = ())
             value = each.kind.write(each.name, getattr(spec.options, each.name, None), array)
             is_default = not each.is_positional and value in (each.default, [each.default])
             if value is not None and not is_default:
-                entry[each.name] = value
+                entry[_KEYS.get(each.name, each.name)] = value
     if spec.options.dtype is not None:
         entry["out_dtype"] = spec.options.dtype.name
     if "out" in layouts:
         # What the call would allocate follows the layout in which the device sees its inputs.
         natural = None if copied else _natural_out(spec, entry)
         entry["out"] = array_tables.to_table(layouts["out"], natural, "out" in copied)
+    entry |= {"quantized": quantized} if quantized else {}
     return entry | {"instance": pinned} if pinned else entry
+
+
+def _quantized_tables(spec: Spec, copied: Collection[str]) -> Table:
+    layouts, codings = dict(spec.layouts), dict(getattr(spec.options, "quantized", ()))
+    tables = {
+        it: quantized_table(it, codings[it], layouts, copied) for it in codings if it != "out"
+    }
+    if "out" in codings:
+        tables["out"] = {
+            "scale": array_tables.to_table(layouts[OUT_SCALE], None, OUT_SCALE in copied)
+        }
+    return tables
+
+
+def _as_if_plain(spec: Spec, quantized: Collection[str]) -> Layouts:
+    """Gives each stand-in the type of a plain operand, so that the shorthand has only that."""
+    layouts = with_stand_ins(dict(spec.layouts), spec.options)
+    plain = (
+        layouts[it].dtype for it in spec.operation.quantizable if it in layouts.keys() - quantized
+    )
+    dtype = next(plain, BF16)
+    return layouts | {name: layouts[name]._replace(dtype=dtype) for name in quantized}
 
 
 def _with_dtypes(entry: Table, target: Target) -> Table:
@@ -130,7 +178,10 @@ def _gives(form: Form, shorthand: Table, main: Layouts, target: Target) -> bool:
         return False
 
 
-def _natural_out(spec: Spec, entry: Table) -> Layout:
-    others = {name: layout for name, layout in spec.layouts if name != "out"}
-    result = spec.operation.result_layouts(others, spec.options)["out"]
+def _natural_out(spec: Spec, entry: Table, slot: str = "out") -> Layout:
+    others = {name: layout for name, layout in spec.layouts if name not in ("out", OUT_SCALE)}
+    options = spec.options
+    if OUT_SCALE in dict(spec.layouts):
+        options = options._replace(quantized=options.quantized[:-1])
+    result = spec.operation.result_layouts(others, options)[slot]
     return form_of(spec.operation).natural_out(result, entry)

@@ -275,6 +275,13 @@ def built_in_kernel(path: str, id: str, /, **parameters: object) -> Kernel:
     return (_specialised if may_include else _remembered)(path, id, texts)
 
 
+def shared_kernel(op: str, path: str, id: str, /, **parameters: object) -> Kernel:
+    """A kernel of kernel_src that several operations launch. Its id starts with the operation."""
+    kernel = built_in_kernel(path, f"{op}_{id}", **parameters)
+    kernel.op = op
+    return kernel
+
+
 def _specialised(path: str, id: str, parameters: tuple[tuple[str, str], ...]) -> Kernel:
     kernel = _built_in_template(path).specialize(**dict(parameters))
     kernel.op, kernel.id = path.partition("/")[0], id

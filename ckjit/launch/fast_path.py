@@ -10,10 +10,12 @@ import numpy as np
 from ckjit.arrays.layout import Layout
 from ckjit.arrays.libraries import fast_library_of
 from ckjit.arrays.libraries.library import FastLibrary
+from ckjit.arrays.quantized import Quantized
 from ckjit.core import checks
 from ckjit.core.operation import Arguments, Request
 from ckjit.core.parameters import Option, Scalar
 from ckjit.core.plan import TensorMap
+from ckjit.core.quantized import with_quantized_first
 from ckjit.errors import Error
 from ckjit.jit.fast_paths import CallPath, PathWriter, about
 from ckjit.launch.loaded import LoadedPlan
@@ -84,17 +86,22 @@ class CallWriter(PathWriter):
         written = [self.numbers[name] for name in self._written]
         self.check_arguments()
         arrays = dict(enumerate(self._request.arrays.values()))
-        self.guard(arrays, self.text.layout, written, len(self._request.operation.required))
+        operation, options = self._request.operation, self._request.options
+        keyed = 0 if getattr(options, "quantized", ()) else len(operation.required)
+        self.guard(arrays, self.text.layout, written, keyed)
         self.check_overlap()
         self.allocate()
         self.launch()
         results = ", ".join(f"array{self.numbers[name]}" for name in self._loaded.results)
-        name = f"fast_{self._request.operation.name}"
+        if coding := operation.coding_for(self._layouts, options):
+            results = f"{self.constant(partial(with_quantized_first, coding))}(out_, {results})"
+        name = f"fast_{operation.name}"
         return self.finish(name, written, len(self._loaded.launches), results, otherwise)
 
     def check_arguments(self) -> None:
         """Options are known to be equal, but so are 1 and True."""
         request, constant, differences = self._request, self.constant, []
+        fetches: dict[str, str] = {}
         # An expression in the parameters gives, on these arguments, what later ones must.
         given = {f"{name}_": value for name, value in self._arguments.items()}
 
@@ -110,15 +117,19 @@ class CallWriter(PathWriter):
                 differences.append(f"{variable} is not {constant(value)} and {is_other}")
             elif not isinstance(kind, Option | Scalar):
                 differences.append(f"{variable} is not None" if value is None else is_other_type)
-                if kind.fact and value is not None:
+                if isinstance(value, Quantized):
+                    differences.append(differs(f"{variable}.coding"))
+                    for at, slot in enumerate(value.coding.slots(name)):
+                        fetches[slot] = f"{variable}.arrays[{at}]"
+                elif kind.fact and value is not None:
                     differences.append(differs(kind.fact.format(variable)))
         self.pass_on_if(*differences)
 
         variables = {name: f"array{at}" for name, at in self.numbers.items()}
         variables |= {name: f"scalar{at}" for at, name in enumerate(request.scalars)}
         for slot, variable in variables.items():
-            fetch = re.sub(r"^\w+", r"\g<0>_", slot)
-            if slot in self._arguments:
+            fetch = fetches.get(slot) or re.sub(r"^\w+", r"\g<0>_", slot)
+            if slot in self._arguments and slot not in fetches:
                 self.lines.append(f"{variable} = {fetch}")
             else:
                 self.lines += [f"try: is_other = {differs(f'type({fetch})')}; {variable} = {fetch}"]

@@ -11,6 +11,7 @@ from ckjit.arrays.libraries import fast_library_of, is_traced, untraced
 from ckjit.core.instance import Instance
 from ckjit.core.operation import Arguments, Operation, Request
 from ckjit.core.parameters import Option
+from ckjit.core.quantized import with_quantized_first
 from ckjit.jit.fast_paths import CallPath, FastPaths, facts_of
 from ckjit.launch import general
 from ckjit.launch.loaded import LoadedPlan
@@ -63,6 +64,8 @@ class _GeneralPath:
         results, loaded = general.execute(request, arguments["instance"], arguments["stream"])
         if loaded and revision == memos.revision:
             self._learn(arguments, request, loaded)
+        if coding := operation.coding_for(request.arrays, request.options):
+            return with_quantized_first(coding, arguments["out"], *results)
         return results
 
     def _learn(self, given: Arguments, request: Request, loaded: LoadedPlan) -> None:

@@ -16,7 +16,7 @@ from ckjit.core.spec import Spec
 from ckjit.core.tables import read_spec, stored_spec, with_checked_keys
 from ckjit.errors import ArgumentError, ArgumentTypeError, unknown_choice
 from ckjit.manifest import breakpoints
-from ckjit.ops import FOLDERS
+from ckjit.ops import RECORDED
 from ckjit.ops.catalogue import find_operation
 from ckjit.storage.lines import Table
 from ckjit.targets import Target, find_target
@@ -61,8 +61,8 @@ class Entry:
         with Naming(place):
             given = table.get("operation")
             op = str(given).strip().lower().replace("-", "_")
-            if op != TEMPLATE and op not in FOLDERS:
-                raise unknown_choice("the operation", given, [*FOLDERS, TEMPLATE])
+            if op != TEMPLATE and op not in RECORDED:
+                raise unknown_choice("the operation", given, [*RECORDED, TEMPLATE])
             if op != TEMPLATE:
                 return cls(with_checked_keys(find_operation(op), table), place, is_typed)
             others = {key: value for key, value in table.items() if key != "operation"}

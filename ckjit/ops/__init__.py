@@ -2,6 +2,9 @@
 
 OPERATIONS = {
     "gemm": "gemm",
+    "grouped_gemm": "grouped_gemm",
+    "moe": "moe",
+    "quantize": "quantize dequantize",
     "reduce": "reduce",
     "layernorm": "layernorm rmsnorm layernorm_backward rmsnorm_backward",
     "batchnorm": "batchnorm batchnorm_backward",
@@ -13,3 +16,5 @@ OPERATIONS = {
 }
 """By folder. This is the one list of them."""
 FOLDERS = {name: folder for folder, names in OPERATIONS.items() for name in names.split()}
+RECORDED = FOLDERS | {"repack": "quantize"}
+"""With those that only ckjit calls, which are recorded and warmed like the others."""

@@ -10,16 +10,16 @@ from ckjit.core.operation import Operation, Request
 from ckjit.core.spec import Spec
 from ckjit.errors import ArgumentTypeError, unknown_choice
 from ckjit.launch import winners
-from ckjit.ops import FOLDERS
+from ckjit.ops import RECORDED
 from ckjit.targets import find_target
 
 
 def find_operation(op: object) -> Operation[Any]:
     """Returns the operation of a function such as ckjit.gemm, or of its name."""
     if isinstance(op, str):
-        if (name := op.strip().lower()) not in FOLDERS:
-            raise unknown_choice("op", op, FOLDERS)
-        op = getattr(import_module(f"ckjit.ops.{FOLDERS[name]}"), name)
+        if (name := op.strip().lower()) not in RECORDED:
+            raise unknown_choice("op", op, RECORDED)
+        op = getattr(import_module(f"ckjit.ops.{RECORDED[name]}"), name)
     operation = getattr(op, "operation", None)
     if not isinstance(operation, Operation) or operation.function is not op:
         raise ArgumentTypeError(f"the operation is {op!r}; give one such as ckjit.gemm, or a name")

@@ -54,7 +54,7 @@ class RowOperation(Operation[RowProblem]):
     algorithm_fields: ClassVar[Choices] = {"algorithm": tuple(_PASSES), "threads": _THREADS}
     id_differences = "_gathering|_repeating|_cascade|_large"
 
-    def variant(self, options: Any) -> tuple[str | None, dict[str, Any]]:
+    def variant(self, problem: RowProblem) -> tuple[str | None, dict[str, Any]]:
         """Returns a word for the id, and the template's own parameters."""
         return None, {}
 
@@ -118,6 +118,9 @@ class RowOperation(Operation[RowProblem]):
         return RowProblem(self.name, layouts, options, arrays, written, rows, columns, self.traits)
 
     def instances(self, problem: RowProblem, target: Target) -> list[Instance[RowProblem]]:
+        return [*self.row_instances(problem, target)]
+
+    def row_instances(self, problem: RowProblem, target: Target) -> list["RowInstance"]:
         by_row = (*self.one_for_each_row, *self.traits.column_sums)
         given = (it for it in problem.arrays if it in problem.layouts and it not in by_row)
         steps = "".join(problem.step(problem.arrays.index(name))[1].lower() for name in given)
@@ -139,7 +142,7 @@ class RowOperation(Operation[RowProblem]):
     def start_of_id(self, problem: RowProblem) -> str:
         data, *others = self.typed_arrays()
         types = types_in_id(problem.layouts, others, ("out", *self.required), data)
-        front = [self.name, types, self.variant(problem.options)[0]]
+        front = [self.name, types, self.variant(problem)[0]]
         if any(each.text != each.variable for each in expressions_of(problem)):
             front.append(f"fused-{digest(expression_parameters(problem))[:8]}")
         return "_".join(filter(None, front))
@@ -201,7 +204,7 @@ class RowInstance(ListedInstance[RowProblem]):
                 for name in typed
             },
             **expression_parameters(problem),
-            **operation.variant(problem.options)[1],
+            **operation.variant(problem)[1],
         )
         kernel.op = self.op
         return kernel

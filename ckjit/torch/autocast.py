@@ -24,7 +24,7 @@ def widened_type(data: Any) -> Any:
 
 
 def warn_if_wide(op: str, *operands: Any) -> None:
-    if any(each.dtype == torch.float32 and _is_on_for(each) for each in operands):
+    if any(getattr(each, "dtype", None) == torch.float32 and _is_on_for(each) for each in operands):
         warn_once(
             f"ckjit.torch.{op} keeps fp32 under autocast, which is several times slower; "
             "use ckjit.torch.linear, or convert its operands"

@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 
+from ckjit.arrays.quantized import Quantized
 from ckjit.core.gradient import Gradient, Gradients
 from ckjit.core.operation import Arguments
 from ckjit.errors import ArgumentError
+from ckjit.torch.quantized import flattened, unflattened
 
 _SCHEMA = "(Tensor gradient, SymInt[] size, ScalarType dtype, str what) -> Tensor"
 
@@ -27,7 +29,11 @@ def set_up(ctx: Any, rule: Gradient, arguments: Arguments, results: Sequence[Any
     saved = rule.save(SimpleNamespace(**arguments), results)
     ctx.facts = saved and saved[1:]
     if saved:
-        ctx.save_for_backward(*saved[0])
+        ctx.codings = None
+        if Quantized in map(type, tensors := saved[0]):
+            ctx.codings = [getattr(each, "coding", None) for each in tensors]
+            tensors = flattened(tensors)
+        ctx.save_for_backward(*tensors)
     return bool(saved)
 
 
@@ -37,7 +43,8 @@ def gradients(
     """Returns those that there are of `needs`, given the results'."""
     if not (ctx.facts and needs):
         return {}
-    saved = (ctx.saved_tensors, *ctx.facts)
+    tensors = unflattened(ctx.saved_tensors, ctx.codings) if ctx.codings else ctx.saved_tensors
+    saved = (tensors, ctx.facts[0])
     return rule.backward_of_outputs(ops, saved, needs, given[: ctx.outputs])
 
 

@@ -12,8 +12,10 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map
 from ckjit.arrays.dtypes import to_dtype
 from ckjit.arrays.layout import VECTOR_BYTES, Layout
 from ckjit.arrays.libraries.pytorch import refuse_tangent, torch_dtype
+from ckjit.arrays.quantized import Quantized, assembled
 from ckjit.core.gradient import gradient_of
 from ckjit.core.operation import Arguments, Operation, Request
+from ckjit.core.quantized import with_stand_ins
 from ckjit.launch.general import record_call
 from ckjit.storage import recording
 from ckjit.torch import autocast, autograd
@@ -57,7 +59,8 @@ class CustomOp:
         if switch := self.gradient.statistics_switch:
             given[switch] = self.gradient.has_statistics(given)
         results = self._fake(given) if is_fake else self.operation.function(**given)
-        return [results[0], *made, *results[1:]] if type(results) is tuple else [results, *made]
+        first, *others = results if type(results) is tuple else [results]
+        return [*(first.arrays if type(first) is Quantized else [first]), *made, *others]
 
     def set_up(self, ctx: Any, arguments: Arguments, results: Sequence[Any]) -> None:
         """Tells autograd what the gradient needs. Statistics have no gradient of their own."""
@@ -85,14 +88,19 @@ class CustomOp:
             for name, each in tensors.items()
         }
         first, results = next(iter(tensors.values())), []
-        for shape, dtype, like in self.operation.results(layouts, options, options.dtype).values():
+        seen = with_stand_ins(layouts, options)
+        for shape, dtype, like in self.operation.results(seen, options, options.dtype).values():
             order = list(range(len(shape)))
-            is_turned = like and not tensors[like].is_contiguous()
-            if like and is_turned and not layouts[like].may_repeat_elements():
-                order = layouts[like].axes_by_stride()
+            is_turned = like and (
+                seen[like] is not layouts[like] or not tensors[like].is_contiguous()
+            )
+            if like and is_turned and not seen[like].may_repeat_elements():
+                order = seen[like].axes_by_stride()
             place = {"dtype": torch_dtype(dtype), "device": first.device}
             results.append(torch.empty_permuted(shape, order, **place))
         _record_unless_symbolic(request._replace(arrays=layouts), tensors, arguments["instance"])
+        if coding := self.operation.coding_for(seen, options):
+            return assembled(results[:2], coding), *results[2:]
         return tuple(results)
 
     def _at_autograd(self, keys: Any, *values: Any) -> Any:
@@ -112,6 +120,7 @@ class CustomOp:
         ctx.wanted = list(map(autograd.wanted, inputs))
         results = output if isinstance(output, list) else [output]
         arguments = to_arguments(self.schema.kinds, self._named(inputs))
+        ctx.quantized = [name for name, each in arguments.items() if type(each) is Quantized]
         self.set_up(ctx, arguments, results)
 
     def _backward(self, ctx: Any, gradient: Any) -> tuple[Any, ...]:
@@ -119,6 +128,7 @@ class CustomOp:
         needed = dict(zip(self._defaults, ctx.wanted[: len(ctx.needs_input_grad)], strict=False))
         first = autograd.first_given(given)
         needs = [name for name, each in needed.items() if each and first is not None]
+        needs = [name for name in needs if name not in ctx.quantized]
         found = autograd.gradients(ctx, self.gradient, self.functions, needs, given)
         for name in [each for each in needed if each not in needs or each not in found]:
             found[name] = autograd.refusal(first, needed[name], self.gradient, name)
@@ -135,7 +145,8 @@ class CustomOp:
         named = self._named(each_batched(lambda tensor, at: tensor.movedim(at, 0)))
         axes_by_name = zip(named, map(tree_leaves, batch_axes), strict=False)
         batched = {name for name, found in axes_by_name if set(found) - {None}}
-        if whole := named["instance"] is None and self.operation.with_batch_axis(named, batched):
+        is_usual = named["instance"] is None and not named.get("quantized_forms")
+        if whole := is_usual and self.operation.with_batch_axis(named, batched):
             results = self.op(*whole.values())
         else:
             picks = (partial(torch.select, index=number) for number in range(info.batch_size))

@@ -9,7 +9,10 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from ckjit.arrays.quantized import Quantized
 from ckjit.core.operation import Arguments, Operation
+from ckjit.core.parameters import Option
+from ckjit.core.quantized import with_quantized_first
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.ops import FOLDERS
 from ckjit.ops.catalogue import find_operation
@@ -43,6 +46,12 @@ def _are_plain(inputs: Any) -> bool:
     )
 
 
+def _is_plain_quantized(given: Any) -> bool:
+    return type(given) is Quantized and all(
+        type(each) in PLAIN_TENSORS and not each.requires_grad for each in given.arrays
+    )
+
+
 class _Paths:
     """Two ways to run an operation that give the same results: as its op, and directly."""
 
@@ -50,6 +59,8 @@ class _Paths:
         self.custom, self.op, self.kinds = custom, custom.op, custom.schema.kinds
         self.updated, self.statistics_switch = custom.updated, custom.gradient.statistics_switch
         self.arrays = [name for name, kind in self.kinds if kind.schema == "Tensor"]
+        self.operation, options = custom.operation, custom.operation.kinds(Option)
+        self.coding_kinds = [(name, options[name]) for name in self.operation.coding_options]
         self.directly = autograd.applier(_node_of(self))
 
     def as_op(self, arguments: Arguments) -> Any:
@@ -61,6 +72,12 @@ class _Paths:
         for name, value in zip(written, results[count:], strict=True):
             arguments[name].copy_(value)
         return self.returned(results[:count], arguments)
+
+    def assembled(self, results: Any, arguments: Arguments) -> Any:
+        """Returns them with the first two as a Quantized."""
+        options = [kind.convert(arguments[name], name) for name, kind in self.coding_kinds]
+        coding = self.operation.result_coding(tuple(arguments[self.operation.data].shape), *options)
+        return with_quantized_first(coding, None, *results)
 
     def _written(self, arguments: Arguments) -> list[str]:
         names = overwritten(self.updated, arguments)
@@ -115,7 +132,10 @@ def function_of(operation: Operation[Any]) -> Callable[..., Any]:
     switches = [kind.switch for kind in custom.schema.outputs.values()]
     arguments = f"{{{', '.join(f'{name!r}: {name}' for name in names)}}}"
     keywords = ", ".join(f"{name}={name}" for name in names if name not in switches)
-    is_plain = [f"({name} is None or type({name}) in _plain)" for name in paths.arrays]
+    others = {name: f" or _is_plain_quantized({name})" for name in operation.quantizable}
+    is_plain = [
+        f"({it} is None or type({it}) in _plain{others.get(it, '')})" for it in paths.arrays
+    ]
     is_plain += [f"({it} is None or _are_plain({it}))" for it, kind in paths.kinds if kind.members]
     has_gradient = " or ".join(f"{it} is not None and {it}.requires_grad" for it in paths.arrays)
     has_gradient = has_gradient or "False"
@@ -126,6 +146,15 @@ def function_of(operation: Operation[Any]) -> Callable[..., Any]:
     required = ", ".join(operation.required)
     widen = f"if dtype is None: dtype = _autocast.widened_type({operation.data})"
     warn = f"        if _autocast.is_on(): _autocast.warn_if_wide({operation.name!r}, {required})"
+    directly, as_op = (
+        f"_paths.directly({arguments}, {', '.join(paths.arrays)})",
+        f"_paths.as_op({arguments})",
+    )
+    if operation.coding_options:
+        is_usual_call = f" if {operation.coding_options[0]} is None else "
+        directly, as_op = (
+            f"{it}{is_usual_call}_paths.assembled({it}, {arguments})" for it in (directly, as_op)
+        )
     body = [
         *[widen] * (operation.autocast == "widens"),
         f"if not _is_compiling() and {' and '.join(is_plain)} and not _is_watched():",
@@ -133,16 +162,20 @@ def function_of(operation: Operation[Any]) -> Callable[..., Any]:
         *[warn] * (operation.autocast == "warns"),
         f"        if {' or '.join([*switches, f'({has_gradient}) and _is_grad_enabled()'])}:",
         f"            if {' and '.join(is_usual) or True}:",
-        f"                return _paths.directly({arguments}, {', '.join(paths.arrays)})",
+        f"                return {directly}",
         f"        else: return _run({keywords})",
         "    except _refusals: pass",
-        f"return _paths.as_op({arguments})",
+        f"return {as_op}",
     ]
     constants = {
         **{"_plain": PLAIN_TENSORS, "_are_plain": _are_plain, "_is_watched": is_watched},
         **{"_is_compiling": torch.compiler.is_dynamo_compiling, "_autocast": autocast},
         **{"_is_grad_enabled": torch.is_grad_enabled, "_paths": paths, "_run": operation.function},
-        **{"_numbers": (float, int), "_refusals": REFUSALS},
+        **{
+            "_numbers": (float, int),
+            "_refusals": REFUSALS,
+            "_is_plain_quantized": _is_plain_quantized,
+        },
     }
     kinds = (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     kept = [(it.name, kinds[it.is_positional], it.default) for it in custom.schema.parameters]

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 import ckjit
+from ckjit.arrays.quantized import Quantized
 from ckjit.errors import ArgumentError
 from ckjit.torch import autocast, autograd
 from ckjit.torch.functions import FUNCTIONS, PLAIN_TENSORS, REFUSALS, is_watched
@@ -12,9 +13,13 @@ from ckjit.torch.schema import check_tensors
 
 
 def linear(x: Any, weight: Any, bias: Any = None, *, activation: str | None = None) -> Any:
-    """activation(x @ weight.T + bias), with gradients. It follows autocast as F.linear does."""
+    """activation(x @ weight.T + bias), with gradients. It follows autocast as F.linear does.
+
+    `weight` may be a Quantized, which has no gradient.
+    """
+    is_quantized = isinstance(weight, Quantized)
     if not (isinstance(x, torch.Tensor) and isinstance(weight, torch.Tensor)):
-        check_tensors({"x": x, "weight": weight})
+        check_tensors({"x": x, "weight": None if is_quantized else weight})
     if weight.ndim > 2 or x.shape[-1:] != weight.shape[-1:]:
         raise ArgumentError(
             f"x is {tuple(x.shape)} and weight is {tuple(weight.shape)}; "
@@ -32,7 +37,9 @@ def linear(x: Any, weight: Any, bias: Any = None, *, activation: str | None = No
                 return _apply_linear(x, weight, bias)
             except REFUSALS:
                 pass
-    return FUNCTIONS.gemm(x, weight.t(), bias=bias, activation=activation)
+    return FUNCTIONS.gemm(
+        x, weight.mT if is_quantized else weight.t(), bias=bias, activation=activation
+    )
 
 
 class _Linear(torch.autograd.Function):  # type: ignore[misc]

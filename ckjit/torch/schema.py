@@ -6,14 +6,17 @@ from typing import Any
 
 import torch
 
-from ckjit.arrays.dtypes import to_dtype
+from ckjit.arrays.dtypes import is_dtype, to_dtype
 from ckjit.arrays.libraries.pytorch import refuse_tangent, torch_dtype
+from ckjit.arrays.quantized import Quantized
 from ckjit.core import checks
 from ckjit.core.gradient import gradient_of
 from ckjit.core.instance import Instance
 from ckjit.core.operation import Arguments, Operation, Parameter
 from ckjit.core.parameters import SCALES_OUT, Kind, Option, Output
+from ckjit.core.quantized import Quantizable
 from ckjit.errors import ArgumentTypeError
+from ckjit.torch import quantized
 
 
 class Schema:
@@ -35,7 +38,9 @@ class Schema:
         of_op = [each for each in self.parameters if each.name != statistics_switch]
         self.kinds = tuple((each.name, each.kind) for each in of_op)
         result = "Tensor" if operation.has_one_result else "Tensor[]"
-        self.text = f"({', '.join(map(_declaration, of_op))}) -> {result}"
+        takes_quantized = any(isinstance(each.kind, Quantizable) for each in of_op)
+        declared = [*map(_declaration, of_op), *[quantized.DECLARATION] * takes_quantized]
+        self.text = f"({', '.join(declared)}) -> {result}"
 
 
 def _declaration(parameter: Parameter) -> str:
@@ -56,8 +61,16 @@ def _declaration(parameter: Parameter) -> str:
 def to_values(kinds: Sequence[tuple[str, Kind]], arguments: Arguments) -> list[Any]:
     """Returns the op's arguments, in order. torch.compile traces this."""
     values: list[Any] = []
-    for name, kind in kinds:
+    arrays: list[Any] = []
+    forms: list[Any] = []
+    for position, (name, kind) in enumerate(kinds):
         value, schema = arguments[name], kind.schema
+        if isinstance(value, Quantized) and isinstance(kind, Quantizable):
+            for each in value.arrays[1:]:
+                check_tensors({name: each})
+                arrays.append(each)
+            forms += quantized.form_of(position, value.coding)
+            value = value.arrays[0]
         if not schema:
             values += [None] * len(kind.members) if value is None else kind.to_members(value)
             continue
@@ -71,8 +84,10 @@ def to_values(kinds: Sequence[tuple[str, Kind]], arguments: Arguments) -> list[A
             value = torch_dtype(to_dtype(value, name))
         elif name == "instance" and isinstance(value, Instance):
             value = value.id
+        elif isinstance(kind, Option) and schema.startswith("str") and is_dtype(value):
+            value = kind.convert(value, name)
         values.append(value)
-    return values
+    return [*values, arrays, forms] if forms else values
 
 
 def to_arguments(kinds: Sequence[tuple[str, Kind]], named: Mapping[str, Any]) -> Arguments:
@@ -84,6 +99,8 @@ def to_arguments(kinds: Sequence[tuple[str, Kind]], named: Mapping[str, Any]) ->
             arguments[name] = None if values[0] is None else kind.from_members(*values)
         else:
             arguments[name] = tuple(named[name]) if isinstance(named[name], list) else named[name]
+    if forms := named.get("quantized_forms"):
+        return quantized.with_quantized(arguments, named["quantized_arrays"], forms)
     return arguments
 
 

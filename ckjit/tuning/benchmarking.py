@@ -133,7 +133,7 @@ def timing_of(loaded: LoadedPlan, times: list[float], scalars: dict[str, float])
     layouts = call.all_layouts
     moved = [*layouts.values(), *[layouts["out"]] * call.operation.reads_out(scalars)]
     flops = call.operation.flops(call.problem)
-    flops = layouts[call.operation.data].size if flops is None else flops
+    flops = call.seen_layouts[call.operation.data].size if flops is None else flops
     shapes = (LaunchShape(it.kernel.id, it.grid, (it.threads, 1, 1)) for it in loaded.plan.launches)
     nbytes = sum(map(_distinct_bytes, moved))
     return Timing(loaded.instance, tuple(shapes), tuple(times), flops, nbytes)

@@ -62,7 +62,7 @@ class Trial:
         random = np.random.default_rng(list(self._spans).index(name))
         spec, dtype = self.spec, span.layout.dtype
         drawn = _drawn(min(span.size, _PERIOD), dtype, small_integers, random)
-        block = spec.operation.valid_values(name, drawn, spec.all_layouts, spec.options)
+        block = spec.operation.made_up_values(name, drawn, spec.all_layouts, spec.options)
         block = block.astype(dtype.numpy)
         transfer.upload(device, span.pointer, block, stream)
         done, total = block.nbytes, span.layout.nbytes

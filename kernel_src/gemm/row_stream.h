@@ -4,9 +4,7 @@
 #include "common/straddling.h"
 #include "tile/access.h"
 
-namespace ckjit::gemm {
-
-using namespace tile;
+namespace ckjit::tile {
 
 // A step is kRun consecutive k of each row. Whatever lies past an edge is loaded from the edge
 // instead, so that no load needs a guard. Only a step with kRagged may pass the end of k.
@@ -91,4 +89,4 @@ template <class Source, class Direct, Access kAccess, int kRepeats, int kRun> cl
   int depth_;
 };
 
-}  // namespace ckjit::gemm
+}  // namespace ckjit::tile

@@ -6,6 +6,7 @@
 // runs, and few tiles fill the chip. Blocks along the grid's y split k, as in tiled.hip.
 #include "arch/mma_direct.h"
 #include "tile/epilogue.h"
+#include "tile/wave_sums.h"
 #include "gemm/row_stream.h"
 
 using namespace ckjit;
@@ -86,38 +87,17 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
   if (first < depth) product.add_stretch<true>(first);
   admit_next_kernel(true);
 
-  // The padding keeps a wave's rows in different banks.
-  __shared__ Sum of_waves[kProducts][kWaves][kTileM][kTileN + 4];
+  const WaveSums<Sum, kProducts, kWaves, kTileM, kTileN> sums{wave};
 #pragma unroll
   for (int piece = 0; piece < kProducts * kRepeats; ++piece) {
 #pragma unroll
     for (int i = 0; i < Mma::kValues; ++i) {
       const int of_few = Mma::row(lane, i),
                 of_many = 16 * (piece % kRepeats) + Mma::column(lane, i);
-      of_waves[piece / kRepeats][wave][kAIsLong ? of_many : of_few][kAIsLong ? of_few : of_many] =
+      sums.at(piece / kRepeats, kAIsLong ? of_many : of_few, kAIsLong ? of_few : of_many) =
           product.totals[piece][i];
     }
   }
-  sync_shared();
-
-#pragma unroll
-  for (u32 done = 0; done < kTileM * kTileN; done += kThreads) {
-    const int down = (done + threadIdx.x) / kTileN, across = (done + threadIdx.x) % kTileN;
-    if (down >= rows || across >= columns) break;
-    const auto total = [&](int which) {
-      return Array<Sum, 1>{
-          {fold<kWaves>([&](int each) { return of_waves[which][each][down][across]; },
-                        [](Sum x, Sum y) { return x + y; })}};
-    };
-    if (gridDim.y > 1) {
-#pragma unroll
-      for (int which = 0; which < kProducts; ++which) {
-        const i64 partial_row =
-            (i64(which * gridDim.y + blockIdx.y) * batches + batch) * m + row + down;
-        partials[partial_row * partial_pitch + column + across] = total(which)[0];
-      }
-    } else {
-      epilogue.store_products<kProducts>({index, row + down, column + across}, total);
-    }
-  }
+  const BlockWork work = {batch, blockIdx.y, row, column, first_k, depth, {rows, columns}};
+  sums.store(work, epilogue, index, {partials, partial_pitch, m, batches});
 }

@@ -23,10 +23,8 @@ struct Config {
 
 EPILOGUE_DEFINITION;
 using Product = BlockProduct<Config>;
-using Store = TileStore<Product::Totals, kProducts>;
-constexpr int kWaves = Product::kThreads / kWaveSize;
-constexpr int kSharedBytes = kMax<Product::kSharedBytes, kWaves * Store::kFewestBytes>;
-constexpr int kStagingBytes = kSharedBytes / kWaves / Store::kFewestBytes * Store::kFewestBytes;
+using Store = BlockStore<Product>;
+constexpr int kSharedBytes = Store::kSharedBytes;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 
 // Held to two waves a SIMD, CDNA keeps accumulators in ordinary registers and never copies them.
@@ -53,17 +51,6 @@ __global__ void CKJIT_BLOCK_OF(Product::kThreads, kWavesPerSimd)
   await_earlier_kernels();
   admit_next_kernel(scheduler.splits_k());
   product.run();
-
-  const i64 row = work.row + product.wave_row, column = work.column + product.wave_column;
-  const Extent inside = {work.extent.rows - product.wave_row,
-                         work.extent.columns - product.wave_column};
-  if (scheduler.splits_k()) {
-    const i64 partial_row = (i64(work.split) * batches + work.batch) * m + row;
-    Store::store_partial(product.totals, partials + partial_row * partial_pitch + column,
-                         partial_pitch, i64(gridDim.y) * batches * m * partial_pitch, inside);
-  } else {
-    sync_shared();  // The operands lay where the sums are staged.
-    Store::store<kStagingBytes>(product.totals, product.shared + product.wave * kStagingBytes,
-                                epilogue, {index, row, column}, inside, c_takes_vectors);
-  }
+  Store::store(product, product.totals, work, epilogue, index,
+               {partials, partial_pitch, m, batches}, c_takes_vectors);
 }

@@ -1,5 +1,6 @@
 // layernorm and rmsnorm: out = epilogue(activation(norm(prologue(x) + residual) * weight + bias)).
 #include "common/activations.h"
+#include "rows/quantizing.h"
 #include "rows/statistics.h"
 #include "rows/tiling.h"
 
@@ -25,7 +26,7 @@ __global__ void BOUNDS normalise_rows(Tiling tiling, State* partials, const X_TY
                                       const RESIDUAL_TYPE* residual, const WEIGHT_TYPE* weight,
                                       const BIAS_TYPE* bias, OUT_TYPE* out,
                                       RESIDUAL_OUT_TYPE* residual_out, Real* inverse_out,
-                                      Real* mean_out, Real inverse_length,
+                                      Real* mean_out, void* scale_out, Real inverse_length,
                                       Real eps INPUT_PARAMETERS) {
   tiling.for_each_row([&](Row<Tiling> row) {
     const auto read = [&](const Mine& mine) {
@@ -68,7 +69,7 @@ __global__ void BOUNDS normalise_rows(Tiling tiling, State* partials, const X_TY
       if (!kEarlyWeights) weights = read_weights(mine), biases = read_biases(mine);
       const auto results = Mine::map(result, values, weights, biases EPILOGUE_ARGUMENTS);
       if (!kIsResident) row.store<kResidualOut>(mine, residual_out, values);
-      row.store<kOut>(mine, out, results);
+      QUANTIZER::store<kOut>(row, mine, out, scale_out, results);
     });
   });
 }

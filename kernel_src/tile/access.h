@@ -15,7 +15,7 @@ enum Access {
 // Aligned lines must be whole vectors, or padded with zeros.
 template <class Type, bool kLinesAlongK, Access kHow> struct GlobalOperand {
   using Element = Type;
-  static constexpr bool kAlongK = kLinesAlongK;
+  static constexpr bool kAlongK = kLinesAlongK, kIsGathered = false;
   static constexpr Access kAccess = kHow;
   static constexpr int kWidth = kAccess == kAnyStrides ? 1 : kVectorWidth<Element>;
 

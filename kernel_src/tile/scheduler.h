@@ -36,6 +36,21 @@ struct BlockWork {
   Extent extent;
 };
 
+// Where the blocks that split k leave their sums, for gemm/split_sum.hip.
+template <class Sum> struct Partials {
+  Sum* sums;
+  i64 pitch, m;
+  u32 batches;
+
+  CKJIT_INLINE Sum* at(const BlockWork& work, int down, int across) const {
+    const i64 row = (i64(work.split) * batches + work.batch) * m + (work.row + down);
+    return sums + row * pitch + (work.column + across);
+  }
+
+  // From a product's to its gate's.
+  CKJIT_INLINE i64 product_step() const { return i64(gridDim.y) * batches * m * pitch; }
+};
+
 // One block for each tile and split. The splits lie along the grid's y, and its z carries on where
 // its x reaches the launch limit.
 template <int kTileM, int kTileN> struct GridScheduler {

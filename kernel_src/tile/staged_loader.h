@@ -150,7 +150,9 @@ template <class Global, class Mma, int kRows, int kDepth, int kThreads> class St
 
   // NVIDIA would hold a 64-bit address for each patch, which the largest tiles have no room for.
   CKJIT_INLINE Offset aligned_offset(int patch) const {
-    if constexpr (schedule::kHoistsWholeAddresses && kStacked && kWidth > 1 && kPatches > 2) {
+    constexpr bool kAreEvenlySpaced = kStacked && !Global::kIsGathered;
+    if constexpr (schedule::kHoistsWholeAddresses && kAreEvenlySpaced && kWidth > 1 &&
+                  kPatches > 2) {
       const u32 below = patch * (kThreads / kDown) * row_bytes_;
       return lesser(schedule::opaque(offsets_[0]) + below, offsets_[kPatches - 1]);
     }

@@ -111,4 +111,32 @@ class TileStore<AccumulatorTile<Mma, kRows, kColumns>, kProducts> {
   }
 };
 
+// The same for all the waves of a BlockProduct, whose shared memory it takes over.
+template <class Product, class Totals = typename Product::Totals> class BlockStore {
+  using Store = TileStore<Totals, Product::kProducts>;
+  static constexpr int kWaves = Product::kThreads / kWaveSize, kFewest = Store::kFewestBytes;
+
+ public:
+  static constexpr int kSharedBytes = kMax<Product::kSharedBytes, kWaves * kFewest>;
+
+  template <class Epilogue, class Index>
+  static CKJIT_INLINE void store(const Product& product, const Totals& totals,
+                                 const BlockWork& work, const Epilogue& epilogue,
+                                 const Index& index, Partials<typename Totals::Sum> partials,
+                                 bool in_vectors) {
+    constexpr int kStagingBytes = kSharedBytes / kWaves / kFewest * kFewest;
+    const int down = product.wave_row, across = product.wave_column;
+    const Extent inside = {work.extent.rows - down, work.extent.columns - across};
+    if (gridDim.y > 1) {
+      Store::store_partial(totals, partials.at(work, down, across), partials.pitch,
+                           partials.product_step(), inside);
+    } else {
+      sync_shared();  // The operands lay where the sums are staged.
+      Store::template store<kStagingBytes>(totals, product.shared + product.wave * kStagingBytes,
+                                           epilogue, {index, work.row + down, work.column + across},
+                                           inside, in_vectors);
+    }
+  }
+};
+
 }  // namespace ckjit::tile

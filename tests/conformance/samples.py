@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ckjit
+from ckjit.arrays.quantized import assembled
 from ckjit.bench.inputs import made_up
 from ckjit.bench.measure import REFERENCES, Check, count_wrong
 from ckjit.core.fusion import slot_name
@@ -58,6 +59,10 @@ class Sample:
         for name, value in arguments.items():
             if isinstance(value, dict):
                 arguments[name] = {key: arrays.get(slot_name(key), it) for key, it in value.items()}
+            elif isinstance(value, ckjit.Quantized):
+                arguments[name] = assembled(
+                    [*map(arrays.pop, value.coding.slots(name))], value.coding
+                )
         if "dtype" in arguments:
             arguments["dtype"] = arguments["dtype"].name
         return arguments | {name: it for name, it in arrays.items() if name in arguments}
@@ -71,7 +76,8 @@ class Sample:
 
 
 def fetched(results):
-    return [ckjit.tensor(it).numpy() for it in (results if type(results) is tuple else [results])]
+    every = results if type(results) is tuple else [results]
+    return [ckjit.tensor(it).numpy() for each in every for it in getattr(each, "arrays", [each])]
 
 
 def each_of(samples):

@@ -55,11 +55,12 @@ def test_any_strides_with_nothing_written_beside_out(device, sample):
     wanted = sample.operation.result_layouts(sample.request.arrays, sample.request.options)["out"]
     out = awkward(np.full(wanted.shape, np.nan, wanted.dtype.numpy))
     results = sample.function(**arguments, out=out)
-    assert (results[0] if type(results) is tuple else results) is out
+    first = results[0] if type(results) is tuple else results
+    assert getattr(first, "values", first) is out
     sample.assert_right(results)
     around = buffers[-1].numpy()
     around[(slice(None, 0, -2),) * around.ndim] = GUARD
-    assert (around == GUARD).all()
+    assert (around == around.dtype.type(GUARD)).all()
 
 
 @each_of(SAMPLES)

@@ -7,6 +7,7 @@ import pytest
 import ckjit
 from ckjit.core.parameters import Output, Updated
 from tests.conformance.samples import SAMPLES, each_of
+from tests.support import in_pytorch
 
 pytestmark = pytest.mark.hardware
 
@@ -21,7 +22,7 @@ def arguments(sample, function, torch, place):
     """Makes those of the sample that the function has, with its switches for the outputs."""
 
     def arguments(seed=0):
-        given = sample.arguments(lambda it: torch.tensor(it, device=place), seed)
+        given = sample.arguments(lambda it: in_pytorch(torch, it, place), seed)
         outputs = sample.operation.kinds(Output)
         given |= {kind.switch: True for name, kind in outputs.items() if name in given}
         return {it: given[it] for it in inspect.signature(function).parameters if it in given}
@@ -30,7 +31,16 @@ def arguments(sample, function, torch, place):
 
 
 def assert_same(torch, first, second):
-    torch.testing.assert_close(first, second, rtol=0, atol=0, check_stride=True)
+    assert_close(torch, first, second, rtol=0, atol=0, check_stride=True)
+
+
+def assert_close(torch, first, second, **options):
+    """A Quantized is a tree of tensors. fp8 cannot be compared loosely until it is widened."""
+    (ours, tree), (theirs, wanted) = map(torch.utils._pytree.tree_flatten, (first, second))
+    assert tree == wanted
+    assert [each.dtype for each in ours] == [each.dtype for each in theirs]
+    widened = ([it.float() if it.itemsize == 1 else it for it in each] for each in (ours, theirs))
+    torch.testing.assert_close(*widened, **options)
 
 
 @each_of(SAMPLES)
@@ -51,7 +61,7 @@ def test_opcheck(torch, function, arguments, sample):
     turned = arguments()
     arrays = turned if sample.operation.required else turned["inputs"]
     name = next(name for name, it in arrays.items() if getattr(it, "ndim", 0) > 1)
-    arrays[name] = arrays[name].mT.contiguous().mT
+    arrays[name] = torch.utils._pytree.tree_map(lambda it: it.mT.contiguous().mT, arrays[name])
     for given in (arguments(), turned) if sample.number == 0 else (arguments(),):
         with ops_seen() as seen:
             function(**given)
@@ -73,7 +83,9 @@ def test_vmap_gives_each_calls_results(torch, function, arguments, sample, batch
     def tensors(given):
         if batched == "the first" and sample.operation.required:
             return {(name := sample.operation.required[0]): given[name]}
-        found = {name: it for name, it in given.items() if isinstance(it, torch.Tensor)}
+        found = {
+            name: it for name, it in given.items() if isinstance(it, torch.Tensor | ckjit.Quantized)
+        }
         inputs = {key: it for key, it in given.get("inputs", {}).items() if torch.is_tensor(it)}
         return found | {"inputs": inputs} if inputs else found
 
@@ -88,7 +100,7 @@ def test_vmap_gives_each_calls_results(torch, function, arguments, sample, batch
 
     calls = [tensors(arguments(seed)) for seed in range(2)]
     expected = stacked(list(map(call, calls)), 0)
-    torch.testing.assert_close(torch.vmap(call)(stacked(calls, 0)), expected, rtol=1e-4, atol=1e-4)
+    assert_close(torch, torch.vmap(call)(stacked(calls, 0)), expected, rtol=1e-4, atol=1e-4)
 
 
 def ops_seen():

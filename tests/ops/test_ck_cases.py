@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.ops.gemm.types import native_fp8
+from ckjit.products.types import native_fp8
 from ckjit.runtime.discovery import default_device
 from tests.ops import references
 from tests.ops.references import ACTIVATIONS

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from ckjit.ops.gemm.problem import Signature
-from ckjit.ops.gemm.tiled import FMA_WARP, TiledGemm, matrix_warps
-from ckjit.ops.gemm.tilings import tiled_family
+from ckjit.products.problem import Signature
+from ckjit.products.tiled import FMA_WARP, TiledGemm, matrix_warps
+from ckjit.products.tilings import tiled_family
 from tests.ops.test_gemm import check_product
 from tests.support import BF16, FP16, FP32, own
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ckjit
-from ckjit.ops.gemm.types import native_fp8
+from ckjit.products.types import native_fp8
 from tests.support import (
     BF16,
     FP16,

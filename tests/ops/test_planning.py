@@ -10,12 +10,12 @@ import pytest
 
 from ckjit.core.plan import CLAIMS
 from ckjit.core.spec import Spec
-from ckjit.ops.gemm.problem import Signature
 from ckjit.ops.gemm.sm90_placement import placement
 from ckjit.ops.gemm.sm90_tilings import every_hopper_instance, hopper_instances
-from ckjit.ops.gemm.tiled import TiledGemm
-from ckjit.ops.gemm.tilings import tiled_family
-from ckjit.ops.gemm.types import OPERAND_TYPES
+from ckjit.products.problem import Signature
+from ckjit.products.tiled import TiledGemm
+from ckjit.products.tilings import tiled_family
+from ckjit.products.types import OPERAND_TYPES
 from ckjit.targets import find_target
 from tests.ops.test_gemm import LAYOUTS
 from tests.support import (

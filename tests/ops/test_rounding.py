@@ -11,7 +11,8 @@ from ckjit.core.reference import HostCall, reference_of
 from tests.conformance.samples import FIRST_SAMPLES, each_of, fetched
 from tests.deploy.test_never_miss import Resized
 
-WRITE_ELEMENTS = [it for it in FIRST_SAMPLES if it.op not in ("gemm", "reduce", "cross_entropy")]
+OTHERS = ("reduce", "cross_entropy", "quantize")
+WRITE_ELEMENTS = [it for it in FIRST_SAMPLES if "shape" in it.entry and it.op not in OTHERS]
 
 
 @pytest.mark.cpu_and_one_card

@@ -15,10 +15,10 @@ from ckjit.core.operation import Request
 from ckjit.core.spec import Spec
 from ckjit.errors import ArgumentError
 from ckjit.ops.catalogue import find_operation
-from ckjit.ops.gemm.problem import GemmProblem, Signature
 from ckjit.ops.gemm.repack import Repacked
 from ckjit.ops.gemm.skinny import SkinnyGemm
-from ckjit.ops.gemm.tiled import TiledGemm, loads_vectors
+from ckjit.products.problem import GemmProblem, Signature
+from ckjit.products.tiled import TiledGemm, loads_vectors
 from ckjit.targets import Target, find_target
 
 # Enough for the deepest pipeline's steady loop to run more often than its drain.

@@ -9,8 +9,8 @@ import amdsim
 from amd_code.cases import Case
 from amd_code.profile import MainLoop, profile, reads_input
 from ckjit.core.plan import Launch
-from ckjit.ops.gemm.problem import GemmProblem
-from ckjit.ops.gemm.tiled import is_bound_by_mfma
+from ckjit.products.problem import GemmProblem
+from ckjit.products.tiled import is_bound_by_mfma
 from ckjit.support.arithmetic import ceil_div, round_up
 from ckjit.targets import KIB, Target
 

@@ -14,36 +14,33 @@ from ckjit.core.instance import Instance
 from ckjit.core.operation import Operation, Result
 from ckjit.core.operation import Request as Request
 from ckjit.core.plan import Plan
-from ckjit.errors import ArgumentError, ArgumentTypeError
+from ckjit.core.quantized import Quantizable
+from ckjit.errors import ArgumentError
 from ckjit.launch.function import declares
 from ckjit.ops.gemm import stand_ins
-from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.ops.gemm.repack import REPACKED_ID, Repacked
 from ckjit.ops.gemm.selection import ranked_instances
 from ckjit.ops.gemm.shapes import Shapes
 from ckjit.ops.gemm.skinny import SkinnyGemm
 from ckjit.ops.gemm.sm90 import Sm90Gemm
-from ckjit.ops.gemm.split import Split
-from ckjit.ops.gemm.tiled import TiledGemm
-from ckjit.ops.gemm.types import OPERAND_TYPES, RESULT_TYPES, natural_result
+from ckjit.products.problem import GemmProblem, check_gate
+from ckjit.products.split import Split
+from ckjit.products.tiled import TiledGemm
+from ckjit.products.types import OPERAND_TYPES, RESULT_TYPES, natural_result
 from ckjit.targets import Target
 
 _SCALES = frozenset({"scale_a", "scale_b"})
-Operand = Annotated[Any, takes.ArrayKind(OPERAND_TYPES)]
+Operand = Annotated[Any, Quantizable(OPERAND_TYPES)]
 
 
 class Gemm(Operation[GemmProblem]):
     has_one_result, autocast = True, "warns"
     id_differences = r"(?<=_direct)-[a-z]+|_(batched|split)\d+|_gated|_fused-\w+$|_repack-[abk-]+"
+    id_differences += "|_permuted|_dequantized"
 
     def check_layouts(self, layouts: Layouts, options: Any) -> None:
-        Shapes(layouts["a"], b := layouts["b"]).check()
-        if gate := layouts.get("gate"):
-            checks.require_shape(gate, "gate", b.shape, "b's")
-            if gate.dtype is not b.dtype:
-                raise ArgumentTypeError(
-                    f"gate is {gate.dtype.name}, but b is {b.dtype.name}; give them one type"
-                )
+        Shapes(layouts["a"], layouts["b"]).check()
+        check_gate(layouts, dict(options.quantized))
 
     def results(self, layouts: Layouts, options: Any, dtype: DType | None) -> dict[str, Result]:
         a, b, has_scales = layouts["a"], layouts["b"], not _SCALES.isdisjoint(layouts)
@@ -51,7 +48,7 @@ class Gemm(Operation[GemmProblem]):
         return {"out": Result(Shapes(a, b).result, dtype)}
 
     def describe(self, layouts: Layouts, options: Any) -> GemmProblem:
-        problem = GemmProblem.of(_stacks(layouts), options.activation, options.epilogue)
+        problem = _problem(layouts, options)
         if reason := Split.unsupported_reason(problem, None):
             raise ArgumentError(
                 f"k is {problem.k:,}, over which a sum of int8 products must be split lest it "
@@ -60,12 +57,24 @@ class Gemm(Operation[GemmProblem]):
         return problem if problem.c.along_rows or problem.b.gate else problem.transposed
 
     def instances(self, problem: GemmProblem, target: Target) -> list[Instance[GemmProblem]]:
-        return list(dict.fromkeys(ranked_instances(problem, target)))
+        return list(dict.fromkeys(self._ranked(problem, target)))
 
     def default_instance(self, problem: GemmProblem, target: Target) -> Instance[GemmProblem]:
-        return next(ranked_instances(problem, target))
+        return next(self._ranked(problem, target))
+
+    def _ranked(self, problem: GemmProblem, target: Target) -> Iterator[Instance[GemmProblem]]:
+        if type(problem) is GemmProblem:
+            return ranked_instances(problem, target)
+        from ckjit.ops.gemm.quantized import quantized_instances
+
+        return quantized_instances(self, problem, target)
 
     def parse_id(self, id: str) -> Instance[GemmProblem] | None:
+        plain_id, _, last = id.rpartition("_")
+        if last == "dequantized" and (plain := self.parse_id(plain_id)):
+            from ckjit.ops.gemm.dequantized import Dequantized
+
+            return Dequantized(plain)
         parts = re.fullmatch(REPACKED_ID, id)
         inner_id = parts["inner"] if parts else id
         found = (kind.from_id(inner_id) for kind in (TiledGemm, Sm90Gemm, SkinnyGemm))
@@ -78,6 +87,9 @@ class Gemm(Operation[GemmProblem]):
         self, problem: GemmProblem, target: Target, cached_ids: Callable[[], list[str]]
     ) -> Iterator[Instance[GemmProblem]]:
         """A kernel serves any size, so whatever is cached may do, if need be without a split."""
+        if type(problem) is not GemmProblem:
+            yield from self._ranked(problem, target)
+            return
         yield from stand_ins.with_unsplit(ranked_instances(problem, target))
         cached = filter(None, (self.parse_id(self.id_in_common(id)) for id in cached_ids()))
         yield from stand_ins.with_unsplit(stand_ins.with_repacked([*dict.fromkeys(cached)]))
@@ -88,9 +100,13 @@ class Gemm(Operation[GemmProblem]):
     def general_plans(
         self, layouts: Layouts, options: Any, target: Target, compute_units: int
     ) -> Iterator[Plan]:
-        stacks = _stacks(layouts)
-        own = GemmProblem.of(stacks, options.activation, options.epilogue)
-        problem = stand_ins.generalised(own, len(stacks["out"].shape) - 2)
+        rank = len(Shapes(layouts["a"], layouts["b"]).batch)
+        problem = _problem(layouts, options).with_batch_rank(rank)
+        if options.quantized:
+            from ckjit.ops.gemm.quantized import general_plan
+
+            yield general_plan(problem, target)
+            return
         for each in stand_ins.general_instances(problem, target):
             yield each.plan(problem, target, compute_units)
 
@@ -139,16 +155,27 @@ def gemm(
     With a `gate` of b's shape and type, the activation is of alpha * scale_a * (a @ gate) instead.
     That multiplies the scaled a @ b plus bias, and then beta * out is added.
 
+    `a`, `b` and `gate` may each be a Quantized, which counts as 8 bits wide.
+
     The result's type is `dtype`, else that of `out`, else the wider operand's: int32 for int8, and
     bf16 for fp8 and for int8 with scales.
     """
+
+
+def _problem(layouts: Layouts, options: Any) -> GemmProblem:
+    stacks, fusion = _stacks(layouts), (options.activation, options.epilogue)
+    if not options.quantized:
+        return GemmProblem.of(stacks, *fusion)
+    from ckjit.products.product import Product
+
+    return Product.of_stacks(stacks, layouts, dict(options.quantized), *fusion)
 
 
 def _stacks(layouts: Layouts) -> Layouts:
     """a, b, out and then the others, each as a stack of matrices."""
     shapes = Shapes(layouts["a"], layouts["b"])
     stacks = dict(zip("ab", shapes.operands, strict=True))
-    for name in ("out", *layouts):
+    for name in ("out", *(each for each in layouts if each.partition(".")[0] == each)):
         if name == "gate":
             stacks[name] = Shapes(layouts["a"], layouts[name]).operands[1]
         elif name not in stacks:

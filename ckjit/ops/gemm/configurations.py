@@ -8,16 +8,17 @@ from ckjit.arrays.dtypes import DType, to_dtype
 from ckjit.core import checks
 from ckjit.core.configurations import Configurations, Filled, Values
 from ckjit.core.instance import Instance
+from ckjit.core.matrix import Matrix
 from ckjit.errors import unknown_choice
-from ckjit.ops.gemm.problem import GemmProblem, Matrix, Signature
 from ckjit.ops.gemm.repack import Repacked, repacked
 from ckjit.ops.gemm.sm90 import Sm90Gemm
 from ckjit.ops.gemm.sm90_cost import Blocks
 from ckjit.ops.gemm.space import GemmSpace
 from ckjit.ops.gemm.tensor_maps import copy_engine_reads, copy_engine_writes
-from ckjit.ops.gemm.tiled import PIPELINES_WITH_STAGES, TiledGemm, loads_vectors
-from ckjit.ops.gemm.tiled_ranking import rank_tiled
-from ckjit.ops.gemm.types import OPERAND_TYPES, RESULT_TYPES, natural_result
+from ckjit.products.problem import GemmProblem, Signature
+from ckjit.products.tiled import PIPELINES_WITH_STAGES, TiledGemm, loads_vectors
+from ckjit.products.tiled_ranking import rank_tiled
+from ckjit.products.types import OPERAND_TYPES, RESULT_TYPES, natural_result
 from ckjit.targets import Target
 
 LAYOUTS = ("rcr", "rrr", "crr", "ccr", "rcc", "rrc", "crc", "ccc")
@@ -74,6 +75,8 @@ class GemmConfigurations(Configurations):
     def fitted(self, declared: Any, problem: GemmProblem, target: Target) -> Instance[Any] | str:
         """Its tiling takes any sizes and strides: operands that it cannot read are repacked."""
         assert isinstance(declared, TiledGemm | Sm90Gemm), "no other kernel can be declared"
+        if type(problem) is not GemmProblem:
+            return "an operand is a Quantized, whose kernels a set cannot declare"
         has_unit_side = min(problem.m, problem.n, problem.k) <= 1
         reads: Callable[[Matrix], bool] = loads_vectors
         if isinstance(declared, Sm90Gemm):
@@ -92,6 +95,8 @@ class GemmConfigurations(Configurations):
     def ranked(
         self, instances: Sequence[Instance[Any]], problem: GemmProblem, target: Target
     ) -> list[Instance[Any]]:
+        if not instances:
+            return []
         by_inner = {each.inner if isinstance(each, Repacked) else each: each for each in instances}
         aligned = repacked(problem, "ab", along_k=False) if problem.k else problem
         hopper = [each for each in by_inner if isinstance(each, Sm90Gemm)]

@@ -13,7 +13,7 @@ from ckjit.errors import ArgumentError, unknown_choice
 from ckjit.ops.gemm.configurations import LAYOUTS
 from ckjit.ops.gemm.selection import at_any_width
 from ckjit.ops.gemm.shapes import Shapes
-from ckjit.ops.gemm.types import OPERAND_TYPES, natural_result
+from ckjit.products.types import OPERAND_TYPES, natural_result
 from ckjit.storage.lines import Table
 
 

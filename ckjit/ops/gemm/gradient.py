@@ -60,7 +60,8 @@ def _of_operands(
         found["a"] = _product(ops, right, gradient.mT, alpha, left).mT
     elif needs_a:
         found["a"] = _product(ops, gradient, right.mT, alpha, left)
-    if needs_b and right.ndim == 2 < left.ndim:  # One product needs no room for batches.
+    # One product needs no room for batches.
+    if needs_b and right.ndim == 2 < left.ndim and isinstance(left, torch.Tensor):
         left, gradient = left.flatten(0, -2), gradient.flatten(0, -2)
     if needs_b and _is_turned(right):
         found["b"] = _product(ops, gradient.mT, left, alpha, right).mT

@@ -5,13 +5,19 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from ckjit.arrays.dtypes import FP8_TYPES, to_dtype
 from ckjit.core.reference import Comparison, Expected, HostCall, Reference, Workload
 from ckjit.errors import ArgumentError, suggestion
 from ckjit.ops.gemm.configurations import LAYOUTS
+from ckjit.products.reference import (
+    GroupSize,
+    WeightFormat,
+    bounded_product,
+    error_share,
+    gated,
+    quantized_weights,
+)
+from ckjit.quantization.reference import operand
 
-# NVIDIA's matrix cores keep about 14 bits of a sum of fp8 products.
-_FP8_ERROR = 2.0**-12
 _SCALE_SHAPES = {"scale_a": (-1, 1), "scale_b": (1, -1)}
 _SIZES = {"m": 24, "n": 40, "k": 72}
 
@@ -23,6 +29,7 @@ class GemmReference(Reference):
         _SIZES | {"scale_a": True, "scale_b": {"shape": ["n"]}, "out_dtype": "fp32"},
         _SIZES | {"activation": "relu", "epilogue": "acc * s + r", "inputs": {"s": 2.0, "r": True}},
         _SIZES | {"gate": True, "alpha": 0.5, "bias": True},
+        _SIZES | {"quantized": {"b": {"format": "int4", "block": [32, 1], "transposed": True}}},
     )
 
     def workload(
@@ -32,13 +39,18 @@ class GemmReference(Reference):
         k: Annotated[int, typer.Option("-K", "-k", min=0, help="Columns of A, rows of B.")] = 512,
         layout: Annotated[str, typer.Option(help="Row- or column-major, for A, B and C.")] = "rcr",
         gate: Annotated[bool, typer.Option("--gate", help="Times A @ G, with G like B.")] = False,
+        weights: WeightFormat = "",
+        group_size: GroupSize = 128,
     ) -> Workload:
         """C = A @ B."""
         if (layout := layout.strip().lower()) not in LAYOUTS:
             advice = "give r or c for each of A, B and C, as in rcr" + suggestion(layout, LAYOUTS)
             raise ArgumentError(f"layout is {layout!r}; {advice}")
         entry = {"m": m, "n": n, "k": k, "layout": layout} | ({"gate": True} if gate else {})
-        return Workload(f"{'gated ' * gate}gemm {m}x{n}x{k} {{}} {layout}", entry)
+        words, quantized = quantized_weights(weights, group_size, ["b", *["gate"] * gate], k_axis=0)
+        return Workload(
+            f"{'gated ' * gate}gemm {m}x{n}x{k} {{}} {layout}{words}", entry | quantized
+        )
 
     def comparisons(self, side: int) -> list[Comparison]:
         square, ragged = (side, side, side), (side - 1, side + 1, side - 3)
@@ -53,22 +65,20 @@ class GemmReference(Reference):
 
     def expected(self, call: HostCall) -> list[Expected]:
         arrays, scalars, _, widen = call
-        a, dtype = widen(arrays["a"]), to_dtype(arrays["a"].dtype, "a")
-        share = _FP8_ERROR if dtype in FP8_TYPES else call.error_share("a")
+        a, share = widen(operand(call, "a")), error_share(call, "a")
 
         def product(name: str, *scales: str) -> tuple[Any, Any]:
             """Returns it, and a bound on its size."""
-            b, factor = widen(arrays[name]), scalars["alpha"]
+            factor = scalars["alpha"]
             for scale in (each for each in scales if each in arrays):
                 factor = factor * widen(arrays[scale].reshape(_SCALE_SHAPES[scale]))
-            largest = np.sqrt((a * a).sum(-1, keepdims=True) * (b * b).sum(-2, keepdims=True))
-            return a @ b * factor, largest * abs(factor)
+            exact, largest = bounded_product(a, widen(operand(call, name)))
+            return exact * factor, largest * abs(factor)
 
         (value, size), bias = product("b", *_SCALE_SHAPES), widen(arrays.get("bias", np.zeros(())))
         value, size = value + bias, size + abs(bias)
         if "gate" in arrays:
-            gate, gate_size = product("gate", "scale_a")
-            value, size = gate * value, abs(gate) * size + abs(value) * gate_size
+            value, size = gated((value, size), product("gate", "scale_a"))
         if scalars["beta"]:
             previous = scalars["beta"] * widen(arrays["out"])
             value, size = value + previous, size + abs(previous)

@@ -7,9 +7,10 @@ from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.core import axes
 from ckjit.core.axes import Axis
 from ckjit.core.instance import Instance
+from ckjit.core.matrix import Matrix
 from ckjit.core.plan import Launch, Plan, Slot
 from ckjit.jit.template import built_in_kernel
-from ckjit.ops.gemm.problem import GemmProblem, Matrix
+from ckjit.products.problem import GemmProblem
 from ckjit.runtime.device import Start
 from ckjit.support.arithmetic import ceil_div, round_up
 from ckjit.support.values import value_class

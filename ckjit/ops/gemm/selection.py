@@ -6,15 +6,15 @@ from itertools import chain
 
 from ckjit.core.instance import Instance
 from ckjit.ops.gemm import sm90
-from ckjit.ops.gemm.access import Access, slower_operands
-from ckjit.ops.gemm.problem import GemmProblem
 from ckjit.ops.gemm.repack import Repacked, repacked
-from ckjit.ops.gemm.skinny import SHORT_ROWS, SkinnyGemm, skinny_instances
+from ckjit.ops.gemm.skinny import SkinnyGemm, skinny_instances
 from ckjit.ops.gemm.sm90 import Sm90Gemm
 from ckjit.ops.gemm.sm90_tilings import every_hopper_instance, hopper_instances
 from ckjit.ops.gemm.tensor_maps import copy_engine_reads, copy_engine_writes
-from ckjit.ops.gemm.tiled import TiledGemm, fastest_access, loads_vectors
-from ckjit.ops.gemm.tilings import one_wave_instances, tiled_instances
+from ckjit.products.access import Access, slower_operands
+from ckjit.products.problem import GemmProblem
+from ckjit.products.tiled import SHORT_ROWS, TiledGemm, fastest_access, loads_vectors
+from ckjit.products.tilings import one_wave_instances, tiled_instances
 from ckjit.support.arithmetic import round_up
 from ckjit.targets import Target
 

@@ -46,8 +46,8 @@ class Shapes(NamedTuple):
     def operands(self) -> tuple[Layout, Layout]:
         if len(self.a.shape) == len(self.b.shape) == 2:
             return self
-        a = self.a if len(self.a.shape) > 1 else _with_axis(self.a, 0)
-        b = self.b if len(self.b.shape) > 1 else _with_axis(self.b, 1)
+        a = self.a if len(self.a.shape) > 1 else self.a.with_axis(0)
+        b = self.b if len(self.b.shape) > 1 else self.b.with_axis(1)
         return _broadcast(a, self.batch + a.shape[-2:]), _broadcast(b, self.batch + b.shape[-2:])
 
     def like_result(self, layout: Layout, name: str) -> Layout:
@@ -56,15 +56,15 @@ class Shapes(NamedTuple):
             checks.require_broadcast(layout, name, result, "the result's")
             layout = _broadcast(layout, result)
         if len(self.a.shape) == 1:
-            layout = _with_axis(layout, len(self.batch))
-        return _with_axis(layout, len(layout.shape)) if len(self.b.shape) == 1 else layout
+            layout = layout.with_axis(len(self.batch))
+        return layout.with_axis(len(layout.shape)) if len(self.b.shape) == 1 else layout
 
     def scale(self, layout: Layout, name: str) -> Layout:
         """One value, or one for each row of a or column of b, as a stack."""
         *batch, m, n = self.stack
         of_a, given = name == "scale_a", layout.shape
         if len(given) == 1:
-            layout = _with_axis(layout, int(of_a))
+            layout = layout.with_axis(int(of_a))
         wanted = (*batch, m, 1) if of_a else (*batch, 1, n)
         if not checks.broadcasts(layout.shape, wanted):
             each = f"row of a, {m}" if of_a else f"column of b, {n}"
@@ -73,12 +73,5 @@ class Shapes(NamedTuple):
         return _broadcast(layout, self.stack)
 
 
-def _with_axis(layout: Layout, at: int) -> Layout:
-    shape, strides = layout.shape, layout.strides
-    return Layout((*shape[:at], 1, *shape[at:]), (*strides[:at], 0, *strides[at:]), *layout[2:])
-
-
 def _broadcast(layout: Layout, shape: tuple[int, ...]) -> Layout:
-    while len(layout.shape) < len(shape):
-        layout = _with_axis(layout, 0)
-    return layout.broadcast_to(shape)
+    return layout.with_rank(len(shape)).broadcast_to(shape)

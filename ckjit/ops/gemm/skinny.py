@@ -7,23 +7,20 @@ from dataclasses import replace
 from ckjit.arrays.dtypes import FP8_TYPES
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.core.instance import Instance
+from ckjit.core.matrix import Matrix
 from ckjit.core.plan import PARTIALS, Launch, Plan
 from ckjit.jit.template import Kernel, built_in_kernel
-from ckjit.ops.gemm.access import ACCESS_PATTERN, Access, access_of, access_suffix, slower_operands
-from ckjit.ops.gemm.epilogue import Epilogue
-from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
-from ckjit.ops.gemm.split import SPLIT_PATTERN, Split, split_suffix
-from ckjit.ops.gemm.tiled import matrix_warps
-from ckjit.ops.gemm.types import multiplied_type
+from ckjit.products.access import ACCESS_PATTERN, Access, access_of, access_suffix, slower_operands
+from ckjit.products.epilogue import Epilogue
+from ckjit.products.problem import SIGNATURE_PATTERN, GemmProblem, Signature
+from ckjit.products.split import SPLIT_PATTERN, Split, split_suffix
+from ckjit.products.tiled import SHORT_ROWS, direct_lanes, matrix_warps
+from ckjit.products.types import multiplied_type
 from ckjit.runtime.device import Start
-from ckjit.support.arithmetic import ceil_div
 from ckjit.support.values import value_class
 from ckjit.targets import Dim3, Target, max_grid_x
 
-SHORT_ROWS = 16
 _MAX_K = 2**30
-# A round through k takes about half as long as a launch that adds splits.
-_ROUNDS_TO_REPAY_A_SPLIT = 3
 _RESIDENT_WAVES = {"cuda": 16, "hip": 32}
 _ID = (
     rf"gemm_skinny_{SIGNATURE_PATTERN}_long-(?P<long>[ab])_rows(?P<rows>16|32)"
@@ -78,13 +75,10 @@ class SkinnyGemm(Instance[GemmProblem]):
         return access_of(name, self.unaligned, self.strided)
 
     def stretch(self, target: Target) -> int:
-        """Of k, that a wave has in flight. See kernel_src/arch/mma_direct.h."""
+        """Of k, that a wave has in flight."""
         a, b, *_ = self.signature
-        run = VECTOR_BYTES // min(a.itemsize, b.itemsize)
-        if target.name.startswith("gfx11"):
-            operand = multiplied_type(a, b, target)
-            return self.steps * max(run, 2 * VECTOR_BYTES // operand.itemsize)
-        return self.steps * run * (2 if target.matrix_cores == "wmma" else 4)
+        lanes, depth = direct_lanes(target, multiplied_type(a, b, target))
+        return self.steps * lanes * max(depth, VECTOR_BYTES // min(a.itemsize, b.itemsize))
 
     def tile(self, target: Target) -> Dim3:
         m, n = (self.rows, SHORT_ROWS) if self.long == "a" else (SHORT_ROWS, self.rows)
@@ -108,13 +102,10 @@ class SkinnyGemm(Instance[GemmProblem]):
         return Split.unsupported_reason(problem, self.split_k)
 
     def split(self, problem: GemmProblem, target: Target) -> Split:
-        """Aims for two blocks on each compute unit."""
         tile = self.tile(target)
-        tiles, rounds = max(1, math.prod(problem.tiles(tile))), ceil_div(problem.k, tile[2])
-        count = 1
-        if tiles < target.compute_units and rounds >= _ROUNDS_TO_REPAY_A_SPLIT:
-            count = max(1, min(2 * target.compute_units // tiles, Split.most(problem)))
-        return Split.of(problem, self.split_k or count, tile[2])
+        return Split.of(
+            problem, self.split_k or Split.for_streaming(problem, tile, target), tile[2]
+        )
 
     def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
         tiles, split = problem.tiles(self.tile(target)), self.split(problem, target)

@@ -10,8 +10,6 @@ from ckjit.core.instance import Instance, Rejection
 from ckjit.core.plan import CLAIMS, PARTIALS, Launch, Plan
 from ckjit.jit.template import built_in_kernel
 from ckjit.ops.gemm import sm90_cost
-from ckjit.ops.gemm.epilogue import Epilogue
-from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Signature
 from ckjit.ops.gemm.sm90_block import FP8_TYPES, Block
 from ckjit.ops.gemm.sm90_placement import (
     CLAIMS_BYTES,
@@ -21,7 +19,6 @@ from ckjit.ops.gemm.sm90_placement import (
     placement_pays,
     walk,
 )
-from ckjit.ops.gemm.split import SPLIT_PATTERN, Split, split_suffix
 from ckjit.ops.gemm.tensor_maps import (
     LINE_BYTES,
     UNUSED_TENSOR_MAP,
@@ -31,6 +28,9 @@ from ckjit.ops.gemm.tensor_maps import (
     stages_result,
     tensor_map_of,
 )
+from ckjit.products.epilogue import Epilogue
+from ckjit.products.problem import SIGNATURE_PATTERN, GemmProblem, Signature
+from ckjit.products.split import SPLIT_PATTERN, Split, split_suffix
 from ckjit.runtime.device import Start
 from ckjit.support.arithmetic import ceil_div, round_up
 from ckjit.support.values import value_class

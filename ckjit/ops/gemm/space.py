@@ -9,12 +9,12 @@ from typing import Any
 from ckjit.core.configurations import Filled, Space, Values
 from ckjit.core.instance import Rejection
 from ckjit.ops.gemm import sm90
-from ckjit.ops.gemm.problem import Signature
 from ckjit.ops.gemm.sm90 import Sm90Gemm
 from ckjit.ops.gemm.sm90_block import Block
-from ckjit.ops.gemm.split import MAX_SPLITS
-from ckjit.ops.gemm.tiled import FMA_WARP, PIPELINES_WITH_STAGES, TiledGemm, matrix_warps
-from ckjit.ops.gemm.tilings import tiled_family
+from ckjit.products.problem import Signature
+from ckjit.products.split import MAX_SPLITS
+from ckjit.products.tiled import FMA_WARP, PIPELINES_WITH_STAGES, TiledGemm, matrix_warps
+from ckjit.products.tilings import tiled_family
 from ckjit.targets import Dim3, Target
 
 TILED_PIPELINES, HOPPER_PIPELINES = ("compv4", "compv3", "mem", "async"), ("tma", "tma_pingpong")

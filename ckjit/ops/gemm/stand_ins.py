@@ -7,10 +7,10 @@ from functools import lru_cache
 from typing import Any
 
 from ckjit.core.instance import Instance
-from ckjit.ops.gemm.problem import GemmProblem, Matrix
 from ckjit.ops.gemm.repack import Repacked
-from ckjit.ops.gemm.tiled import TiledGemm
-from ckjit.ops.gemm.tilings import for_a_gate, tiled_family
+from ckjit.products.problem import GemmProblem
+from ckjit.products.tiled import TiledGemm
+from ckjit.products.tilings import for_a_gate, tiled_family
 from ckjit.targets import Target
 
 # A row's stride that keeps every vector aligned.
@@ -37,19 +37,6 @@ def equivalents(problem: GemmProblem) -> list[GemmProblem]:
     ]
     others = itertools.islice(itertools.product(*ways), 1, 1 + _MOST_EQUIVALENTS)
     return [replace(problem, extras=extras) for extras in others]
-
-
-def generalised(problem: GemmProblem, batch_rank: int) -> GemmProblem:
-    """With as many batch axes as any sizes could need."""
-    missing = max(0, batch_rank - len(problem.batch_sizes))
-
-    def padded(matrix: Matrix) -> Matrix:
-        strides, gate = matrix.batch_strides + (0,) * missing, matrix.gate and padded(matrix.gate)
-        return replace(matrix, batch_strides=strides, gate=gate)
-
-    a, b, c, *extras = map(padded, (problem.a, problem.b, problem.c, *problem.extras))
-    sizes = problem.batch_sizes + (1,) * missing
-    return GemmProblem(a, b, c, sizes, tuple(extras), problem.activation, problem.epilogue, True)
 
 
 def general_instances(problem: GemmProblem, target: Target) -> Iterator[TiledGemm]:

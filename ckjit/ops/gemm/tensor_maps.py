@@ -4,9 +4,10 @@ import struct
 
 from ckjit.arrays.dtypes import BF16, FP16, FP32
 from ckjit.arrays.layout import VECTOR_BYTES
+from ckjit.core.matrix import Matrix
 from ckjit.core.plan import TensorMap
-from ckjit.ops.gemm.epilogue import Epilogue
-from ckjit.ops.gemm.problem import GemmProblem, Matrix
+from ckjit.products.epilogue import Epilogue
+from ckjit.products.problem import GemmProblem
 from ckjit.support.arithmetic import round_up
 
 LINE_BYTES, BOX_ROWS = 128, 64

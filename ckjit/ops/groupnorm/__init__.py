@@ -70,8 +70,9 @@ class Groupnorm(RowOperation):
         grouped = grouping.by_group(layouts, axis, options.groups)
         return super().describe(grouped, options._replace(channel_axis=axis))
 
-    def variant(self, options: Any) -> tuple[str | None, dict[str, Any]]:
-        return options.activation, {"ACTIVATION": options.activation or "identity"}
+    def variant(self, problem: RowProblem) -> tuple[str | None, dict[str, Any]]:
+        activation = problem.options.activation
+        return activation, {"ACTIVATION": activation or "identity"}
 
     def kernel_arguments(self, problem: RowProblem) -> tuple[Any, ...]:
         return tuple(map(Slot, (*self.arrays, "mean", "eps")))

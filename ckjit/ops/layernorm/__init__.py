@@ -1,6 +1,7 @@
 """layernorm and rmsnorm, fused with what comes before and after, and their gradients."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,12 +10,24 @@ from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import Layouts
 from ckjit.core import checks
 from ckjit.core import parameters as takes
+from ckjit.core.instance import Instance
 from ckjit.core.operation import Request, Result
-from ckjit.core.plan import Slot
+from ckjit.core.plan import Plan, Slot
+from ckjit.core.quantized import OUT_SCALE, FloatOrQuantizedOutput
 from ckjit.launch.function import declares
+from ckjit.ops.layernorm.quantizing import (
+    ThenQuantized,
+    as_normalised,
+    can_fuse,
+    quantizer,
+    then_quantized,
+    without_quantizer,
+)
+from ckjit.quantization.formats import OptionalBlock, OptionalFormat, coding_of, quantized_results
 from ckjit.rows.operation import RowOperation, kept
 from ckjit.rows.problem import RowProblem, Traits
 from ckjit.rows.sums import COLUMN_PARTS
+from ckjit.targets import Target
 
 Sum = Annotated[Any, takes.Output(checks.FLOAT_TYPES, switch="return_sum", holds=("x", "residual"))]
 _OPERANDS = ("x", "residual", "dy", "weight", "dresidual", "out")
@@ -27,19 +40,57 @@ class Layernorm(RowOperation):
     works_in_place = frozenset(itertools.product(("out", "residual_out"), ("x", "residual")))
     measure, state_reals = "Centred", 3
     statistics: tuple[str, ...] = ("mean", "inverse")
+    id_differences = RowOperation.id_differences + "|_then-quantized"
+    coding_options, result_coding = ("quantize", "block"), staticmethod(coding_of)
+
+    def check_arguments(self, request: Request) -> None:
+        given = [name for name in self.coding_options if getattr(request.options, name)]
+        checks.both_or_neither(given, *self.coding_options)
+
+    def check_layouts(self, layouts: Layouts, options: Any) -> None:
+        super().check_layouts({it: layouts[it] for it in layouts if it != OUT_SCALE}, options)
 
     def results(self, layouts: Layouts, options: Any, dtype: DType | None) -> dict[str, Result]:
         x, results = layouts["x"], super().results(layouts, options, dtype)
-        rows = kept(x.shape, self.row_axes(x.shape, options))
-        statistic = Result(rows, checks.real_type(x.dtype, results["out"].dtype))
+        real = checks.real_type(x.dtype, results["out"].dtype)
+        if options.quantize:
+            results = quantized_results(x, options.quantize, options.block, dtype)
+            real = checks.real_type(x.dtype)
+        statistic = Result(kept(x.shape, self.row_axes(x.shape, options)), real)
         return results | dict.fromkeys(self.statistics * options.return_stats, statistic)
 
-    def variant(self, options: Any) -> tuple[str | None, dict[str, Any]]:
-        activation = options.activation
-        return activation, {"MEASURE": self.measure, "ACTIVATION": activation or "identity"}
+    def describe(self, layouts: Layouts, options: Any) -> RowProblem:
+        return super().describe(as_normalised(layouts) if options.quantize else layouts, options)
+
+    def instances(self, problem: RowProblem, target: Target) -> list[Instance[RowProblem]]:
+        if not problem.options.quantize:
+            return super().instances(problem, target)
+        fused = [it for it in self.row_instances(problem, target) if can_fuse(it, problem)]
+        plain = self.row_instances(without_quantizer(problem), target)
+        return [*fused, *(ThenQuantized(self, f"{it.id}_then-quantized", it) for it in plain)]
+
+    def general_plans(
+        self, layouts: Layouts, options: Any, target: Target, compute_units: int
+    ) -> Iterator[Plan]:
+        if not options.quantize:
+            yield from super().general_plans(layouts, options, target, compute_units)
+            return
+        plain = as_normalised(layouts), options._replace(quantize=None)
+        for plan in super().general_plans(*plain, target, compute_units):
+            yield then_quantized(plan, self.describe(layouts, options), target, is_general=True)
+
+    def variant(self, problem: RowProblem) -> tuple[str | None, dict[str, Any]]:
+        activation = problem.options.activation
+        words, kind = quantizer(problem) if problem.options.quantize else (None, "NoQuantizer")
+        parameters = {
+            "MEASURE": self.measure,
+            "ACTIVATION": activation or "identity",
+            "QUANTIZER": kind,
+        }
+        return "_".join(filter(None, [activation, words])), parameters
 
     def kernel_arguments(self, problem: RowProblem) -> tuple[Any, ...]:
-        return *map(Slot, (*self.arrays, "mean")), _inverse_length(problem), Slot("eps")
+        return *map(Slot, (*self.arrays, "mean", OUT_SCALE)), _inverse_length(problem), Slot("eps")
 
 
 class Rmsnorm(Layernorm):
@@ -70,7 +121,7 @@ class LayernormBackward(RowOperation):
     def typed_arrays(self) -> list[str]:
         return list(self.arrays[:-1])
 
-    def variant(self, options: Any) -> tuple[str | None, dict[str, Any]]:
+    def variant(self, problem: RowProblem) -> tuple[str | None, dict[str, Any]]:
         return None, {"IS_CENTRED": "dbias" in self.traits.column_sums}
 
     def type_parameter(self, name: str) -> str:
@@ -107,10 +158,12 @@ def layernorm(
     activation: takes.Activation = None,
     inputs: takes.Inputs = None,
     return_stats: takes.Switch = False,
-    out: takes.FloatOutput = None,
+    out: FloatOrQuantizedOutput = None,
     dtype: takes.ResultType = None,
     instance: Any = None,
     stream: Any = None,
+    quantize: OptionalFormat = None,
+    block: OptionalBlock = None,
 ) -> Any:
     """(s - mean) / sqrt(variance + eps) * weight + bias over `axis`, where s = x + residual.
 
@@ -120,6 +173,9 @@ def layernorm(
 
     With `return_stats`, the result is (y, mean, inv_std). `out` and `residual_out` may be x or
     `residual` themselves.
+
+    With `quantize` and `block`, y is the Quantized that ckjit.quantize would make of it, and `out`
+    and `dtype` are as there.
     """
 
 
@@ -138,10 +194,12 @@ def rmsnorm(
     activation: takes.Activation = None,
     inputs: takes.Inputs = None,
     return_stats: takes.Switch = False,
-    out: takes.FloatOutput = None,
+    out: FloatOrQuantizedOutput = None,
     dtype: takes.ResultType = None,
     instance: Any = None,
     stream: Any = None,
+    quantize: OptionalFormat = None,
+    block: OptionalBlock = None,
 ) -> Any:
     """s / sqrt(mean(s * s) + eps) * weight + bias over `axis`, where s = x + residual.
 

@@ -11,10 +11,10 @@ from ckjit.core.gradient import Gradient, Gradients, Saved, summed_to
 
 
 class LayernormGradient(Gradient):
-    covers = "x, weight, bias and residual, without a prologue or an epilogue"
+    covers = "x, weight, bias and residual, without a prologue, an epilogue or quantize"
 
     def save(self, call: SimpleNamespace, results: Sequence[Any]) -> Saved | None:
-        if call.prologue is not None or call.epilogue is not None:
+        if call.prologue is not None or call.epilogue is not None or call.quantize is not None:
             return None
         # The sum, if there is one, is half as much to keep and to read.
         terms = (results[1], None) if call.return_sum else (call.x, call.residual)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from ckjit.arrays.dtypes import FP8_TYPES
 from ckjit.core import checks
 from ckjit.core.reference import (
     Comparison,
@@ -15,6 +16,7 @@ from ckjit.core.reference import (
     Workload,
     integer_list,
 )
+from ckjit.quantization.reference import near_quantized
 from ckjit.rows.standardised import Standardised
 
 RowAxes = Annotated[str, typer.Option("-R", help="The axes to normalise over.")]
@@ -29,6 +31,7 @@ class LayernormReference(Reference):
         {"shape": [6, 5, 16], "axis": [0, 2], "eps": 0.5, "return_stats": True},
         {"shape": [12, 200], "residual": True, "residual_out": True, "out_dtype": "fp32"},
         {"shape": [12, 200], "activation": "relu", **_FUSED},
+        {"shape": [12, 200], "quantize": "e4m3fn", "block": [1, 64]},
     )
 
     def workload(
@@ -56,7 +59,17 @@ class LayernormReference(Reference):
         bias = widen(np.expand_dims(arrays["bias"], kept)) if "bias" in arrays else 0
         rows = Standardised.of(call, x, along, self.is_centred)
         statistics = rows.statistics() if call.options.return_stats else []
-        return [rows.scaled(weight, bias), *statistics[not self.is_centred :]]
+        results = [rows.scaled(weight, bias)]
+        if call.options.quantize:
+            results = near_quantized(
+                results[0], call.options.quantize, call.options.block, arrays["x"].dtype
+            )
+        return [*results, *statistics[not self.is_centred :]]
+
+    def knows(self, options: Any) -> bool:
+        """Integer codes of an inexact result could be either of two."""
+        is_fp8 = options.quantize in [each.name for each in FP8_TYPES]
+        return super().knows(options) and (is_fp8 or not options.quantize)
 
 
 class RmsnormReference(LayernormReference):

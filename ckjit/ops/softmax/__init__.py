@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar
 from ckjit.core import parameters as takes
 from ckjit.launch.function import declares
 from ckjit.rows.operation import RowOperation
-from ckjit.rows.problem import Traits
+from ckjit.rows.problem import RowProblem, Traits
 
 
 class Softmax(RowOperation):
@@ -13,8 +13,9 @@ class Softmax(RowOperation):
     autocast: ClassVar[str | None] = "widens"
     traits = Traits(peels=True, best_items=4)
 
-    def variant(self, options: Any) -> tuple[str | None, dict[str, Any]]:
-        return "log" if options.log else None, {"IS_LOG": options.log}
+    def variant(self, problem: RowProblem) -> tuple[str | None, dict[str, Any]]:
+        is_log = problem.options.log
+        return "log" if is_log else None, {"IS_LOG": is_log}
 
 
 class SoftmaxBackward(Softmax):

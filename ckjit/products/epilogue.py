@@ -7,9 +7,10 @@ from ckjit.arrays.dtypes import FP32, FP64, DType
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.core import axes, fusion
 from ckjit.core.fusion import Expression
+from ckjit.core.matrix import Matrix
 from ckjit.core.plan import ALPHA, BETA, Slot, Struct
 from ckjit.jit.source import digest
-from ckjit.ops.gemm.problem import GemmProblem, Matrix
+from ckjit.products.problem import GemmProblem
 
 _NAMED = ("scale_a", "scale_b", "bias")
 

@@ -1,13 +1,15 @@
 """Splitting k between blocks, for a product with too few tiles to fill the chip."""
 
+import math
+
 from ckjit.core.plan import PARTIALS, Launch, Plan
 from ckjit.jit.template import built_in_kernel
-from ckjit.ops.gemm.epilogue import Epilogue
-from ckjit.ops.gemm.problem import GemmProblem
+from ckjit.products.epilogue import Epilogue
+from ckjit.products.problem import GemmProblem
 from ckjit.runtime.device import Start
 from ckjit.support.arithmetic import ceil_div, power_of_two_from, round_up
 from ckjit.support.values import value_class
-from ckjit.targets import MAX_GRID_YZ
+from ckjit.targets import MAX_GRID_YZ, Dim3, Target
 
 MAX_SPLITS = 9999
 SPLIT_PATTERN = r"(?:_split(?P<split_k>[1-9][0-9]{0,3}))?"
@@ -15,6 +17,8 @@ SPLIT_PATTERN = r"(?:_split(?P<split_k>[1-9][0-9]{0,3}))?"
 _MIN_DEPTH = 512
 # Partial results are written and read again, so they must stay small beside the operands.
 _WORTHWHILE_SHARE = 0.25
+# A round through k takes about half as long as a launch that adds splits.
+_ROUNDS_TO_REPAY_A_SPLIT = 3
 _MAX_SUMS = 2**31 - 2**20
 # An int32 holds the sum of fewer than 2^17 products of int8. This is whole tiles of every kernel.
 _MAX_INT8_DEPTH = 2**17 - 2**12
@@ -47,6 +51,14 @@ class Split:
         """As near to `wanted` splits as usually pays."""
         affordable = int(_WORTHWHILE_SHARE * Split.most(problem))
         return max(1, min(wanted, affordable, problem.k // _MIN_DEPTH))
+
+    @staticmethod
+    def for_streaming(problem: GemmProblem, tile: Dim3, target: Target) -> int:
+        """For a kernel whose waves share k. Aims for two blocks on each compute unit."""
+        tiles, rounds = max(1, math.prod(problem.tiles(tile))), ceil_div(problem.k, tile[2])
+        if tiles >= target.compute_units or rounds < _ROUNDS_TO_REPAY_A_SPLIT:
+            return 1
+        return max(1, min(2 * target.compute_units // tiles, Split.most(problem)))
 
     @staticmethod
     def fewest(problem: GemmProblem) -> int:

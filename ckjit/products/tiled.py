@@ -7,13 +7,14 @@ from dataclasses import replace
 from ckjit.arrays.dtypes import FP8_TYPES, FP32, DType
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.core.instance import Instance, Rejection
+from ckjit.core.matrix import Matrix
 from ckjit.core.plan import PARTIALS, Launch, Plan
 from ckjit.jit.template import Kernel, built_in_kernel
-from ckjit.ops.gemm.access import ACCESS_PATTERN, Access, access_of, access_suffix
-from ckjit.ops.gemm.epilogue import Epilogue
-from ckjit.ops.gemm.problem import SIGNATURE_PATTERN, GemmProblem, Matrix, Signature
-from ckjit.ops.gemm.split import SPLIT_PATTERN, Split, split_suffix
-from ckjit.ops.gemm.types import multiplied_type
+from ckjit.products.access import ACCESS_PATTERN, Access, access_of, access_suffix
+from ckjit.products.epilogue import Epilogue
+from ckjit.products.problem import SIGNATURE_PATTERN, GemmProblem, Signature
+from ckjit.products.split import SPLIT_PATTERN, Split, split_suffix
+from ckjit.products.types import multiplied_type
 from ckjit.runtime.device import Start
 from ckjit.support.arithmetic import ceil_div
 from ckjit.support.values import value_class
@@ -22,6 +23,8 @@ from ckjit.targets import MAX_BLOCK_THREADS, Dim3, Target, max_grid_x
 FMA_WARP = (16, 16, 4)
 """The warp tile that stands for plain arithmetic."""
 PIPELINES_WITH_STAGES = ("mem", "async")
+SHORT_ROWS = 16
+"""Of the short operand, in a tile of a kernel that streams the other."""
 
 # By family of matrix instructions and bytes per element.
 _MATRIX_WARPS: dict[tuple[str | None, int], tuple[Dim3, ...]] = {
@@ -57,6 +60,14 @@ def matrix_warps(target: Target, signature: Signature) -> tuple[Dim3, ...]:
         return ()
     deeper = (_CDNA4_FP8_WARP,) * (target.name == "gfx950" and operand in FP8_TYPES)
     return deeper + _MATRIX_WARPS.get((target.matrix_cores, operand.itemsize), ())
+
+
+def direct_lanes(target: Target, operand: DType) -> tuple[int, int]:
+    """Returns kGroups and kDepth, of kernel_src/arch/mma_direct.h."""
+    depth = VECTOR_BYTES // operand.itemsize
+    if target.name.startswith("gfx11"):
+        return 1, 2 * depth
+    return 2 if target.matrix_cores == "wmma" else 4, depth
 
 
 def fastest_access(operand: Matrix) -> Access:
@@ -98,11 +109,8 @@ class TiledGemm(Instance[GemmProblem]):
 
     @property
     def id(self) -> str:
-        shapes = "_".join(_spelled(shape) for shape in (self.tile, self.wave, self.warp))
-        pipeline = self.pipeline + str(self.stages) * (self.pipeline in PIPELINES_WITH_STAGES)
-        access = access_suffix(self.unaligned, self.strided)
-        split = split_suffix(self.split_k)
-        return f"gemm_tiled_{self.signature}_{shapes}_{pipeline}_{self.scheduler}{access}{split}"
+        access, split = access_suffix(self.unaligned, self.strided), split_suffix(self.split_k)
+        return f"gemm_tiled_{self.signature}_{self.shape_name}_{self.scheduler}{access}{split}"
 
     @classmethod
     def from_id(cls, id: str) -> "TiledGemm | None":
@@ -241,12 +249,32 @@ class TiledGemm(Instance[GemmProblem]):
         blocks = math.prod(problem.tiles(self.tile)) * self.split(problem, target).count
         return blocks >= target.compute_units
 
+    @property
+    def shape_name(self) -> str:
+        """For an id: its tile, waves, warp and pipeline."""
+        shapes = "_".join(_spelled(shape) for shape in (self.tile, self.wave, self.warp))
+        return f"{shapes}_{self.pipeline}" + str(self.stages) * (
+            self.pipeline in PIPELINES_WITH_STAGES
+        )
+
+    def parameters(self, target: Target) -> dict[str, str]:
+        """Returns those of a BlockProduct's Config, but for the operands."""
+        tile, wave, warp = (_spelled(it, ", ") for it in (self.tile, self.wave, self.warp))
+        pipelines = {
+            "mem": f"Mem<{self.stages}, {self.scheduler.title()}>",
+            "compv3": "CompV3",
+            "compv4": "CompV4",
+            "async": f"Async<{self.stages}>",
+        }
+        kind = "Fma" if self.warp == FMA_WARP else "Matrix"
+        mma = f"{kind}Mma<{self.shared_type(target).cpp}, {warp}>"
+        return {"MMA": mma, "TILE": tile, "WAVES": wave, "PIPELINE": pipelines[self.pipeline]}
+
     def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
         a, b = problem.a, problem.b
         threads, split = self.threads(target), self.split(problem, target)
         tiles = problem.tiles(self.tile)
-        layers = ceil_div(math.prod(tiles), max_grid_x(threads))
-        grid = (ceil_div(math.prod(tiles), layers), split.count, layers)
+        grid = grid_for(math.prod(tiles), split.count, threads)
         arrays = a.struct, b.struct, Epilogue(problem).struct, PARTIALS
         sizes = problem.m, problem.n, problem.k, split.depth, split.pitch, *tiles
         arguments = (*arrays, *sizes, problem.c_takes_vectors)
@@ -257,26 +285,21 @@ class TiledGemm(Instance[GemmProblem]):
         return split.plan(problem, launch)
 
 
+def grid_for(tiles: int, splits: int, threads: int) -> Dim3:
+    """Returns that of a GridScheduler, of kernel_src/tile/scheduler.h."""
+    layers = ceil_div(tiles, max_grid_x(threads))
+    return ceil_div(tiles, layers), splits, layers
+
+
 def _kernel(instance: TiledGemm, epilogue: Epilogue, target: Target) -> Kernel:
     signature = instance.signature
-    tile, wave, warp = (_spelled(it, ", ") for it in (instance.tile, instance.wave, instance.warp))
-    is_fma = instance.warp == FMA_WARP
-    pipelines = {
-        "mem": f"Mem<{instance.stages}, {instance.scheduler.title()}>",
-        "compv3": "CompV3",
-        "compv4": "CompV4",
-        "async": f"Async<{instance.stages}>",
-    }
     return built_in_kernel(
         "gemm/tiled.hip",
         instance.id + epilogue.suffix,
         A_TYPE=signature.a,
         B_TYPE=signature.b,
         EPILOGUE_DEFINITION=epilogue.definition,
-        MMA=f"{'Fma' if is_fma else 'Matrix'}Mma<{instance.shared_type(target).cpp}, {warp}>",
-        TILE=tile,
-        WAVES=wave,
-        PIPELINE=pipelines[instance.pipeline],
+        **instance.parameters(target),
         A_ALONG_K=signature.a_along_k,
         B_ALONG_K=signature.b_along_k,
         A_ACCESS=instance.access("a").value,

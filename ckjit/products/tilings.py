@@ -6,10 +6,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ckjit.arrays.dtypes import BF16, FP16, FP64, DType
-from ckjit.ops.gemm.problem import GemmProblem, Signature
-from ckjit.ops.gemm.tiled import FMA_WARP, TiledGemm, matrix_warps
-from ckjit.ops.gemm.tiled_ranking import rank_tiled
-from ckjit.ops.gemm.types import multiplied_type
+from ckjit.products.problem import GemmProblem, Signature
+from ckjit.products.tiled import FMA_WARP, TiledGemm, matrix_warps
+from ckjit.products.tiled_ranking import rank_tiled
+from ckjit.products.types import multiplied_type
 from ckjit.targets import Target
 
 
@@ -99,6 +99,21 @@ _CDNA_UNALIGNED = (
 )
 _STRIDED = (Tiling(128, 64, 64, 4, 2, "compv4"), Tiling(64, 64, 64, 4, 2, "compv4"))
 _STRIDED_SMALL = (Tiling(64, 64, 64, 4, 2, "mem"),)
+# Scaled sums take a second set of accumulators.
+_CDNA_SCALED = (
+    Tiling(128, 128, 128, 4, 2, "compv3"),
+    Tiling(64, 64, 128, 2, 2, "compv4"),
+    Tiling(32, 64, 256, 1, 4, "mem", 3),
+    Tiling(64, 32, 256, 4, 1, "mem", 3),
+)
+_WAVE32_SCALED = (
+    Tiling(128, 64, 128, 4, 2, "compv4"),
+    Tiling(64, 64, 128, 2, 4, "compv4"),
+    Tiling(32, 64, 128, 1, 4, "mem", 3),
+    Tiling(64, 32, 128, 4, 1, "mem", 3),
+)
+_NVIDIA_SCALED = (Tiling(128, 128, 128, 2, 4, "compv4"), Tiling(64, 64, 128, 2, 2, "compv4"))
+_NVIDIA_SCALED_ASYNC = tuple(each._replace(pipeline="async", stages=4) for each in _NVIDIA_SCALED)
 _CPU = (Tiling(64, 64, 128, 2, 1, "mem"),)
 
 
@@ -166,12 +181,8 @@ def tiled_family(
         tilings = _tilings(target, bool(warps), True, element.itemsize)
 
     def built(tiling: Tiling) -> TiledGemm:
-        tile = (tiling.m, tiling.n, max(16, tiling.k_bytes // element.itemsize))
-        wave = (tiling.waves_m, tiling.waves_n, 1)
-        warp = next((each for each in warps if each[0] == 16 and each[2] <= tile[2]), FMA_WARP)
         stages = min(tiling.stages, most_stages) if tiling.pipeline == "mem" else tiling.stages
-        order = tiling.pipeline, TiledGemm.scheduler, stages
-        return TiledGemm(signature, tile, wave, warp, *order, unaligned, strided)
+        return _built(tiling._replace(stages=stages), signature, target, unaligned, strided)
 
     copying = _NVIDIA_ASYNC if target.platform == "cuda" else _CDNA4_ASYNC
     if warps and element.itemsize <= 2 and not built(copying[1]).async_rejection(target):
@@ -183,6 +194,45 @@ def tiled_family(
         tilings = _staged_on_cdna(signature, element)
     found = map(built, tilings)
     return [each for each in found if not (each.rejection(target) or each.spilling(target))]
+
+
+@lru_cache(maxsize=1024)
+def scaled_family(
+    signature: Signature, target: Target, unaligned: str, strided: str, depth: int, is_copied: bool
+) -> Sequence[TiledGemm]:
+    """The same for quantised operands, with no tile deeper than `depth`.
+
+    `is_copied` says that both go to shared memory as they are.
+    """
+    tilings: Sequence[Tiling] = _CDNA_SCALED if target.matrix_cores == "mfma" else _WAVE32_SCALED
+    is_light = matrix_warps(target, signature) and signature.a.itemsize <= 2
+    if target.platform == "cpu":
+        tilings = _CPU
+    elif unaligned or strided or not is_light or not all(signature[3:]):
+        tilings = _STRIDED_SMALL
+    elif target.platform == "cuda":
+        tilings = (
+            _NVIDIA_SCALED_ASYNC if is_copied and depth >= 128 else _NVIDIA_SCALED
+        ) + _WAVE32_SCALED[2:]
+    found = (_built(each, signature, target, unaligned, strided, depth) for each in tilings)
+    return [each for each in found if not each.rejection(target)]
+
+
+def _built(
+    tiling: Tiling,
+    signature: Signature,
+    target: Target,
+    unaligned: str,
+    strided: str,
+    most_depth: int = 2**16,
+) -> TiledGemm:
+    warps = matrix_warps(target, signature)
+    element = multiplied_type(signature.a, signature.b, target) if warps else signature.sum
+    tile = (tiling.m, tiling.n, max(16, min(most_depth, tiling.k_bytes // element.itemsize)))
+    wave = (tiling.waves_m, tiling.waves_n, 1)
+    warp = next((each for each in warps if each[0] == 16 and each[2] <= tile[2]), FMA_WARP)
+    order = tiling.pipeline, TiledGemm.scheduler, tiling.stages
+    return TiledGemm(signature, tile, wave, warp, *order, unaligned, strided)
 
 
 def _staged_on_cdna(signature: Signature, element: DType) -> Sequence[Tiling]:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from ckjit.ops.gemm.problem import GemmProblem
-from ckjit.ops.gemm.tiled import TiledGemm, is_bound_by_mfma
+from ckjit.products.problem import GemmProblem
+from ckjit.products.tiled import TiledGemm, is_bound_by_mfma
 from ckjit.support.arithmetic import ceil_div
 from ckjit.targets import Target
 
@@ -22,6 +22,21 @@ def rank_tiled(
     if is_bound_by_mfma(problem, target):
         return sorted(usable, key=lambda each: _cost(each, problem, target))
     return _by_filling(usable, problem, target)
+
+
+def rank_grouped(
+    usable: Sequence[TiledGemm], problem: GemmProblem, target: Target
+) -> list[TiledGemm]:
+    """The same where the batches share the rows. On average each wastes half a tile."""
+    groups = min(problem.m, problem.batches)
+
+    def cost(instance: TiledGemm) -> float:
+        m, n, _ = instance.tile
+        tiles = max(groups, problem.m / m + groups / 2) * ceil_div(problem.n, n)
+        n *= problem.products
+        return max(1, tiles / target.compute_units) * (m * n + _LOAD_COST * (m + n))
+
+    return sorted(usable, key=cost)
 
 
 def _cost(instance: TiledGemm, problem: GemmProblem, target: Target) -> int:

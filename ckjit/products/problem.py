@@ -1,89 +1,28 @@
 """A matrix product as its kernels see it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from itertools import compress
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
+from ckjit.arrays.coding import Coding
 from ckjit.arrays.dtypes import DType
-from ckjit.arrays.layout import VECTOR_BYTES, Layout
-from ckjit.core import axes
+from ckjit.arrays.layout import Layout, Layouts
+from ckjit.core import axes, checks
 from ckjit.core.axes import Axis
 from ckjit.core.fusion import Expression
-from ckjit.core.plan import Slot, Struct
-from ckjit.ops.gemm.types import RESULT_TYPES, sum_type
+from ckjit.core.matrix import Matrix
+from ckjit.core.plan import Slot
+from ckjit.errors import ArgumentTypeError
+from ckjit.products.types import RESULT_TYPES, sum_type
 from ckjit.support.arithmetic import ceil_div
 from ckjit.support.values import value_class
 from ckjit.targets import Dim3
 
 _TYPE = f"(?:{'|'.join(dtype.name for dtype in RESULT_TYPES)})"
 SIGNATURE_PATTERN = rf"(?P<types>{_TYPE}(?:-{_TYPE}-{_TYPE})?)_(?P<layout>[rc][rc]r)"
-
-
-@value_class
-class Matrix:
-    """A is m rows of length k, B is n rows of length k, and C is m rows of length n."""
-
-    slot: Slot
-    dtype: DType
-    aligned: bool
-    rows: int
-    length: int
-    row_stride: int
-    step: int
-    """The stride within a row."""
-    batch_strides: tuple[int, ...] = (0,)
-    padded: bool = False
-    """Each line goes on with zeros to the end of its last vector."""
-    gate: "Matrix | None" = None
-    """Of B. A kernel loads the two in one way, so what is said below of lines holds for both."""
-
-    # These follow from the fields. A line is a row or a column, whichever runs through memory.
-    along_rows: ClassVar[bool]
-    """Whether neighbours in memory are neighbours in a row."""
-    lines: ClassVar[int]
-    line_length: ClassVar[int]
-    pitch_bytes: ClassVar[int]
-    lies_as_its_gate: ClassVar[bool]
-    has_contiguous_lines: ClassVar[bool]
-    has_aligned_lines: ClassVar[bool]
-    """Whether every line is contiguous and starts at a multiple of 16 bytes."""
-    has_whole_vectors: ClassVar[bool]
-
-    def __post_init__(self) -> None:
-        gate, itemsize, down, step = self.gate, self.dtype.itemsize, self.row_stride, self.step
-        along_rows = down == 0 or (step != 0 and abs(step) <= abs(down))
-        lines, length = (self.rows, self.length) if along_rows else (self.length, self.rows)
-        pitch, within = (down, step) if along_rows else (step, down)
-        lies_as_its_gate = not gate or (gate.row_stride, gate.step) == (down, step)
-        is_contiguous = within == 1 and lies_as_its_gate
-        is_aligned = self.aligned and (not gate or gate.has_aligned_lines) and is_contiguous
-        is_aligned &= math.gcd(pitch, *self.batch_strides) * itemsize % VECTOR_BYTES == 0
-        vars(self).update(
-            along_rows=along_rows,
-            lines=lines,
-            line_length=length,
-            pitch_bytes=pitch * itemsize,
-            lies_as_its_gate=lies_as_its_gate,
-            has_contiguous_lines=is_contiguous,
-            has_aligned_lines=is_aligned,
-            has_whole_vectors=is_aligned and (self.padded or length * itemsize % VECTOR_BYTES == 0),
-        )
-
-    @property
-    def transposed(self) -> "Matrix":
-        turned = replace(
-            self, rows=self.length, length=self.rows, row_stride=self.step, step=self.row_stride
-        )
-        return replace(turned, gate=self.gate.transposed) if self.gate else turned
-
-    @property
-    def struct(self) -> Struct:
-        """Matrices, of kernel_src/tile/epilogue.h. The gate's follows."""
-        strides = (self.row_stride, self.step, *self.batch_strides)
-        own = Struct("Q" + "q" * len(strides), (self.slot, *strides))
-        return own + self.gate.struct if self.gate else own
 
 
 @lru_cache(maxsize=256)
@@ -145,12 +84,16 @@ class GemmProblem:
 
     @classmethod
     def of(
-        cls, stacks: dict[str, Layout], activation: str | None, epilogue: Expression | None
+        cls,
+        stacks: dict[str, Layout],
+        activation: str | None,
+        epilogue: Expression | None,
+        may_join_rows: bool = True,
     ) -> "GemmProblem":
         """From a, b, out and then the others, broadcast to their shapes with the batch axes."""
         a, _, c, *_ = layouts = stacks.values()
         k, (*batch, m, n) = a.shape[-1], c.shape
-        of_b = [name in ("b", "gate") for name in stacks]
+        of_b = [name.partition(".")[0] in ("b", "gate") for name in stacks]
 
         def strides(at: int) -> list[int]:
             # The stride of an axis of one element means nothing, and must not pick the kernel.
@@ -161,7 +104,7 @@ class GemmProblem:
         batches = [Axis(size, tuple(strides(at))) for at, size in enumerate(batch)]
         batches = list(axes.merged(batches, 2, len(stacks))) if batch else []
         # Where the batches share B, and the rest follow each other, they are one tall product.
-        for each in list(batches):
+        for each in batches * may_join_rows:
             if down.size == 1 and not any(compress(each.strides, of_b)):
                 down = batches.pop(batches.index(each))
             elif each.strides == down.scaled(down.size):
@@ -190,9 +133,20 @@ class GemmProblem:
         vars(self).update(m=a.rows, n=b.rows, k=a.length, batches=batches, signature=signature)
 
     @property
-    def transposed(self) -> "GemmProblem":
+    def transposed(self) -> Self:
         c, *extras = (each.transposed for each in (self.c, *self.extras))
         return replace(self, a=self.b, b=self.a, c=c, extras=tuple(extras))
+
+    def with_batch_rank(self, rank: int) -> Self:
+        """Returns it as a general kernel sees it, with as many axes as any sizes could need."""
+        missing = rank - len(self.batch_sizes)
+        a, b, c, *extras = (
+            it.with_batch_axes(missing) for it in (self.a, self.b, self.c, *self.extras)
+        )
+        sizes = self.batch_sizes + (1,) * missing
+        return replace(
+            self, a=a, b=b, c=c, batch_sizes=sizes, extras=tuple(extras), is_general=True
+        )
 
     @property
     def products(self) -> int:
@@ -206,3 +160,20 @@ class GemmProblem:
     def tiles(self, tile: Dim3) -> tuple[int, int, int]:
         """How many cover the result: down, across, and through the batches."""
         return ceil_div(self.m, tile[0]), ceil_div(self.n, tile[1]), self.batches
+
+
+def check_gate(layouts: Layouts, codings: Mapping[str, Coding]) -> None:
+    """One kernel loads b and its gate in one way."""
+    if not (gate := layouts.get("gate")):
+        return
+    b = layouts["b"]
+    checks.require_shape(gate, "gate", b.shape, "b's")
+    if codings.get("gate") != codings.get("b"):
+        raise ArgumentTypeError("gate and b differ in format, block or order; quantise them alike")
+    for part in ("", ".values", ".scale", ".zero"):
+        ours, theirs = layouts.get(f"gate{part}"), layouts.get(f"b{part}")
+        if ours and theirs and ours.dtype is not theirs.dtype:
+            raise ArgumentTypeError(
+                f"gate{part} is {ours.dtype.name}, but b{part} is {theirs.dtype.name}; "
+                "give them one type"
+            )

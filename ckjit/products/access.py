@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from enum import Enum
 
-from ckjit.ops.gemm.problem import GemmProblem, Matrix
+from ckjit.core.matrix import Matrix
+from ckjit.products.problem import GemmProblem
 
 
 class Access(Enum):

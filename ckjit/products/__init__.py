@@ -1,0 +1,1 @@
+"""What the matrix products share: their problem, their epilogue and the portable kernels."""

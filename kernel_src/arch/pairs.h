@@ -1,0 +1,51 @@
+// Arithmetic on two 16-bit floats in one register. The cpu multiplies floats, and has none.
+#pragma once
+
+#include "common/vector.h"
+
+namespace ckjit {
+
+// x * factor + addend in each half. The result must be exact, since rounding differs by platform.
+template <class Half> CKJIT_INLINE u32 fma_pairs(u32 x, u32 factor, u32 addend);
+
+// Bytes 2 * pair and 2 * pair + 1 of a word, each in the low bits of a half.
+template <class Word> CKJIT_INLINE u32 spread_bytes(Word word, int pair);
+
+#if defined(CKJIT_NVIDIA)
+
+template <class Half> CKJIT_INLINE u32 fma_pairs(u32 x, u32 factor, u32 addend) {
+#define CKJIT_FMA(type) asm("fma.rn." type " %0, %0, %1, %2;" : "+r"(x) : "r"(factor), "r"(addend))
+  if constexpr (kSame<Half, f16>) CKJIT_FMA("f16x2");
+  else CKJIT_FMA("bf16x2");
+#undef CKJIT_FMA
+  return x;
+}
+
+template <class Word> CKJIT_INLINE u32 spread_bytes(Word word, int pair) {
+  return __byte_perm(word, 0, pair ? 0x4342 : 0x4140);
+}
+
+#elif defined(CKJIT_AMD)
+
+template <class Half> CKJIT_INLINE u32 fma_pairs(u32 x, u32 factor, u32 addend) {
+  if constexpr (kSame<Half, f16>) {
+    using Pair = Native<_Float16, 2>;
+    return bit_cast<u32>(bit_cast<Pair>(x) * bit_cast<Pair>(factor) + bit_cast<Pair>(addend));
+  } else {
+    const auto sum = [&](int i) {
+      const auto half = [&](u32 pair) {
+        return bit_cast<float>(i ? pair & 0xffff0000 : pair << 16);
+      };
+      return bit_cast<u32>(half(x) * half(factor) + half(addend));
+    };
+    return __builtin_amdgcn_perm(sum(1), sum(0), 0x07060302);
+  }
+}
+
+template <class Word> CKJIT_INLINE u32 spread_bytes(Word word, int pair) {
+  return __builtin_amdgcn_perm(0, word, pair ? 0x0c030c02 : 0x0c010c00);
+}
+
+#endif
+
+}  // namespace ckjit

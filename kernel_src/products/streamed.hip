@@ -1,0 +1,119 @@
+// As gemm/skinny.hip, for few tokens beside weights that are quantised or grouped. The weights go
+// from global memory to the matrix instruction, and are decoded in registers on the way.
+#include "arch/mma_direct.h"
+#include "products/run_stream.h"
+#include "tile/epilogue.h"
+#include "tile/spans.h"
+#include "tile/wave_sums.h"
+
+using namespace ckjit;
+using namespace ckjit::tile;
+
+using Direct = DirectMma<OPERAND_TYPE>;
+using Mma = Direct::Mma;
+EPILOGUE_DEFINITION;
+constexpr Grouping kGrouping = GROUPING;
+constexpr bool kAIsLong = A_IS_LONG;
+constexpr int kProducts = PRODUCTS, kLongRows = LONG_ROWS, kRepeats = kLongRows / 16;
+constexpr int kWaves = WAVES, kThreads = kWaves * kWaveSize, kSteps = STEPS;
+constexpr int kTileM = kAIsLong ? kLongRows : 16, kTileN = kAIsLong ? 16 : kLongRows;
+// A step of k lies within one block of scales.
+constexpr int kStepDepth = STEP_DEPTH, kRun = kStepDepth / Direct::kGroups;
+using Scheduler = GroupScheduler<kGrouping, kTileM, kTileN>;
+using ShortRows = Window<SHORT_STACK, GATHERS>;
+using LongRows = Window<LONG_STACK, false>;
+
+// The weights go in first. A lane then has sums of the same rows of them as it loads, and so needs
+// few of their scales.
+struct Product {
+  using Few = RunStream<ShortRows, Direct, 1, kRun>;
+  using Many = RunStream<LongRows, Direct, kRepeats, kRun>;
+  static constexpr int kPieces = kProducts * kRepeats;
+  static constexpr bool kIsScaled = Few::kIsScaled || Many::kIsScaled;
+
+  Few few;
+  Array<Many, kProducts> many;
+  Array<Array<float, Mma::kValues>, kPieces> scaled = {};
+  Mma::Accumulator sums[kPieces] = {};
+
+  // All the weights of kCount steps are in flight at once.
+  template <int kCount, bool kRagged> CKJIT_INLINE void add_steps(int first) {
+    const auto of_many = array_of<kProducts * kCount>([&](int i) {
+      return many[i / kCount].template load<kRagged, true>(first + i % kCount * kStepDepth);
+    });
+    auto of_few = few.load<kRagged, false>(first);
+#pragma unroll
+    for (int step = 0; step < kCount; ++step) {
+      const int k = first + step * kStepDepth;
+      const auto tokens = few.fragments(of_few, 0);
+      const auto token_scales = few.column_scales(k);
+      if (step + 1 < kCount) of_few = few.load<kRagged, false>(k + kStepDepth);
+      schedule::fence();
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) {
+        const auto& loaded = of_many[piece / kRepeats * kCount + step];
+        const auto weights = Many::fragments(loaded, piece % kRepeats);
+#pragma unroll
+        for (int i = 0; i < Few::kPieces; ++i) Direct::multiply(sums[piece], weights[i], tokens[i]);
+        if constexpr (kIsScaled) {
+#pragma unroll
+          for (int i = 0; i < Mma::kValues; ++i) {
+            const float of_weights = Many::scale(loaded, piece % kRepeats, Mma::row_of_lane(i));
+            scaled[piece][i] += float(sums[piece][i]) * token_scales[i] * of_weights;
+            sums[piece][i] = 0;
+          }
+        }
+      }
+    }
+  }
+
+  CKJIT_INLINE float total(int piece, int i) const {
+    return kIsScaled ? scaled[piece][i] : float(sums[piece][i]);
+  }
+};
+
+__global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
+    product_streamed(ShortRows::Stack few, Array<LongRows::Stack, kProducts> many,
+                     i64 first_row_of_b, const i32* a_rows, const Span* spans, Epilogue epilogue,
+                     float* partials, i64 m, i64 n, i64 k, i64 split_depth, i64 partial_pitch,
+                     u32 tile_rows, u32 tile_columns, u32 batches) {
+  await_earlier_kernels();
+  const Scheduler scheduler({m, n, k, split_depth, tile_rows, tile_columns, batches}, spans);
+  if (!scheduler.grid.has_work()) return;
+  const BlockWork work = scheduler.work();
+  if (Scheduler::clears<kThreads>(work, epilogue)) return;
+  const auto index = epilogue.batches[work.batch];
+  const Epilogue::At of_a = {index, work.row, work.first_k};
+  const Epilogue::At of_b = {index, work.column, work.first_k};
+  const int rows = work.extent.rows, columns = work.extent.columns, depth = work.depth;
+
+  Product product{{{few, kAIsLong ? of_b : of_a, kAIsLong ? columns : rows, a_rows}, depth},
+                  array_of<kProducts>([&](int i) {
+                    const auto corner =
+                        kAIsLong ? of_a : of_b.moved(i == 0 ? first_row_of_b : 0, 0);
+                    return Product::Many({many[i], corner, kAIsLong ? rows : columns}, depth);
+                  })};
+  constexpr int kStretch = kSteps * kStepDepth;
+  int first = wave_index() * kStretch;
+#pragma unroll 1
+  for (; first + kStretch <= depth; first += kWaves * kStretch) {
+    product.add_steps<kSteps, false>(first);
+  }
+#pragma unroll 1
+  for (; first < depth; first += kStepDepth) product.add_steps<1, true>(first);
+  admit_next_kernel(true);
+
+  const WaveSums<float, kProducts, kWaves, kTileM, kTileN> sums{wave_index()};
+  const int lane = threadIdx.x % kWaveSize;
+#pragma unroll
+  for (int piece = 0; piece < Product::kPieces; ++piece) {
+#pragma unroll
+    for (int i = 0; i < Mma::kValues; ++i) {
+      const int of_many = 16 * (piece % kRepeats) + Mma::row(lane, i);
+      const int of_few = Mma::column(lane, i);
+      sums.at(piece / kRepeats, kAIsLong ? of_many : of_few, kAIsLong ? of_few : of_many) =
+          product.total(piece, i);
+    }
+  }
+  sums.store(work, epilogue, index, {partials, partial_pitch, m, batches});
+}
