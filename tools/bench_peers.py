@@ -24,7 +24,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import host_time
 import model_workloads
+import quantized_peers
 from peers import Contender, eager, make_inputs, vendor_fused
+from quantized_workloads import QUANTIZED, Product
 from row_peers import step
 from row_workloads import ROWS, Training
 from workloads import PORTABLE, STAGED, SWEEP, WORKLOADS, Reduce, Workload
@@ -47,6 +49,8 @@ IDLE_SECONDS, BURST_REPLAYS = 0.1, 15
 LONG_BURST_MILLISECONDS, LONG_BURSTS = 20, 6
 # Of the error's norm to the result's: a little over what rounding the result alone gives.
 TOLERANCES = {torch.float16: 5e-4, torch.bfloat16: 4e-3, torch.float32: 1e-5, torch.float64: 1e-13}
+# A dequantised weight is rounded too, and so is what lies between an expert's products.
+QUANTIZED_ROUNDINGS = 2
 BEST_STAGED = "gemm_tiled_bf16_rcr_128x256x64_2x4x1_16x16x16_compv4_intrawave"
 
 
@@ -70,6 +74,12 @@ def ours(workload: Workload) -> Contender:
 
 
 def peers_of(workload: Workload, with_compile: bool) -> dict[str, Contender]:
+    if isinstance(workload, Product):
+        torch.compiler.reset()
+        contenders = quantized_peers.peers(workload, with_compile)
+        for contender in contenders.values():
+            check(workload, contender)
+        return contenders
     if workload in PORTABLE + STAGED:
         from triton_gemm import CONTENDERS
 
@@ -85,14 +95,20 @@ def peers_of(workload: Workload, with_compile: bool) -> dict[str, Contender]:
     return peers
 
 
-def check(workload: Workload, contender: Contender) -> None:
-    inputs = make_inputs(workload)
+def in_float64(workload: Workload, inputs: dict[str, Any]) -> Any:
+    if isinstance(workload, Product):
+        return quantized_peers.exact(workload, inputs)
     reference = (
         step(workload, eager(workload)) if isinstance(workload, Training) else eager(workload)
     )
-    exact = reference(
+    return reference(
         **{name: it if name == "target" else it.double() for name, it in inputs.items()}
     )
+
+
+def check(workload: Workload, contender: Contender) -> None:
+    inputs = make_inputs(workload)
+    exact = in_float64(workload, inputs)
     result = contender(**inputs)
     exact, result = (each[0] if isinstance(each, tuple) else each for each in (exact, result))
     norm = torch.linalg.vector_norm
@@ -100,7 +116,8 @@ def check(workload: Workload, contender: Contender) -> None:
     if isinstance(workload, Reduce) and workload.op == "sum":  # One sum may cancel by chance.
         size = max(size, norm(inputs["x"].double()))
     error = float(norm(result.double() - exact) / size)
-    if not error <= TOLERANCES.get(result.dtype, 0):
+    roundings = QUANTIZED_ROUNDINGS if isinstance(workload, Product) else 1
+    if not error <= roundings * TOLERANCES.get(result.dtype, 0):
         sys.exit(f"{workload}: the result is off by {error:.2e} of its norm")
 
 
@@ -215,7 +232,7 @@ def main() -> None:
     inference = model_workloads.inference(arguments.seed)
     of_models = [*inference, *model_workloads.training(arguments.seed)]
     of_models += model_workloads.BATCHED + model_workloads.GATED
-    for workload in [*WORKLOADS, *ROWS, *of_models, *SWEEP, *on_nvidia]:
+    for workload in [*WORKLOADS, *ROWS, *QUANTIZED, *of_models, *SWEEP, *on_nvidia]:
         if arguments.only.search(f"{workload.group} {workload}"):
             rows.append(row := run(workload, not arguments.no_compile, seconds))
             times = "  ".join(f"{name} {taken:8.1f}" for name, taken in row.microseconds.items())

@@ -16,6 +16,7 @@ import amdsim
 import clang_for_amd
 from amd_code.cases import case_of_id, case_of_workload, default_gemm_cases
 from amd_code.report import Report, examine
+from quantized_workloads import QUANTIZED
 from row_workloads import ROWS
 from workloads import WORKLOADS
 
@@ -32,7 +33,9 @@ def reports_for(arch: str, ids: list[str], all_defaults: bool, by_clang: bool) -
     cases = [case_of_id(id, target) for id in ids]
     if all_defaults:
         cases += default_gemm_cases(target)
-    cases = cases or [case_of_workload(workload, target) for workload in WORKLOADS + ROWS]
+    cases = cases or [
+        case_of_workload(workload, target) for workload in WORKLOADS + ROWS + QUANTIZED
+    ]
     with clang_for_amd.compiler_for(arch, always=by_clang):
         return [examine(case, target) for case in cases]
 

@@ -29,6 +29,8 @@ struct HipIndex { unsigned x, y, z; };
 #define gridDim (*(const HipIndex*)__builtin_amdgcn_implicitarg_ptr())
 #define sqrtf __builtin_sqrtf
 #define sqrt __builtin_sqrt
+#define rintf __builtin_rintf
+#define rint __builtin_rint
 #define logf __builtin_logf
 #define fabsf __builtin_fabsf
 #define fabs __builtin_fabs

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import quantized_peers
 import row_peers
 import torch
+from quantized_workloads import Product
 from torch.nn import functional
 from workloads import AddNorm, Batchnorm, Gemm, Reduce, Workload
 
@@ -17,6 +19,8 @@ _EPS = 1e-5
 
 
 def make_inputs(workload: Workload) -> dict[str, Any]:
+    if isinstance(workload, Product):
+        return quantized_peers.make_inputs(workload)
     inputs = {name: _random(layout) for name, layout in workload.layouts().items()}
     if "running_var" in inputs:
         inputs["running_var"].abs_().add_(0.5)

@@ -25,6 +25,7 @@ _INT8_DEPTH = 2**17
 
 class ProductKernel(ABC):
     algorithm: ClassVar[str]
+    reading: Reading
 
     @property
     @abstractmethod
@@ -37,6 +38,19 @@ class ProductKernel(ABC):
     @abstractmethod
     def plan(self, op: str, problem: Product, target: Target) -> Plan:
         """Returns the launches that follow those of any spans."""
+
+    def scaling(self, problem: Product) -> str:
+        """Returns its Scaling, of kernel_src/tile/decoding.h."""
+        reading = self.reading
+        is_scaled = any(it.scale or is_halved(it, reading.operand) for it in problem.stored)
+        if reading.is_by_element or not is_scaled:
+            return "kUnscaled"
+        could_wrap = not reading.operand.is_float and problem.k >= _INT8_DEPTH
+        return "kEachBlock" if reading.depth < ANY_DEPTH or could_wrap else "kAtEnd"
+
+    def _when_scaled(self, problem: Product) -> str:
+        words = {"kAtEnd": "_scaled-once", "kEachBlock": "_scaled-blocks"}
+        return words.get(self.scaling(problem), "")
 
     def _plan(
         self,
@@ -56,6 +70,7 @@ class ProductKernel(ABC):
             self.name(problem) + epilogue.suffix,
             EPILOGUE_DEFINITION=epilogue.definition,
             PRODUCTS=problem.products,
+            SCALING=self.scaling(problem),
             GROUPING=problem.grouping,
             GATHERS=problem.gathers,
             **parameters,
@@ -80,23 +95,12 @@ class TiledKernel(ProductKernel):
         return self.tiling.tile
 
     def name(self, problem: Product) -> str:
-        reading, scaling = self.reading, self.scaling(problem)
+        reading = self.reading
         how = "elements" if reading.is_by_element else reading.signature(problem).layout
         how += "".join(f"_decoding-{it}" for it in "ab" if getattr(reading, it) == "Decoded")
         how += access_suffix(reading.named(Access.UNALIGNED), reading.named(Access.ANY_STRIDES))
-        when = {"kAtEnd": "_scaled-once", "kEachBlock": "_scaled-blocks"}.get(scaling, "")
-        return (
-            f"tiled_{problem.name}_in_{reading.operand.name}_{how}{when}_{self.tiling.shape_name}"
-        )
-
-    def scaling(self, problem: Product) -> str:
-        """Returns its Scaling, of kernel_src/products/tiled.hip."""
-        reading = self.reading
-        is_scaled = any(it.scale or is_halved(it, reading.operand) for it in problem.stored)
-        if reading.is_by_element or not is_scaled:
-            return "kUnscaled"
-        could_wrap = not reading.operand.is_float and problem.k >= _INT8_DEPTH
-        return "kEachBlock" if reading.depth < ANY_DEPTH or could_wrap else "kAtEnd"
+        how += self._when_scaled(problem)
+        return f"tiled_{problem.name}_in_{reading.operand.name}_{how}_{self.tiling.shape_name}"
 
     def shared_bytes(self, problem: Product, target: Target) -> int:
         (m, n, _), (waves_m, waves_n, _), products = self.tile, self.tiling.wave, problem.products
@@ -116,7 +120,6 @@ class TiledKernel(ProductKernel):
             B_STACK=others[0].cpp,
             A_READING=self.reading.cpp(0),
             B_READING=self.reading.cpp(1),
-            SCALING=self.scaling(problem),
             SHARED_BYTES=shared_bytes,
             **self.tiling.parameters(target),
         )
@@ -144,7 +147,7 @@ class StreamedKernel(ProductKernel):
     def name(self, problem: Product) -> str:
         return (
             f"streamed_{problem.name}_in_{self.reading.operand.name}_long-{'ba'[self.a_is_long]}"
-            f"_rows{self.rows}_waves{self.waves}_steps{self.steps}x{self.step_depth}"
+            f"{self._when_scaled(problem)}_rows{self.rows}_waves{self.waves}_steps{self.steps}x{self.step_depth}"
         )
 
     def plan(self, op: str, problem: Product, target: Target) -> Plan:

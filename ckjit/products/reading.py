@@ -63,6 +63,7 @@ def fastest_reading(problem: Product, target: Target) -> Reading:
     if (
         depth < (ANY_DEPTH if starts_anywhere else _LEAST_DEPTH)
         or (is_quantised and problem.signature.sum is FP64)
+        or problem.k > ANY_DEPTH
         or (a.packing and b.packing)  # Neither could pad k with zeros.
         or any(each.is_turned or each.positions for each in stored)
     ):

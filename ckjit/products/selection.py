@@ -22,7 +22,7 @@ from ckjit.support.arithmetic import ceil_div
 from ckjit.targets import Target
 
 # The streamed kernel reads the weights again for each 16 tokens.
-_MOST_STREAMED_ROWS, _MAX_STREAMED_K = 4 * SHORT_ROWS, 2**30
+_MOST_STREAMED_ROWS = 4 * SHORT_ROWS
 _TILES_TO_A_UNIT = 4
 
 
@@ -116,7 +116,6 @@ def _streamed(problem: Product, reading: Reading, target: Target) -> list[Stream
         and not (short.packing or short.zero)  # It must pad k with zeros.
         and problem.grouping != "kGroupedDepth"
         and step_depth >= lanes * depth
-        and problem.k <= _MAX_STREAMED_K
     ):
         return []
     deep, light, wide = (

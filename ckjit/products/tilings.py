@@ -112,8 +112,15 @@ _WAVE32_SCALED = (
     Tiling(32, 64, 128, 1, 4, "mem", 3),
     Tiling(64, 32, 128, 4, 1, "mem", 3),
 )
-_NVIDIA_SCALED = (Tiling(128, 128, 128, 2, 4, "compv4"), Tiling(64, 64, 128, 2, 2, "compv4"))
-_NVIDIA_SCALED_ASYNC = tuple(each._replace(pipeline="async", stages=4) for each in _NVIDIA_SCALED)
+_NVIDIA_SCALED = (
+    Tiling(128, 128, 128, 2, 4, "compv4"),
+    Tiling(64, 64, 128, 2, 2, "compv4"),
+    *_WAVE32_SCALED[2:],
+)
+_NVIDIA_SCALED_ASYNC = tuple(
+    Tiling(m, n, 128, down, across, "async", 4)
+    for m, n, down, across in ((128, 64, 4, 2), (64, 64, 2, 2), (32, 64, 1, 4), (64, 32, 4, 1))
+)
 _CPU = (Tiling(64, 64, 128, 2, 1, "mem"),)
 
 
@@ -211,9 +218,7 @@ def scaled_family(
     elif unaligned or strided or not is_light or not all(signature[3:]):
         tilings = _STRIDED_SMALL
     elif target.platform == "cuda":
-        tilings = (
-            _NVIDIA_SCALED_ASYNC if is_copied and depth >= 128 else _NVIDIA_SCALED
-        ) + _WAVE32_SCALED[2:]
+        tilings = _NVIDIA_SCALED_ASYNC if is_copied and depth >= 128 else _NVIDIA_SCALED
     found = (_built(each, signature, target, unaligned, strided, depth) for each in tilings)
     return [each for each in found if not each.rejection(target)]
 

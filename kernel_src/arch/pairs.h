@@ -11,6 +11,16 @@ template <class Half> CKJIT_INLINE u32 fma_pairs(u32 x, u32 factor, u32 addend);
 // Bytes 2 * pair and 2 * pair + 1 of a word, each in the low bits of a half.
 template <class Word> CKJIT_INLINE u32 spread_bytes(Word word, int pair);
 
+// Two floats that a bf16 holds exactly. Only AMD needs it.
+template <class Number> CKJIT_INLINE u32 as_bfloat_pair(Number low, Number high);
+
+// Without it, fma_pairs goes by way of floats.
+#if defined(CKJIT_NVIDIA)
+template <class Half> inline constexpr bool kHasPairArithmetic = true;
+#else
+template <class Half> inline constexpr bool kHasPairArithmetic = kSame<Half, f16>;
+#endif
+
 #if defined(CKJIT_NVIDIA)
 
 template <class Half> CKJIT_INLINE u32 fma_pairs(u32 x, u32 factor, u32 addend) {
@@ -27,6 +37,10 @@ template <class Word> CKJIT_INLINE u32 spread_bytes(Word word, int pair) {
 
 #elif defined(CKJIT_AMD)
 
+template <class Number> CKJIT_INLINE u32 as_bfloat_pair(Number low, Number high) {
+  return __builtin_amdgcn_perm(bit_cast<u32>(high), bit_cast<u32>(low), 0x07060302);
+}
+
 template <class Half> CKJIT_INLINE u32 fma_pairs(u32 x, u32 factor, u32 addend) {
   if constexpr (kSame<Half, f16>) {
     using Pair = Native<_Float16, 2>;
@@ -36,9 +50,9 @@ template <class Half> CKJIT_INLINE u32 fma_pairs(u32 x, u32 factor, u32 addend) 
       const auto half = [&](u32 pair) {
         return bit_cast<float>(i ? pair & 0xffff0000 : pair << 16);
       };
-      return bit_cast<u32>(half(x) * half(factor) + half(addend));
+      return half(x) * half(factor) + half(addend);
     };
-    return __builtin_amdgcn_perm(sum(1), sum(0), 0x07060302);
+    return as_bfloat_pair(sum(0), sum(1));
   }
 }
 

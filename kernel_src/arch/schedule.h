@@ -52,6 +52,14 @@ CKJIT_INLINE u32 opaque_on_amd(u32 value) {
   return value;
 }
 
+// AMD's compiler learns nothing of the value, but may still compute it once, or move it.
+CKJIT_INLINE u32 hidden(u32 value) {
+#if defined(CKJIT_AMD)
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 CKJIT_INLINE const char* opaque(const char* global) {
 #if defined(CKJIT_NVIDIA)
   asm volatile("" : "+l"(global));

@@ -21,6 +21,11 @@ template <class Count> struct Divisor {
   CKJIT_INLINE Count remainder(Count dividend) const {
     return dividend - quotient(dividend) * value;
   }
+
+  // The same for dividends of 31 bits, which the value must also fit in.
+  CKJIT_INLINE Divisor<u32> narrowed() const {
+    return {u32(value), u32(u64(multiplier - 1) >> 8 * (sizeof(Count) - 4)) + 1, u32(shift)};
+  }
 };
 
 // The fastest axis comes first.

@@ -22,7 +22,6 @@ template <class Rows, class Direct, int kRepeats, int kRun> class RunStream {
   using Loaded = Vector<Value, kCodes / kCodesIn<Value>>;
 
  public:
-  static constexpr bool kIsScaled = kGiven<Scale> || kFactor != 1;
   static constexpr int kPieces = kRun / Direct::kDepth;
 
   struct Step {
@@ -57,7 +56,9 @@ template <class Rows, class Direct, int kRepeats, int kRun> class RunStream {
         if (kRagged && k + in_step() + i * kCodes >= depth_) return Loaded{};
         if constexpr (kOnce && sizeof(Loaded) == 16 && kVectors == 1) {
           return Loaded{load_from_run(reinterpret_cast<const Bits128*>(from))};
-        } else return Loaded::load(from);
+        } else {
+          return Loaded::load(from);
+        }
       });
       const Stack& stack = window_.stack;
       if constexpr (kGiven<Scale>)

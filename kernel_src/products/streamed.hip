@@ -13,6 +13,7 @@ using Direct = DirectMma<OPERAND_TYPE>;
 using Mma = Direct::Mma;
 EPILOGUE_DEFINITION;
 constexpr Grouping kGrouping = GROUPING;
+constexpr Scaling kScaling = SCALING;
 constexpr bool kAIsLong = A_IS_LONG;
 constexpr int kProducts = PRODUCTS, kLongRows = LONG_ROWS, kRepeats = kLongRows / 16;
 constexpr int kWaves = WAVES, kThreads = kWaves * kWaveSize, kSteps = STEPS;
@@ -29,7 +30,8 @@ struct Product {
   using Few = RunStream<ShortRows, Direct, 1, kRun>;
   using Many = RunStream<LongRows, Direct, kRepeats, kRun>;
   static constexpr int kPieces = kProducts * kRepeats;
-  static constexpr bool kIsScaled = Few::kIsScaled || Many::kIsScaled;
+  // The next step's tokens are on their way meanwhile, if two steps of them fit in the registers.
+  static constexpr bool kLoadsAhead = sizeof(Few::Step::values) <= 64;
 
   Few few;
   Array<Many, kProducts> many;
@@ -45,9 +47,10 @@ struct Product {
 #pragma unroll
     for (int step = 0; step < kCount; ++step) {
       const int k = first + step * kStepDepth;
+      if (!kLoadsAhead && step > 0) of_few = few.load<kRagged, false>(k);
       const auto tokens = few.fragments(of_few, 0);
       const auto token_scales = few.column_scales(k);
-      if (step + 1 < kCount) of_few = few.load<kRagged, false>(k + kStepDepth);
+      if (kLoadsAhead && step + 1 < kCount) of_few = few.load<kRagged, false>(k + kStepDepth);
       schedule::fence();
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
@@ -55,24 +58,35 @@ struct Product {
         const auto weights = Many::fragments(loaded, piece % kRepeats);
 #pragma unroll
         for (int i = 0; i < Few::kPieces; ++i) Direct::multiply(sums[piece], weights[i], tokens[i]);
-        if constexpr (kIsScaled) {
-#pragma unroll
-          for (int i = 0; i < Mma::kValues; ++i) {
-            const float of_weights = Many::scale(loaded, piece % kRepeats, Mma::row_of_lane(i));
-            scaled[piece][i] += float(sums[piece][i]) * token_scales[i] * of_weights;
-            sums[piece][i] = 0;
-          }
-        }
+        if (kScaling == kEachBlock) scale(piece, loaded, token_scales);
       }
     }
   }
 
+  CKJIT_INLINE void finish(int depth) {
+    if (depth == 0) return;
+#pragma unroll
+    for (int piece = 0; piece < kPieces; ++piece) {
+      scale(piece, many[piece / kRepeats].load<true, false>(0), few.column_scales(0));
+    }
+  }
+
   CKJIT_INLINE float total(int piece, int i) const {
-    return kIsScaled ? scaled[piece][i] : float(sums[piece][i]);
+    return kScaling == kUnscaled ? float(sums[piece][i]) : scaled[piece][i];
+  }
+
+  CKJIT_INLINE void scale(int piece, const Many::Step& loaded,
+                          const Array<float, Mma::kValues>& token_scales) {
+#pragma unroll
+    for (int i = 0; i < Mma::kValues; ++i) {
+      const float of_weights = Many::scale(loaded, piece % kRepeats, Mma::row_of_lane(i));
+      scaled[piece][i] += float(sums[piece][i]) * token_scales[i] * of_weights;
+      sums[piece][i] = 0;
+    }
   }
 };
 
-__global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
+__global__ void CKJIT_BLOCKS_OF(kThreads, kWaves > 4 ? 2 : 3)
     product_streamed(ShortRows::Stack few, Array<LongRows::Stack, kProducts> many,
                      i64 first_row_of_b, const i32* a_rows, const Span* spans, Epilogue epilogue,
                      float* partials, i64 m, i64 n, i64 k, i64 split_depth, i64 partial_pitch,
@@ -101,6 +115,7 @@ __global__ void CKJIT_BLOCK_OF_LOADS(kThreads)
   }
 #pragma unroll 1
   for (; first < depth; first += kStepDepth) product.add_steps<1, true>(first);
+  if (kScaling == kAtEnd) product.finish(depth);
   admit_next_kernel(true);
 
   const WaveSums<float, kProducts, kWaves, kTileM, kTileN> sums{wave_index()};

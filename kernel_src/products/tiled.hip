@@ -11,9 +11,6 @@
 using namespace ckjit;
 using namespace ckjit::tile;
 
-// When the sums are scaled: never, once, or after each block of k.
-enum Scaling { kUnscaled, kAtEnd, kEachBlock };
-
 constexpr int kProducts = PRODUCTS;
 constexpr Scaling kScaling = SCALING;
 constexpr Grouping kGrouping = GROUPING;
@@ -70,9 +67,10 @@ __global__ void CKJIT_BLOCK_OF(Product::kThreads, kWavesPerSimd)
   Scales scales(product, rows, columns, gate, product.shared + Store::kSharedBytes);
   if (kScaling != kUnscaled && work.depth > 0) scales.load(product.turns - 1);
   product.run([&](int k_block) {
-    if (kScaling != kEachBlock) return;
-    scales.add(product.totals);
-    if (work.depth > 0) scales.load(k_block + 1 == product.turns ? 0 : k_block + 1);
+    if constexpr (kScaling == kEachBlock) {
+      scales.add(product.totals);
+      if (work.depth > 0) scales.load(k_block + 1 == product.turns ? 0 : k_block + 1);
+    }
   });
   if (kScaling == kAtEnd) scales.add(product.totals);
 

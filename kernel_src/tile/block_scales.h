@@ -1,6 +1,7 @@
 // Scales the sums of a BlockProduct, and adds them up in floats.
 #pragma once
 
+#include "arch/schedule.h"
 #include "tile/decoding.h"
 #include "tile/register_tile.h"
 #include "tile/window.h"
@@ -99,18 +100,26 @@ template <class Product, class RowsA, class RowsB> class BlockScales {
     a_.share(), b_.share();
     if (Product::kProducts > 1) gate_.share();
     sync_wave();
+    Array<float, Totals::kDown * Mma::kRowsOfLane> of_a;
+#pragma unroll
+    for (int value = 0; value < Totals::kDown * Mma::kValues; ++value) {
+      const int m = value / Mma::kValues, i = value % Mma::kValues;
+      of_a[m * Mma::kRowsOfLane + Mma::row_of_lane(i)] =
+          a_[m * kShapeOf<Mma>.m + Mma::row(lane_index(), i)];
+    }
 #pragma unroll
     for (int n = 0; n < Totals::kAcross; ++n) {
+      const auto of_b = array_of<Mma::kValues>([&](int i) {
+        const int column = n % kAcross * kShapeOf<Mma>.n + Mma::column(lane_index(), i);
+        return n < kAcross ? b_[column] : gate_[column];
+      });
 #pragma unroll
-      for (int m = 0; m < Totals::kDown; ++m) {
-#pragma unroll
-        for (int i = 0; i < Mma::kValues; ++i) {
-          const int row = m * kShapeOf<Mma>.m + Mma::row(lane_index(), i);
-          const int column = n % kAcross * kShapeOf<Mma>.n + Mma::column(lane_index(), i);
-          const float of_b = n < kAcross ? b_[column] : gate_[column];
-          totals.pieces[m][n][i] += float(sums.pieces[m][n][i]) * a_[row] * of_b;
-          sums.pieces[m][n][i] = 0;
-        }
+      for (int value = 0; value < Totals::kDown * Mma::kValues; ++value) {
+        const int m = value / Mma::kValues, i = value % Mma::kValues;
+        const float of_row = of_a[m * Mma::kRowsOfLane + Mma::row_of_lane(i)];
+        totals.pieces[m][n][i] += float(sums.pieces[m][n][i]) * of_row * of_b[i];
+        if (kWaveSize == 32) schedule::settle(totals.pieces[m][n][i]);  // RDNA would spill.
+        sums.pieces[m][n][i] = 0;
       }
     }
   }

@@ -3,9 +3,13 @@
 #pragma once
 
 #include "arch/pairs.h"
+#include "arch/schedule.h"
 #include "common/quantized.h"
 
 namespace ckjit::tile {
+
+// When the sums are scaled: never, once, or after each block of k.
+enum Scaling { kUnscaled, kAtEnd, kEachBlock };
 
 // gfx942 multiplies only FNUZ, in which the bytes of OCP's e4m3 mean half as much.
 template <class Operand, class Value> inline constexpr bool kIsHalved =
@@ -26,13 +30,16 @@ template <class Half> struct PairDecoder {
   // The power of two from which the mantissa counts in ones.
   static constexpr u32 kCounting = (kBias + kMantissa << kMantissa) * kBoth;
 
-  // What int4 adds to leave the code less its zero.
-  static CKJIT_INLINE u32 offset_for(float zero) {
-    return Half(-(zero + (1 << kMantissa))).bits * kBoth;
-  }
-
-  static CKJIT_INLINE u32 int4(u32 word, int pair, u32 offset) {
-    return fma_pairs<Half>(word >> 4 * pair & 15 * kBoth | kCounting, kOne, offset);
+  static CKJIT_INLINE u32 int4(u32 word, int pair, float zero) {
+    if constexpr (kHasPairArithmetic<Half>) {
+      const u32 offset = Half(-(zero + (1 << kMantissa))).bits * kBoth;
+      return fma_pairs<Half>(word >> 4 * pair & 15 * kBoth | kCounting, kOne, offset);
+    } else {
+      // A byte becomes a float in one instruction, unless the compiler knows more of it.
+      zero = bit_cast<float>(schedule::hidden(bit_cast<u32>(zero)));
+      const u32 bytes = schedule::hidden(word >> pair % 2 * 4 & 0x0f0f0f0f) >> pair / 2 * 8;
+      return as_bfloat_pair<Widened<Half>>(u8(bytes) - zero, u8(bytes >> 16) - zero);
+    }
   }
 
   static CKJIT_INLINE u32 fp4(u32 word, int pair) {
@@ -46,11 +53,17 @@ template <class Half> struct PairDecoder {
     return rebiased<7>(size << (kMantissa - 3) | nan | bytes << 8 & kSign);
   }
 
-  // The low seven bits, less the 128 that the highest stands for.
   static CKJIT_INLINE u32 int8(u32 word, int pair) {
-    const u32 bytes = spread_bytes(word, pair);
-    return fma_pairs<Half>(bytes & 0x80 * kBoth | kCounting, kOne | kSign,
-                           bytes & 0x7f * kBoth | kCounting);
+    using Byte = signed char;
+    if constexpr (kHasPairArithmetic<Half>) {
+      // The low seven bits, less the 128 that the highest stands for.
+      const u32 bytes = spread_bytes(word, pair);
+      return fma_pairs<Half>(bytes & 0x80 * kBoth | kCounting, kOne | kSign,
+                             bytes & 0x7f * kBoth | kCounting);
+    } else {
+      const auto value = [&](int i) -> Widened<Half> { return Byte(word >> 8 * (2 * pair + i)); };
+      return as_bfloat_pair(value(0), value(1));
+    }
   }
 
  private:
@@ -82,9 +95,8 @@ CKJIT_INLINE Array<Operand, kCount * kCodesIn<Value>> decoded(const Vector<Value
   } else if constexpr (kToHalf && (kIsPacked<Value> || (kIsKnownByte && !kHasZero))) {
     using Decoder = PairDecoder<Operand>;
     const auto words = bit_cast<Words>(values);
-    const u32 offset = Decoder::offset_for(zero);
     return bit_cast<Result>(array_of<kCodes / 2>([&](int i) {
-      if constexpr (kSame<Value, Int4Word>) return Decoder::int4(words[i / 4], i % 4, offset);
+      if constexpr (kSame<Value, Int4Word>) return Decoder::int4(words[i / 4], i % 4, zero);
       else if constexpr (kSame<Value, Fp4Word>) return Decoder::fp4(words[i / 4], i % 4);
       else if constexpr (kSame<Value, e4m3fn>) return Decoder::e4m3(words[i / 2], i % 2);
       else return Decoder::int8(words[i / 2], i % 2);

@@ -84,10 +84,12 @@ class StagedLoader<Decoded<Rows>, Mma, kRows, kDepth, kThreads> {
   // in different banks.
   static constexpr u32 kSideBySide = kMin<kDown, kMax<1, 128 / (kCodes * sizeof(Operand))>>;
   static constexpr u32 kTogether = 8 / kSideBySide;
+  static constexpr u32 kApart = Tile::kRowBytes >= 128 ? Tile::kRowsPerLine : 1;
 
   static CKJIT_INLINE u32 number(int patch) { return threadIdx.x + patch * kThreads; }
   static CKJIT_INLINE int row_of(int patch) {
-    return number(patch) / (kTogether * kDown) * kTogether + number(patch) % 8 / kSideBySide;
+    const u32 group = number(patch) / (kTogether * kDown), member = number(patch) % 8 / kSideBySide;
+    return (group / kApart * kTogether + member) * kApart + group % kApart;
   }
   static CKJIT_INLINE int first_k(int patch) {
     return (number(patch) / 8 * kSideBySide + number(patch) % kSideBySide) % kDown * kCodes;

@@ -39,15 +39,15 @@ template <Grouping kGrouping, int kTileM, int kTileN> struct GroupScheduler {
   // Writes zeros instead of a product, if these are rows that no group has.
   template <int kThreads, class Epilogue>
   static CKJIT_INLINE bool clears(const BlockWork& work, const Epilogue& epilogue) {
-    if (kGrouping != kGroupedRows || work.batch != u32(kPastTheGroups)) return false;
+    const bool is_past = kGrouping == kGroupedRows && work.batch == u32(kPastTheGroups);
 #pragma unroll 1
-    for (u32 element = threadIdx.x; element < kTileM * kTileN; element += kThreads) {
+    for (u32 element = threadIdx.x; is_past && element < kTileM * kTileN; element += kThreads) {
       const int row = element / kTileN, column = element % kTileN;
       if (row >= work.extent.rows || column >= work.extent.columns) continue;
       *epilogue.c.at({{}, work.row + row, work.column + column}) =
           convert<typename Epilogue::Out>(0.0f);
     }
-    return true;
+    return is_past;
   }
 };
 

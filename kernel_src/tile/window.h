@@ -28,12 +28,12 @@ template <class StackType, bool kGathers> struct Window {
     return {corner.batch, kGathers ? 0 : corner.row, corner.column};
   }
 
-  // The first scale or zero of a row, and the step from there to that at some k.
+  // The first scale or zero of a row, and the step from there to that at some k, below 2^31.
   template <class Part> CKJIT_INLINE auto first_of(const Part& part, int row) const {
     return part.at({corner.batch, i64(stack.block_rows.quotient(at(row).row)), 0});
   }
-  template <class Part> CKJIT_INLINE i64 step_to(const Part& part, i64 k) const {
-    return stack.block_columns.quotient(corner.column + k) * part.column_stride;
+  template <class Part> CKJIT_INLINE i64 step_to(const Part& part, u32 k) const {
+    return stack.block_columns.narrowed().quotient(u32(corner.column) + k) * part.column_stride;
   }
 };
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from quantized_workloads import Product
 from row_workloads import Softmax, Training
 from workloads import AddNorm, Gemm, OnOneShape, Workload
 
@@ -15,8 +16,10 @@ from ckjit.core.operation import Request
 from ckjit.core.spec import Spec
 from ckjit.errors import ArgumentError
 from ckjit.ops.catalogue import find_operation
+from ckjit.ops.gemm.dequantized import Dequantized
 from ckjit.ops.gemm.repack import Repacked
 from ckjit.ops.gemm.skinny import SkinnyGemm
+from ckjit.products.kernels import StreamedKernel
 from ckjit.products.problem import GemmProblem, Signature
 from ckjit.products.tiled import TiledGemm, loads_vectors
 from ckjit.targets import Target, find_target
@@ -52,7 +55,9 @@ class Call:
             steps = [size if stride == 1 else stride for size, stride in axes]
             return all(step * layout.dtype.itemsize % VECTOR_BYTES == 0 for step in steps)
 
-        return all(allows(each) for each in self.request.arrays.values() if len(each.shape) > 1)
+        others = ("weights", "experts", "a.scale", "b.scale")
+        arrays = (each for name, each in self.request.arrays.items() if name not in others)
+        return all(allows(each) for each in arrays if len(each.shape) > 1)
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,8 @@ def case_of_workload(workload: Workload, target: Target) -> Case:
     instance = call.spec(target).select()
     if isinstance(workload, Gemm):
         return Case(str(workload), instance, _gemm_miniature(instance, target), call)
+    if isinstance(workload, Product):
+        return Case(str(workload), instance, _call(_product_miniature(workload, instance)), call)
     assert isinstance(workload, OnOneShape)
     return Case(str(workload), instance, _call(_shrunk(workload)), call)
 
@@ -114,6 +121,18 @@ def _gemm_miniature(instance: Instance[Any], target: Target) -> Call:
         return _gemm_call(m, n, k * _MINIATURE_K_TILES, inner.signature)
     m, n, k = inner.tile(target)
     return _gemm_call(m, n, k * _MINIATURE_ROUNDS, inner.signature)
+
+
+def _product_miniature(workload: Product, instance: Any) -> Product:
+    if isinstance(instance, Dequantized):
+        kernel: Any = instance.inner
+    else:
+        kernel = instance.up if workload.top else instance.kernel
+    m, n, k = kernel.tile
+    k *= _MINIATURE_ROUNDS if isinstance(kernel, StreamedKernel) else _MINIATURE_K_TILES
+    if workload.top:  # Each of n and k is the other product's k.
+        n = k = max(k, instance.down.tile[2] * _MINIATURE_ROUNDS)
+    return workload.one_tile(m, n, k)
 
 
 def _gemm_call(m: int, n: int, k: int, signature: Signature) -> Call:

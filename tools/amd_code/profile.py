@@ -48,13 +48,27 @@ def profile(case: Case, target: Target) -> list[MainLoop]:
     slots = call.request.scalars | {
         name: memory.allocate(size).address for name, size in sizes.items()
     }
-    reading = [launch for launch in plan.launches if reads_input(launch)]
-    return [_main_loop(_run(launch, target, memory, slots)) for launch in reading]
+    if "ends" in call.layouts:  # Its one group has every row.
+        slots["ends"] = memory.upload(call.problem.m.to_bytes(4, "little")).address
+    if "experts" in call.layouts:
+        slots["experts"] = memory.upload(bytes(sizes["experts"])).address
+    loops = []
+    for launch in plan.launches:
+        if reads_input(launch):
+            # A mixture of experts cannot be deep without being wide.
+            part = launch._replace(grid=(1, 1, 1)) if "experts" in slots else launch
+            loops.append(_main_loop(_run(part, target, memory, slots)))
+        elif re.search("_(spans|sort)_", launch.kernel.id):
+            _run(launch, target, memory, slots)
+    return loops
 
 
 def reads_input(launch: Launch) -> bool:
-    """The others merge a few partial results, or gather an unaligned operand."""
-    is_helper = re.match(r"gemm_(splitsum|repack)|\w+_(total|sums[12])_", launch.kernel.id)
+    """The others merge a few partial results, copy an operand, or list groups."""
+    is_helper = re.match(
+        r"gemm_(splitsum|repack|dequantize)_|moe_(sort|sum)_|\w+_(total|sums[12]|spans)_",
+        launch.kernel.id,
+    )
     return launch.kernel.parameters.get("STAGE") != "kSecond" and not is_helper
 
 

@@ -1,6 +1,7 @@
 """What is known of one case's code, and which of the project's requirements it breaks."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import amdsim
 from amd_code.cases import Case
 from amd_code.profile import MainLoop, profile, reads_input
 from ckjit.core.plan import Launch
+from ckjit.products.kernels import StreamedKernel
 from ckjit.products.problem import GemmProblem
 from ckjit.products.tiled import is_bound_by_mfma
 from ckjit.support.arithmetic import ceil_div, round_up
@@ -73,11 +75,12 @@ def examine(case: Case, target: Target) -> Report:
         failures.append("it spills or uses scratch")
     if case.workload and case.workload.allows_vectors and any(map(_loads_narrowly, reading, loops)):
         failures.append("its main loop has loads under 16 bytes")
-    is_product = isinstance(call.problem, GemmProblem)
+    is_product = isinstance(problem := getattr(call.problem, "up", call.problem), GemmProblem)
     # A kernel that loads element by element is bound by those loads.
-    if is_product and loops[0].conflicts and "_any-" not in case.instance.id:
+    if is_product and any(each.conflicts for each in loops) and "_any-" not in case.instance.id:
         failures.append("its main loop has bank conflicts")
-    share = _SHARE_FOR_LARGE_TILES if is_product and is_bound_by_mfma(call.problem, target) else 1
+    may_idle = is_product and (is_bound_by_mfma(problem, target) or _is_one_round(case, problem))
+    share = _SHARE_FOR_LARGE_TILES if may_idle else 1
     if blocks is not None and is_large and blocks < share * target.compute_units:
         failures.append(f"it has too few blocks for {target.compute_units} compute units")
     return Report(
@@ -95,9 +98,15 @@ def examine(case: Case, target: Target) -> Report:
     )
 
 
+def _is_one_round(case: Case, problem: GemmProblem) -> bool:
+    """With all of its weights in flight at once, more blocks would only add a split's launch."""
+    kernel = getattr(case.instance, "kernel", None)
+    return isinstance(kernel, StreamedKernel) and problem.k <= kernel.tile[2]
+
+
 def _loads_narrowly(launch: Launch, loop: MainLoop) -> bool:
-    """A sweep also reads its channels' parameters, and cross_entropy its row's target."""
-    reads_others = "sweep" in launch.kernel.id or launch.kernel.id.startswith("cross_entropy")
+    """A sweep also reads its channels' parameters, cross_entropy a target, a product scales."""
+    reads_others = re.search(r"sweep|^cross_entropy|_by_\w+-", launch.kernel.id)
     return not loop.mix["load16"] if reads_others else loop.mix["load-narrow"] > 0
 
 

@@ -20,7 +20,7 @@ from ckjit.targets import Target
 MOST_TOKENS_WITHOUT_A_COPY = 64
 # The copy costs about what reading 16-bit weights twice does, whatever the tokens. Hopper repays it
 # sooner, since only its plain kernel has its fastest instructions.
-_TOKENS_TO_REPAY_A_COPY, _TOKENS_ON_HOPPER = 1024, 256
+_TOKENS_TO_REPAY_A_COPY, _TOKENS_ON_HOPPER = 1024, 512
 
 
 @value_class
