@@ -19,6 +19,8 @@ USER_PAGES = [
     ROOT / "docs" / f"{name}.md"
     for name in (
         "gemm",
+        "quantized",
+        "grouped",
         "reduce",
         "norms",
         "elementwise",

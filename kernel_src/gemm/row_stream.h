@@ -4,7 +4,9 @@
 #include "common/straddling.h"
 #include "tile/access.h"
 
-namespace ckjit::tile {
+namespace ckjit::gemm {
+
+using namespace tile;
 
 // A step is kRun consecutive k of each row. Whatever lies past an edge is loaded from the edge
 // instead, so that no load needs a guard. Only a step with kRagged may pass the end of k.
@@ -89,4 +91,4 @@ template <class Source, class Direct, Access kAccess, int kRepeats, int kRun> cl
   int depth_;
 };
 
-}  // namespace ckjit::tile
+}  // namespace ckjit::gemm

@@ -42,9 +42,8 @@ template <class Sum> struct Partials {
   i64 pitch, m;
   u32 batches;
 
-  CKJIT_INLINE Sum* at(const BlockWork& work, int down, int across) const {
-    const i64 row = (i64(work.split) * batches + work.batch) * m + (work.row + down);
-    return sums + row * pitch + (work.column + across);
+  CKJIT_INLINE Sum* at(const BlockWork& work, i64 row, i64 column) const {
+    return sums + ((i64(work.split) * batches + work.batch) * m + row) * pitch + column;
   }
 
   // From a product's to its gate's.

@@ -126,15 +126,15 @@ template <class Product, class Totals = typename Product::Totals> class BlockSto
                                  bool in_vectors) {
     constexpr int kStagingBytes = kSharedBytes / kWaves / kFewest * kFewest;
     const int down = product.wave_row, across = product.wave_column;
+    const i64 row = work.row + down, column = work.column + across;
     const Extent inside = {work.extent.rows - down, work.extent.columns - across};
     if (gridDim.y > 1) {
-      Store::store_partial(totals, partials.at(work, down, across), partials.pitch,
+      Store::store_partial(totals, partials.at(work, row, column), partials.pitch,
                            partials.product_step(), inside);
     } else {
       sync_shared();  // The operands lay where the sums are staged.
       Store::template store<kStagingBytes>(totals, product.shared + product.wave * kStagingBytes,
-                                           epilogue, {index, work.row + down, work.column + across},
-                                           inside, in_vectors);
+                                           epilogue, {index, row, column}, inside, in_vectors);
     }
   }
 };

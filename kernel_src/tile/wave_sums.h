@@ -31,7 +31,8 @@ template <class Sum, int kProducts, int kWaves, int kTileM, int kTileN> struct W
       if (gridDim.y > 1) {
 #pragma unroll
         for (int which = 0; which < kProducts; ++which) {
-          partials.at(work, down, across)[which * partials.product_step()] = total(which)[0];
+          partials.at(work, work.row + down,
+                      work.column + across)[which * partials.product_step()] = total(which)[0];
         }
       } else {
         epilogue.template store_products<kProducts>({index, work.row + down, work.column + across},

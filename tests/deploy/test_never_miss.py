@@ -105,7 +105,9 @@ def test_one_recorded_size_serves_all_others(device, sample, server, thorough, t
         sample.function(**sample.arguments(ckjit.tensor))
     server(tmp_path / "calls.jsonl")
     draw = random.Random(str(sample))
-    for _ in range(CALLS if thorough else -(-CALLS // len(SAMPLES))):
+    for done in range(CALLS):
+        if not thorough and done * len(SAMPLES) >= CALLS and ckjit.cache.fallbacks():
+            break
         other = Resized.drawn(sample, draw)
         other.assert_right(other.function(**other.arguments(placed_at_random(draw))))
     assert ckjit.cache.fallbacks()

@@ -7,6 +7,7 @@ import pytest
 from amd_code.profile import reads_input
 
 from ckjit.core.plan import Struct
+from ckjit.core.quantized_tables import read_quantized
 from ckjit.jit.signature import Parameter, argument_layout
 from ckjit.ops.catalogue import find_operation
 from tests.availability import unavailable
@@ -35,6 +36,14 @@ def call_of(op, *arguments, **keywords):
     return find_operation(op), problem_of(request_of(op, *arguments, **keywords))
 
 
+def quantized(shape, format, block):
+    return read_quantized("b", {"format": format, "block": block}, dense(shape), {}, None)
+
+
+BLOCKS, ROUTING = (
+    quantized(X.shape, "e4m3fn", (128, 128)),
+    (dense((4096, 2)), dense((4096, 2), "int64")),
+)
 CALLS = {
     "gemm-fp16": (GEMM, gemm_problem(4096, 4096, 4096, FP16)),
     "gemm-bf16": (GEMM, gemm_problem(4096, 4096, 4096, BF16, "rrr")),
@@ -46,6 +55,11 @@ CALLS = {
     "gemm-int8": (GEMM, gemm_problem(4096, 4096, 4096, "int8")),
     "gemm-fp64": (GEMM, gemm_problem(4096, 4096, 4096, "fp64")),
     "gemm-fused": call_of("gemm", X, dense((1024, 1024)), bias=ROW, **IN_GEMM),
+    "gemm-int4": call_of("gemm", dense((1, 1024)), quantized((1024, 1024), "int4", (1, 64)).T),
+    "gemm-blocks": call_of("gemm", BLOCKS, BLOCKS.T),
+    "grouped": call_of("grouped_gemm", X, dense((8, 1024, 1024)), dense((8,), "int32")),
+    "moe": call_of("moe", X, dense((8, 512, 1024)), dense((8, 1024, 256)), *ROUTING),
+    "quantize": call_of("quantize", X, "int4", block=(-1, -1)),
     "mean": (REDUCE, reduce_problem((16, 64, 32, 960), (0, 1, 2), op="mean")),
     "norm2": (REDUCE, reduce_problem((64, 320, 80, 4, 128), (3, 4), op="norm2")),
     "wide": (REDUCE, reduce_problem((2**16, 3, 2**16), (0, 2))),

@@ -7,6 +7,7 @@ import pytest
 
 from ckjit.arrays.dtypes import DType
 from ckjit.arrays.layout import Layout
+from ckjit.core.quantized_tables import read_quantized
 from ckjit.targets import find_target
 from tests.support import problem_of, request_of
 
@@ -65,6 +66,18 @@ def requests(draw):
         yield request_of("groupnorm", x, groups, **fused, **stats)
         yield request_of("groupnorm_backward", array(shape), x, groups, **fused)
         n, kind = draw.choice(SIZES[:-3]), draw.choice([DType.bf16, DType.int8])
+        table = {
+            "format": draw.choice(["int4", "e4m3fn", "int8"]),
+            "block": draw.choices([-1, 1, 32, 128], k=2),
+        }
+        weights, stack = (
+            read_quantized("b", table, array(it), {}, None) for it in ([*row, n], [2, *row, n])
+        )
+        yield request_of("gemm", x, weights, **some(bias=[n]))
+        yield request_of("dequantize", stack)
+        yield request_of("grouped_gemm", array([shape[0], *row]), stack, array([2], DType.int32))
+        yield request_of("quantize", x, **table)
+        yield request_of(norm, x, quantize=table["format"], block=table["block"])
         yield request_of("gemm", array(shape, kind), array([*row, n], kind), **some(bias=[n]))
 
 

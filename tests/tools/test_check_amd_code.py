@@ -10,6 +10,7 @@ import pytest
 from amd_code.cases import case_of_id, case_of_workload
 from amd_code.report import examine
 from check_tile_choice import THIN_SIDE, is_near_winner
+from quantized_workloads import QUANTIZED
 from row_workloads import ROWS
 from workloads import WORKLOADS, Gemm
 
@@ -40,6 +41,16 @@ def test_gfx942_defaults_load_vectors_do_not_spill_and_fill_the_card(workload):
         report.blocks >= (152 if isinstance(workload, Gemm) else 304)
         or workload.group == "norm-more"
     )
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950", "gfx1100"])
+def test_the_quantised_and_grouped_defaults(arch, thorough):
+    """Unless the run is thorough, the workloads are dealt to the architectures."""
+    require_compiler(arch)
+    target, turn = find_target(arch), ["gfx942", "gfx950", "gfx1100"].index(arch)
+    with clang_for_amd.compiler_for(arch):
+        for workload in QUANTIZED if thorough else QUANTIZED[turn::3]:
+            assert not examine(case_of_workload(workload, target), target).failures, workload
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx950"])

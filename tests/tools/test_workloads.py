@@ -4,6 +4,7 @@ from collections import Counter
 
 import model_workloads
 import pytest
+from quantized_workloads import Product
 from workloads import Gemm
 
 import ckjit
@@ -40,3 +41,23 @@ def test_the_peer_computes_what_ckjit_does(workload):
     }
     result = ckjit.gemm(**inputs, **workload.call()[1])
     torch.testing.assert_close(result, eager(workload)(**inputs), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        Product("", 5, 16, 128, "int4"),
+        Product("", 9, 16, 32, groups=3),
+        Product("", 5, 16, 32, groups=4, top=2),
+    ],
+    ids=str,
+)
+def test_the_quantised_and_grouped_peers_compute_what_ckjit_does(workload, torch):
+    import quantized_peers
+
+    torch.manual_seed(0)
+    inputs = quantized_peers.make_inputs(workload, "cpu")
+    exact, ours = quantized_peers.exact(workload, inputs), getattr(ckjit, workload.call()[0])
+    (peer,) = quantized_peers.peers(workload, with_compile=False).values()
+    for result in (ours(**workload.arguments(inputs)), peer(**inputs)):
+        assert (result - exact).norm() < 0.01 * exact.norm()
