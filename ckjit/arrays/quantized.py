@@ -1,5 +1,6 @@
 """Quantized: a matrix, or a stack of them, as narrow values with a scale for each block."""
 
+import sys
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
@@ -124,8 +125,8 @@ class Quantized:
 
     def dequantize(self, dtype: Any = None, **keywords: Any) -> Any:
         """As ckjit.dequantize."""
-        module = import_module("ckjit.torch" if is_traced() else "ckjit")
-        return module.dequantize(self, dtype=dtype, **keywords)
+        package = sys.modules["ckjit"]  # torch.compile traces no import.
+        return (package.torch if is_traced() else package).dequantize(self, dtype=dtype, **keywords)
 
     def __getitem__(self, index: int | slice) -> "Quantized":
         """A view of some of a stack."""

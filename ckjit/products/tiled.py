@@ -287,7 +287,7 @@ class TiledGemm(Instance[GemmProblem]):
 
 def grid_for(tiles: int, splits: int, threads: int) -> Dim3:
     """Returns that of a GridScheduler, of kernel_src/tile/scheduler.h."""
-    layers = ceil_div(tiles, max_grid_x(threads))
+    layers = max(1, ceil_div(tiles, max_grid_x(threads)))
     return ceil_div(tiles, layers), splits, layers
 
 

@@ -1,5 +1,6 @@
 """Each operation's sample calls, with made-up data and their results in float64."""
 
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,7 +78,14 @@ class Sample:
 
 def fetched(results):
     every = results if type(results) is tuple else [results]
-    return [ckjit.tensor(it).numpy() for each in every for it in getattr(each, "arrays", [each])]
+    return [on_host(it) for each in every for it in getattr(each, "arrays", [each])]
+
+
+def on_host(array):
+    if "torch.float8" in str(array.dtype):  # PyTorch 2.7 cannot export these.
+        as_bytes = array.view(sys.modules["torch"].uint8)
+        return on_host(as_bytes).view(str(array.dtype).removeprefix("torch."))
+    return ckjit.tensor(array).numpy()
 
 
 def each_of(samples):

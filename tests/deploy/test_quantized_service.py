@@ -69,3 +69,15 @@ def test_it_runs_frozen_in_a_graph_whose_routing_changes(
             assert_close(
                 ours.numpy(), theirs.numpy().astype(float), 2.0**-8 * abs(theirs.numpy()).max()
             )
+
+
+def test_typed_ranges_from_no_tokens_on(empty_cache):
+    experts = {"gate_up": {"format": "MXFP4", "block": [1, 32]}}
+    sizes = {"hidden": 704, "intermediate": 192, "groups": 4, "top": 2}
+    manifest = {
+        "moe": {"dtype": "bf16", "tokens": "0..3", **sizes, "quantized": experts},
+        "grouped_gemm": {"dtype": "bf16", "m": "0..3", "n": 192, "k": 704, "groups": 4},
+    }
+    ids = [each.id for each in ckjit.warm(manifest, "gfx942", dry_run=True).kernels]
+    assert sum("_by_mxfp4_" in id for id in ids) == 2  # The default, and the general one.
+    assert sum("_elements_" in id for id in ids) == 3

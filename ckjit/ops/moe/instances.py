@@ -57,7 +57,7 @@ class MoeInstance(ListedInstance[MoeProblem]):
 
     def plan(self, problem: MoeProblem, target: Target, compute_units: int) -> Plan:
         _, up, down = problem
-        if not (up.m and up.batches):
+        if not (up.batches and _matrix(problem, "experts").length):
             return self._sum(problem)
         plan = _sort(problem).then(spans_plan(self.op, up, self.up.tile))
         if up.n:
