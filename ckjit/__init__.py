@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from ckjit.kernel_sets.fields import ANY, ANY_INT, Algorithm, Signature
     from ckjit.kernel_sets.kernel_set import KernelSet
     from ckjit.kernel_sets.registry import Registry
+    from ckjit.ops.attention import attention as attention
+    from ckjit.ops.attention import attention_backward as attention_backward
     from ckjit.ops.batchnorm import batchnorm as batchnorm
     from ckjit.ops.batchnorm import batchnorm_backward as batchnorm_backward
     from ckjit.ops.catalogue import instances

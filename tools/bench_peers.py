@@ -22,9 +22,11 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+import attention_peers
 import host_time
 import model_workloads
 import quantized_peers
+from attention_workloads import ATTENTION, FLASH, Attention
 from peers import Contender, eager, make_inputs, vendor_fused
 from quantized_workloads import QUANTIZED, Product
 from row_peers import step
@@ -49,8 +51,8 @@ IDLE_SECONDS, BURST_REPLAYS = 0.1, 15
 LONG_BURST_MILLISECONDS, LONG_BURSTS = 20, 6
 # Of the error's norm to the result's: a little over what rounding the result alone gives.
 TOLERANCES = {torch.float16: 5e-4, torch.bfloat16: 4e-3, torch.float32: 1e-5, torch.float64: 1e-13}
-# A dequantised weight is rounded too, and so is what lies between an expert's products.
-QUANTIZED_ROUNDINGS = 2
+# A dequantised weight is rounded too, and so is what lies between two products.
+FURTHER_ROUNDINGS = 2
 BEST_STAGED = "gemm_tiled_bf16_rcr_128x256x64_2x4x1_16x16x16_compv4_intrawave"
 
 
@@ -65,6 +67,8 @@ class Row:
 def ours(workload: Workload) -> Contender:
     if isinstance(workload, Training):
         return step(workload)
+    if isinstance(workload, Attention):
+        return attention_peers.ours(workload)
     operation = find_operation(workload.call()[0])
     instance = BEST_STAGED if workload in STAGED else None
     if workload in PORTABLE:
@@ -74,6 +78,8 @@ def ours(workload: Workload) -> Contender:
 
 
 def peers_of(workload: Workload, with_compile: bool) -> dict[str, Contender]:
+    if isinstance(workload, Attention):
+        return attention_peers.peers(workload)
     if isinstance(workload, Product):
         torch.compiler.reset()
         contenders = quantized_peers.peers(workload, with_compile)
@@ -96,6 +102,8 @@ def peers_of(workload: Workload, with_compile: bool) -> dict[str, Contender]:
 
 
 def in_float64(workload: Workload, inputs: dict[str, Any]) -> Any:
+    if isinstance(workload, Attention):
+        return attention_peers.exact(workload, inputs)
     if isinstance(workload, Product):
         return quantized_peers.exact(workload, inputs)
     reference = (
@@ -116,7 +124,7 @@ def check(workload: Workload, contender: Contender) -> None:
     if isinstance(workload, Reduce) and workload.op == "sum":  # One sum may cancel by chance.
         size = max(size, norm(inputs["x"].double()))
     error = float(norm(result.double() - exact) / size)
-    roundings = QUANTIZED_ROUNDINGS if isinstance(workload, Product) else 1
+    roundings = FURTHER_ROUNDINGS if isinstance(workload, Product | Attention) else 1
     if not error <= roundings * TOLERANCES.get(result.dtype, 0):
         sys.exit(f"{workload}: the result is off by {error:.2e} of its norm")
 
@@ -232,7 +240,16 @@ def main() -> None:
     inference = model_workloads.inference(arguments.seed)
     of_models = [*inference, *model_workloads.training(arguments.seed)]
     of_models += model_workloads.BATCHED + model_workloads.GATED
-    for workload in [*WORKLOADS, *ROWS, *QUANTIZED, *of_models, *SWEEP, *on_nvidia]:
+    for workload in [
+        *WORKLOADS,
+        *ROWS,
+        *QUANTIZED,
+        *ATTENTION,
+        *FLASH,
+        *of_models,
+        *SWEEP,
+        *on_nvidia,
+    ]:
         if arguments.only.search(f"{workload.group} {workload}"):
             rows.append(row := run(workload, not arguments.no_compile, seconds))
             times = "  ".join(f"{name} {taken:8.1f}" for name, taken in row.microseconds.items())

@@ -16,6 +16,7 @@ import amdsim
 import clang_for_amd
 from amd_code.cases import case_of_id, case_of_workload, default_gemm_cases
 from amd_code.report import Report, examine
+from attention_workloads import ATTENTION
 from quantized_workloads import QUANTIZED
 from row_workloads import ROWS
 from workloads import WORKLOADS
@@ -34,7 +35,7 @@ def reports_for(arch: str, ids: list[str], all_defaults: bool, by_clang: bool) -
     if all_defaults:
         cases += default_gemm_cases(target)
     cases = cases or [
-        case_of_workload(workload, target) for workload in WORKLOADS + ROWS + QUANTIZED
+        case_of_workload(workload, target) for workload in WORKLOADS + ROWS + QUANTIZED + ATTENTION
     ]
     with clang_for_amd.compiler_for(arch, always=by_clang):
         return [examine(case, target) for case in cases]

@@ -31,6 +31,7 @@ struct HipIndex { unsigned x, y, z; };
 #define sqrt __builtin_sqrt
 #define rintf __builtin_rintf
 #define rint __builtin_rint
+#define fmaf __builtin_fmaf
 #define logf __builtin_logf
 #define fabsf __builtin_fabsf
 #define fabs __builtin_fabs

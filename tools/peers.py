@@ -5,9 +5,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import attention_peers
 import quantized_peers
 import row_peers
 import torch
+from attention_workloads import Attention
 from quantized_workloads import Product
 from torch.nn import functional
 from workloads import AddNorm, Batchnorm, Gemm, Reduce, Workload
@@ -19,6 +21,8 @@ _EPS = 1e-5
 
 
 def make_inputs(workload: Workload) -> dict[str, Any]:
+    if isinstance(workload, Attention):
+        return attention_peers.make_inputs(workload)
     if isinstance(workload, Product):
         return quantized_peers.make_inputs(workload)
     inputs = {name: _random(layout) for name, layout in workload.layouts().items()}

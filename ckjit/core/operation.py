@@ -76,6 +76,8 @@ class Operation(ABC, Generic[ProblemT]):
     values and its scale, and `dtype` is the scale's."""
     autocast: ClassVar[str | None] = None
     """In ckjit.torch: "widens" 16-bit data on a GPU, or "warns" that it does not narrow fp32."""
+    narrowed: ClassVar[tuple[str, ...]] = ()
+    """The arrays that autocast narrows there, as it does a linear layer's."""
 
     def __init__(self, declared: Callable[..., Any]) -> None:
         self.name, self.signature = declared.__name__, inspect.signature(declared)

@@ -102,5 +102,5 @@ def _as_tuples(arguments: dict[str, Any], names: list[str]) -> dict[str, Any]:
 def _is_constant(option: object) -> bool:
     """A PyTorch scalar, say, is hashed by its identity, and a dispatcher may change its mind."""
     if isinstance(option, tuple):
-        return all(type(each) is int for each in option)
+        return all(each is None or type(each) is int for each in option)
     return isinstance(option, _CONSTANTS) or is_dtype(option)

@@ -5,6 +5,7 @@ OPERATIONS = {
     "grouped_gemm": "grouped_gemm",
     "moe": "moe",
     "quantize": "quantize dequantize",
+    "attention": "attention attention_backward",
     "reduce": "reduce",
     "layernorm": "layernorm rmsnorm layernorm_backward rmsnorm_backward",
     "batchnorm": "batchnorm batchnorm_backward",

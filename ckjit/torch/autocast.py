@@ -10,12 +10,15 @@ from ckjit.support.notices import warn_once
 is_on = torch._C._is_any_autocast_enabled
 
 
-def narrowed(first: Any, *others: Any) -> Sequence[Any]:
-    """Returns the tensors as autocast hands them to a matrix product."""
-    if not _is_on_for(first):
-        return first, *others
-    dtype = torch.get_autocast_dtype("cuda" if first.is_cuda else "cpu")
-    return [each.to(dtype) if _is_eligible(each) else each for each in (first, *others)]
+def narrowed(*arrays: Any) -> Sequence[Any]:
+    """Returns them as autocast hands them to a matrix product."""
+    for first in arrays:
+        if isinstance(first, torch.Tensor):
+            if not _is_on_for(first):
+                break
+            dtype = torch.get_autocast_dtype("cuda" if first.is_cuda else "cpu")
+            return [each.to(dtype) if _is_eligible(each) else each for each in arrays]
+    return arrays
 
 
 def widened_type(data: Any) -> Any:
@@ -37,4 +40,4 @@ def _is_on_for(tensor: Any) -> bool:
 
 def _is_eligible(tensor: Any) -> bool:
     is_float = isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
-    return is_float and tensor.dtype != torch.float64
+    return is_float and tensor.dtype != torch.float64 and tensor.itemsize > 1

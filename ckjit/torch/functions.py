@@ -144,6 +144,7 @@ def function_of(operation: Operation[Any]) -> Callable[..., Any]:
     is_usual = [f"type({name}) in _numbers" for name in numbers]
     is_usual += [f"({name} is None or not {name}.requires_grad)" for name, _ in paths.updated]
     required = ", ".join(operation.required)
+    narrowed = ", ".join(operation.narrowed)
     widen = f"if dtype is None: dtype = _autocast.widened_type({operation.data})"
     warn = f"        if _autocast.is_on(): _autocast.warn_if_wide({operation.name!r}, {required})"
     directly, as_op = (
@@ -157,6 +158,7 @@ def function_of(operation: Operation[Any]) -> Callable[..., Any]:
         )
     body = [
         *[widen] * (operation.autocast == "widens"),
+        *[f"{narrowed} = _autocast.narrowed({narrowed})"] * bool(narrowed),
         f"if not _is_compiling() and {' and '.join(is_plain)} and not _is_watched():",
         "    try:",
         *[warn] * (operation.autocast == "warns"),

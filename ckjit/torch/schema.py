@@ -52,7 +52,7 @@ def _declaration(parameter: Parameter) -> str:
         return ", ".join(f"{each}? {member}=None" for member, each in members.items())
     if parameter.is_required:
         return f"{schema} {name}"
-    if default is None:
+    if default is None or (default is False and schema.endswith("?")):
         return f"{schema.removesuffix('?')}? {name}=None"
     spellings: dict[str, Any] = {"float": float, "int[]": lambda it: [it], "str": json.dumps}
     return f"{schema} {name}={spellings.get(schema, repr)(default)}"
@@ -76,16 +76,23 @@ def to_values(kinds: Sequence[tuple[str, Kind]], arguments: Arguments) -> list[A
             continue
         if schema == "Tensor":
             check_tensors({name: value})
-        elif schema == "float":
+        elif schema == "float" or (schema == "float?" and value is not None):
             check_number(value, name)
         elif schema.startswith("int[]") and value is not None:
             value = list(value) if isinstance(value, Sequence) else [value]
+            if isinstance(kind, Option) and any(each is None for each in value):
+                value = list(kind.convert(value, name))
         elif schema == "ScalarType?" and value is not None and not isinstance(value, torch.dtype):
             value = torch_dtype(to_dtype(value, name))
         elif name == "instance" and isinstance(value, Instance):
             value = value.id
-        elif isinstance(kind, Option) and schema.startswith("str") and is_dtype(value):
+        elif (
+            isinstance(kind, Option)
+            and schema.startswith("str")
+            and (is_dtype(value) or type(value) is bool)
+        ):
             value = kind.convert(value, name)
+            value = value and str(value)
         values.append(value)
     return [*values, arrays, forms] if forms else values
 

@@ -38,7 +38,8 @@ template <class Mma, int kRows, int kColumns> struct AccumulatorTile {
   using B = OperandTile<Mma, kB, kColumns>;
   static constexpr int kDown = A::kPieces, kAcross = B::kPieces;
   // A number for each row in which this lane has sums. The lanes of a row hold the same.
-  using RowValues = Array<Sum, kDown * Mma::kRowsOfLane>;
+  static constexpr int kRowsOfLane = kDown * Mma::kRowsOfLane;
+  using RowValues = Array<Sum, kRowsOfLane>;
 
   typename Mma::Accumulator pieces[kDown][kAcross] = {};
 
@@ -65,6 +66,25 @@ template <class Mma, int kRows, int kColumns> struct AccumulatorTile {
           function(Sum(pieces[m][n][i]), m * A::kPieceRows + Mma::row(lane_index(), i),
                    n * B::kPieceRows + Mma::column(lane_index(), i));
     });
+  }
+
+  // The same with function(sum, its place in RowValues, column, the others' sums there...).
+  template <class Function, class... Others>
+  CKJIT_INLINE void transform_in_rows(Function function, const Others&... others) {
+    for_each_index([&](int m, int n, int i) {
+      pieces[m][n][i] = function(Sum(pieces[m][n][i]), row_index(m, i),
+                                 n * B::kPieceRows + Mma::column(lane_index(), i),
+                                 Sum(others.pieces[m][n][i])...);
+    });
+  }
+
+  // The row of each place in RowValues, where the tile's first is `first`.
+  static CKJIT_INLINE Array<int, kRowsOfLane> rows_of_lane(int first) {
+    Array<int, kRowsOfLane> rows;
+    for_each_index([&](int m, int, int i) {
+      rows[row_index(m, i)] = first + m * A::kPieceRows + Mma::row(lane_index(), i);
+    });
+    return rows;
   }
 
   // Replaces each sum with function(sum, its row's value).

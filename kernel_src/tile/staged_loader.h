@@ -43,6 +43,7 @@ template <class Global, class Mma, int kRows, int kDepth, int kThreads> class St
     int depth_inside;
   };
 
+  StagedLoader() = default;  // Enough to `store` what was gathered.
   CKJIT_INLINE StagedLoader(const Global& global)
       : origin_(reinterpret_cast<const char*>(global.origin)),
         k_bytes_(global.k_bytes()),
@@ -81,6 +82,15 @@ template <class Global, class Mma, int kRows, int kDepth, int kThreads> class St
       }
     }
     if (share.is_last()) registers.depth_inside = depth_inside;
+  }
+
+  // In place of `load`, for lines that lie anywhere. fetch(row, k) gives the vector from there on.
+  template <class Fetch> static CKJIT_INLINE void gather(Registers& registers, Fetch fetch) {
+#pragma unroll
+    for (int load = 0; load < kLoads; ++load) {
+      const int patch = load / kPatchLoads, k = load % kPatchLoads;
+      registers.loaded[patch][k] = fetch(first_row(patch), first_k(patch) + k);
+    }
   }
 
   CKJIT_INLINE void store(const Registers& registers, Tile tile, Share share = {}) const {

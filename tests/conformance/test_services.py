@@ -59,7 +59,7 @@ def test_tuning_keeps_every_instance_and_its_winner_serves(sample, own_tuning):
 def test_its_commands(sample, run, verify):
     entry = sample.entry
     keys = [key for key in form_of(sample.operation).size_keys if key in entry]
-    sizes = " ".join(f"-{'-' * (len(key) > 1)}{key} {entry[key]}" for key in keys)
+    sizes = " ".join(f"-{'-' * (len(key) > 1)}{key.replace('_', '-')} {entry[key]}" for key in keys)
     flags = f"{sample.op} {sizes or '-D ' + ','.join(map(str, entry['shape']))} --dtype fp32 --json"
     code, out = run(f"bench {flags} --iterations 1 --warmup 0 --verify {verify}")
     assert (code, json.loads(out)["verdict"]) == (0, "PASS")

@@ -17,7 +17,7 @@ from tests.conformance.samples import SAMPLES, Sample, each_of
 from tests.support import FP16, assert_rounded, f64, integers
 
 SIZES = (1, 1, 2, 3, 4, 7, 8, 9, 16, 17, 31, 33, 64, 65, 130)
-LENGTHS = ("m", "n", "k", "tokens", "hidden", "intermediate")
+LENGTHS = ("m", "n", "k", "tokens", "hidden", "intermediate", "queries", "keys")
 CALLS = 200
 ROWS = {"reduce": {"dtype": "fp16", "shape": [9, 70], "axis": [1]}}
 
@@ -34,6 +34,8 @@ class Resized(Sample):
             for key in ("groups", "top")
             if "shape" not in sample.entry and key in sample.entry
         }
+        if "heads" in sample.entry:
+            sizes["heads"] = sample.entry["key_heads"] * draw.randint(1, 3)
         if "batch" in sample.entry:
             sizes["batch"] = draw.randint(1, 3)
         if shape := sample.entry.get("shape"):
@@ -124,8 +126,12 @@ def test_the_general_kernels_are_the_same_at_any_size_on_every_architecture(samp
     draw = random.Random(1)
     for target in LISTED_TARGETS:
         other = Resized.drawn(sample, draw)
-        longest = next(key for key in ("m", "hidden", "shape") if key in other.sizes)
-        other.sizes[longest] = [2**33, *other.sizes["shape"][1:]] if longest == "shape" else 2**33
+        longest = next(key for key in ("m", "hidden", "heads", "shape") if key in other.sizes)
+        other.sizes[longest] = (
+            [2**33, *other.sizes["shape"][1:]]
+            if longest == "shape"
+            else 2 ** (21 if longest == "heads" else 33)
+        )
         for each in (other, Resized.drawn(sample, draw)):
             assert kernels(each, target) == kernels(sample, target) != set()
 

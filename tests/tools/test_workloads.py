@@ -4,6 +4,7 @@ from collections import Counter
 
 import model_workloads
 import pytest
+from attention_workloads import Attention
 from quantized_workloads import Product
 from workloads import Gemm
 
@@ -61,3 +62,22 @@ def test_the_quantised_and_grouped_peers_compute_what_ckjit_does(workload, torch
     (peer,) = quantized_peers.peers(workload, with_compile=False).values()
     for result in (ours(**workload.arguments(inputs)), peer(**inputs)):
         assert (result - exact).norm() < 0.01 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        Attention("", 2, 4, 2, 32, 16, queries=1, page_size=16),
+        Attention("attention-training", 2, 4, 2, 20, 16, True),
+    ],
+    ids=str,
+)
+def test_attentions_peers_compute_what_ckjit_does(workload, torch):
+    import attention_peers
+
+    torch.manual_seed(0)
+    inputs = attention_peers.make_inputs(workload, "cpu")
+    exact = attention_peers.exact(workload, inputs)
+    for contender in (attention_peers.ours(workload), attention_peers.peers(workload)["flash"]):
+        result = contender(**inputs)
+        assert ((result[0] if workload.trains else result) - exact).norm() < 0.01 * exact.norm()

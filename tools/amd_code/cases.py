@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from attention_workloads import Attention
 from quantized_workloads import Product
 from row_workloads import Softmax, Training
 from workloads import AddNorm, Gemm, OnOneShape, Workload
@@ -26,7 +27,7 @@ from ckjit.targets import Target, find_target
 
 # Enough for the deepest pipeline's steady loop to run more often than its drain.
 _MINIATURE_K_TILES, _MINIATURE_ROUNDS = 48, 4
-_MINIATURE_ELEMENTS = 2**19
+_MINIATURE_ELEMENTS, _MINIATURE_KEYS = 2**19, 512
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Call:
             steps = [size if stride == 1 else stride for size, stride in axes]
             return all(step * layout.dtype.itemsize % VECTOR_BYTES == 0 for step in steps)
 
-        others = ("weights", "experts", "a.scale", "b.scale")
+        others = ("weights", "experts", "a.scale", "b.scale", "block_table", "lse")
         arrays = (each for name, each in self.request.arrays.items() if name not in others)
         return all(allows(each) for each in arrays if len(each.shape) > 1)
 
@@ -76,6 +77,17 @@ def case_of_workload(workload: Workload, target: Target) -> Case:
         return Case(str(workload), instance, _gemm_miniature(instance, target), call)
     if isinstance(workload, Product):
         return Case(str(workload), instance, _call(_product_miniature(workload, instance)), call)
+    if isinstance(workload, Attention):
+        queries = workload.queries or (_MINIATURE_KEYS if workload.trains else 128)
+        sizes = {
+            "batch": 1,
+            "heads": 1,
+            "key_heads": 1,
+            "keys": _MINIATURE_KEYS,
+            "queries": queries,
+        }
+        miniature = replace(workload, **sizes, causal=False, window=None)
+        return Case(str(workload), instance, _call(miniature), call)
     assert isinstance(workload, OnOneShape)
     return Case(str(workload), instance, _call(_shrunk(workload)), call)
 

@@ -50,13 +50,13 @@ def profile(case: Case, target: Target) -> list[MainLoop]:
     }
     if "ends" in call.layouts:  # Its one group has every row.
         slots["ends"] = memory.upload(call.problem.m.to_bytes(4, "little")).address
-    if "experts" in call.layouts:
-        slots["experts"] = memory.upload(bytes(sizes["experts"])).address
+    for indices in sizes.keys() & {"experts", "block_table"}:
+        slots[indices] = memory.upload(bytes(sizes[indices])).address
     loops = []
     for launch in plan.launches:
         if reads_input(launch):
-            # A mixture of experts cannot be deep without being wide.
-            part = launch._replace(grid=(1, 1, 1)) if "experts" in slots else launch
+            # These cannot be deep without being wide.
+            part = launch._replace(grid=(1, 1, 1)) if slots.keys() & {"experts", "q"} else launch
             loops.append(_main_loop(_run(part, target, memory, slots)))
         elif re.search("_(spans|sort)_", launch.kernel.id):
             _run(launch, target, memory, slots)
@@ -66,7 +66,7 @@ def profile(case: Case, target: Target) -> list[MainLoop]:
 def reads_input(launch: Launch) -> bool:
     """The others merge a few partial results, copy an operand, or list groups."""
     is_helper = re.match(
-        r"gemm_(splitsum|repack|dequantize)_|moe_(sort|sum)_|\w+_(total|sums[12]|spans)_",
+        r"gemm_(splitsum|repack|dequantize)_|moe_(sort|sum)_|\w+_(total|sums[12]|spans|merge|deltas)_",
         launch.kernel.id,
     )
     return launch.kernel.parameters.get("STAGE") != "kSecond" and not is_helper

@@ -105,8 +105,8 @@ def _is_one_round(case: Case, problem: GemmProblem) -> bool:
 
 
 def _loads_narrowly(launch: Launch, loop: MainLoop) -> bool:
-    """A sweep also reads its channels' parameters, cross_entropy a target, a product scales."""
-    reads_others = re.search(r"sweep|^cross_entropy|_by_\w+-", launch.kernel.id)
+    """A sweep also reads its channels' parameters, and others a target, scales, pages or lse."""
+    reads_others = re.search(r"sweep|^cross_entropy|_block_table|_dk|_by_\w+-", launch.kernel.id)
     return not loop.mix["load16"] if reads_others else loop.mix["load-narrow"] > 0
 
 

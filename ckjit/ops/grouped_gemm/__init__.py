@@ -25,7 +25,7 @@ _FORMS = "give (T, K) and (G, K, N) for groups of rows, or (M, T) and (T, N) for
 
 
 class GroupedGemm(Operation[GemmProblem]):
-    data, has_one_result, autocast = "a", True, "warns"
+    data, has_one_result, narrowed = "a", True, ("a", "b", "gate", "bias")
     algorithm_fields: ClassVar[Choices] = {"algorithm": ("tiled", "streamed")}
     id_differences = r"_gated|_fused-\w+$"
 

@@ -22,7 +22,7 @@ from ckjit.targets import Target
 
 
 class Moe(Operation[MoeProblem]):
-    data, has_one_result = "x", True
+    data, has_one_result, narrowed = "x", True, ("x", "gate_up", "down")
     algorithm_fields: ClassVar[Choices] = {"algorithm": ("tiled", "streamed")}
     id_differences = r"_gated|_fused-\w+$|_then_.*"
 

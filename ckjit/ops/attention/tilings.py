@@ -1,0 +1,137 @@
+"""The shapes of attention's blocks, from what a chip's registers and shared memory hold."""
+
+from typing import NamedTuple
+
+from ckjit.arrays.dtypes import DType
+from ckjit.support.arithmetic import power_of_two_from, round_up
+from ckjit.targets import Target
+
+DEPTH_UNIT, FEWEST_ROWS = 32, 16
+_STAGING_BYTES, _FACT_BYTES = 1024, 8
+# In a thread's registers: for tiles on their way, for a block's own tokens, and for sums.
+_LOADING, _LOADING_FEW_ROWS, _HOLDING, _SUMMING = 32, 64, 32, 128
+
+
+class Pass(NamedTuple):
+    """What a kernel keeps in shared memory, as counts of tiles with each of the two depths."""
+
+    name: str
+    own: tuple[int, int]
+    passing: tuple[int, int]
+    sums: tuple[int, int]
+    owns_keys: bool = False
+
+
+FORWARD = Pass("forward", (1, 0), (1, 1), (0, 1))
+DQ = Pass("dq", (1, 1), (2, 1), (1, 0))
+DK_AND_DV = Pass("dkdv", (1, 1), (2, 2), (1, 1), owns_keys=True)
+DK = Pass("dk", (1, 1), (2, 1), (1, 0), owns_keys=True)
+DV = Pass("dv", (1, 1), (1, 1), (0, 1), owns_keys=True)
+
+
+class Tiling(NamedTuple):
+    """Each wave owns `wave_rows` tokens, and the others pass `columns` at a time."""
+
+    waves: int
+    wave_rows: int
+    columns: int
+    holds: bool
+    """Whether its own tokens stay in registers."""
+
+    @property
+    def rows(self) -> int:
+        return self.waves * self.wave_rows
+
+    @property
+    def name(self) -> str:
+        return f"{self.waves}x{self.wave_rows}x{self.columns}" + "_held" * self.holds
+
+
+class Fitting(NamedTuple):
+    dtype: DType
+    depths: tuple[int, int]
+    """Padded."""
+    target: Target
+
+    @classmethod
+    def of(cls, dtype: DType, depths: tuple[int, int], target: Target) -> "Fitting":
+        keys, values = (round_up(max(1, each), DEPTH_UNIT) for each in depths)
+        return cls(dtype, (keys, values), target)
+
+    @property
+    def on_matrix_cores(self) -> bool:
+        return self.dtype.itemsize == 2 and self.target.matrix_cores is not None
+
+    @property
+    def itemsize(self) -> int:
+        """In shared memory."""
+        return 2 if self.on_matrix_cores else 4
+
+    def mma(self, tiling: Tiling) -> str:
+        if not self.on_matrix_cores:
+            return "FmaMma<float, 16, 8, 4>"
+        is_deep = self.target.matrix_cores == "mfma" and tiling.columns >= DEPTH_UNIT
+        return f"MatrixMma<{self.dtype.cpp}, 16, 16, {32 if is_deep else 16}>"
+
+    def waves_per_simd(self, in_vectors: bool) -> int:
+        """For AMD's launch bounds. With two, CDNA keeps sums in ordinary registers."""
+        return 2 if self.on_matrix_cores and in_vectors and max(self.depths) <= 128 else 1
+
+    def shared_bytes(self, kind: Pass, tiling: Tiling) -> int:
+        own, passing = (
+            tiling.rows * self._bytes(kind.own),
+            tiling.columns * self._bytes(kind.passing),
+        )
+        largest = tiling.rows * max(self._bytes((kind.own[0], 0)), self._bytes((0, kind.own[1])))
+        lasting = own * (not tiling.holds) + passing + kind.owns_keys * tiling.columns * _FACT_BYTES
+        return max(largest, tiling.waves * _STAGING_BYTES, lasting)
+
+    def sum_registers(self, kind: Pass, wave_rows: int = FEWEST_ROWS) -> int:
+        columns = sum(count * depth for count, depth in zip(kind.sums, self.depths, strict=True))
+        return wave_rows * columns // self.target.wave_size
+
+    def passes_over_keys(self) -> tuple[Pass, ...]:
+        """dk and dv come from one kernel, if it has room for both."""
+        least = self.shared_bytes(DK_AND_DV, Tiling(1, FEWEST_ROWS, self._columns[-1], holds=False))
+        fits = least <= self.target.shared_bytes and self.sum_registers(DK_AND_DV) <= _SUMMING
+        return (DK_AND_DV,) if fits else (DK, DV)
+
+    def tiling(self, kind: Pass, rows: int) -> Tiling:
+        """Returns the one nearest to so many rows that fits."""
+        target = self.target
+        doubles = kind is FORWARD and rows >= 128 and self.on_matrix_cores and self._copies == 1
+        wave_rows = 32 if doubles and 2 * self.sum_registers(kind, 32) <= _SUMMING else FEWEST_ROWS
+        own = self._bytes(kind.own) * wave_rows * self._copies // (4 * target.wave_size)
+        holds = self.on_matrix_cores and own <= _HOLDING
+        most = _LOADING_FEW_ROWS if rows == FEWEST_ROWS else _LOADING
+
+        def loading(waves: int, columns: int) -> int:
+            return columns * self._bytes(kind.passing) // (4 * waves * target.wave_size)
+
+        waves = rows // wave_rows
+        if self.on_matrix_cores and loading(waves, self._columns[-1]) > _LOADING_FEW_ROWS:
+            waves *= 2
+        widest = self._columns[kind is not FORWARD or self._copies > 1 :]
+        candidates = (
+            Tiling(count, wave_rows, columns, holds)
+            for count in (waves >> halvings for halvings in range(waves.bit_length()))
+            for columns in widest
+            if columns == widest[-1] or loading(count, columns) <= most
+        )
+        return next(it for it in candidates if self.shared_bytes(kind, it) <= target.shared_bytes)
+
+    @property
+    def _columns(self) -> tuple[int, ...]:
+        return (64, 32, 16) if self.on_matrix_cores else (16, 8)
+
+    @property
+    def _copies(self) -> int:
+        """gfx11 has each operand in both halves of a wave."""
+        return 2 if self.target.name.startswith("gfx11") else 1
+
+    def _bytes(self, counts: tuple[int, int]) -> int:
+        """Of one token in such tiles."""
+        stored = map(power_of_two_from, self.depths)
+        return self.itemsize * sum(
+            count * depth for count, depth in zip(counts, stored, strict=True)
+        )

@@ -1,0 +1,171 @@
+// The gradients of a tile of rows, or of a tile of keys. Each sum is made by one wave, so there are
+// no atomics, and every run gives the same bits. The price is that both compute the weights:
+//
+//   weights = exp(logits - lse)                dv = weights^T dout
+//   dlogits = weights (dout v^T - deltas)      dq = dlogits k          dk = dlogits^T q
+//
+// The two are mirror images. A block owns tokens of q and dout, and passes over those of k and v,
+// or the other way. Below, "first" is q or k, and "second" is dout or v.
+#include "attention/scores.h"
+#include "attention/tiles.h"
+
+using namespace ckjit;
+using namespace ckjit::attention;
+
+constexpr int kRank = RANK, kWaveRows = WAVE_ROWS, kWaves = WAVES, kColumns = COLUMNS;
+// Whether it gives dq or dk, and whether dv.
+constexpr bool kOwnsKeys = OWNS_KEYS, kGivesFirst = GIVES_FIRST, kGivesSecond = GIVES_SECOND;
+
+struct Config {
+  using Element = ELEMENT_TYPE;
+  using Mma = MMA;
+  static constexpr int kThreads = kWaves * kWaveSize;
+  static constexpr bool kInVectors = IN_VECTORS;
+};
+
+using Geometry = SEQUENCES;
+using Scores = SCORING;
+using KeyDepth = KEY_DEPTH;
+using ValueDepth = VALUE_DEPTH;
+using Input = Heads<const Config::Element, kRank>;
+using Output = Heads<OUT_TYPE, kRank>;
+using OwnFirst = OwnTokens<Config, KeyDepth, kWaveRows, HOLDS>;
+using OwnSecond = OwnTokens<Config, ValueDepth, kWaveRows, HOLDS>;
+template <bool kTurned> using First = TokenTile<Config, KeyDepth, kColumns, kTurned>;
+template <bool kTurned> using Second = TokenTile<Config, ValueDepth, kColumns, kTurned>;
+using Logits = AccumulatorTile<Config::Mma, kWaveRows, kColumns>;
+
+struct alignas(8) RowFacts {
+  float lse, delta;
+};
+
+// Where each lies in shared memory.
+constexpr int kAtFirst = OwnFirst::kLastingBytes + OwnSecond::kLastingBytes;
+constexpr int kAtSecond = kAtFirst + First<false>::kBytes;
+constexpr int kAtTurnedFirst = kAtSecond + kGivesFirst * Second<false>::kBytes;
+constexpr int kAtTurnedSecond = kAtTurnedFirst + kGivesFirst * First<true>::kBytes;
+constexpr int kAtFacts = kAtTurnedSecond + kGivesSecond * Second<true>::kBytes;
+constexpr int kSharedBytes =
+    kMax<kMax<kMax<OwnFirst::kBytes, OwnSecond::kBytes>, kWaves * kStagingBytes>,
+         kAtFacts + kOwnsKeys * kColumns * sizeof(RowFacts)>;
+static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
+static_assert(kColumns <= Config::kThreads);
+
+__global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
+    attention_backward(Geometry geometry, Scores scores, Input q, Input k, Input v, Input dout,
+                       Heads<const float, kRank> lse, Heads<const float, kRank> deltas,
+                       Output first_out, Output second_out, u32 tiles, int key_depth,
+                       int value_depth, bool first_takes_vectors, bool second_takes_vectors) {
+  await_earlier_kernels();
+  admit_next_kernel();
+  const auto work = geometry.work<kWaves * kWaveRows, kOwnsKeys>(tiles);
+  const Sequence<kRank>& sequence = work.sequence;
+  if (work.own.first >= work.own.end) return;
+  const Interval others =
+      kOwnsKeys ? sequence.rows_that_see(work.own) : sequence.keys_seen_by(work.own);
+  const auto tokens_of = [&](const auto& array, bool are_keys) {
+    return [&, are_keys](int token) {
+      return are_keys ? sequence.key_of(array, token) : sequence.row_of(array, token);
+    };
+  };
+  const auto facts_of = [&](int row) -> RowFacts {
+    const float log = *sequence.row_of(lse, row);  // A row with no key has weights of 0.
+    return {log == -infinity() ? infinity() : log, *sequence.row_of(deltas, row)};
+  };
+
+  char* const shared = block_storage<kSharedBytes>();
+  const Interval given = {work.own.first,
+                          lesser(work.own.end, kOwnsKeys ? sequence.keys : sequence.rows)};
+  const Input &own_of_first = kOwnsKeys ? k : q, &own_of_second = kOwnsKeys ? v : dout;
+  const Input &of_first = kOwnsKeys ? q : k, &of_second = kOwnsKeys ? dout : v;
+  const OwnFirst own_first(shared, {key_depth}, own_of_first.tokens.column_stride, given,
+                           tokens_of(own_of_first, kOwnsKeys));
+  const OwnSecond own_second(shared + OwnFirst::kLastingBytes, {value_depth},
+                             own_of_second.tokens.column_stride, given,
+                             tokens_of(own_of_second, kOwnsKeys));
+  const i64 first_step = of_first.tokens.column_stride,
+            second_step = of_second.tokens.column_stride;
+  First<false> first(shared + kAtFirst, {key_depth}, first_step);
+  Second<false> second(shared + kAtSecond, {value_depth}, second_step);
+  First<true> turned_first(shared + kAtTurnedFirst, {key_depth}, first_step);
+  Second<true> turned_second(shared + kAtTurnedSecond, {value_depth}, second_step);
+  const auto each_tile = [&](auto visit) {
+    visit(first, of_first);
+    if (kGivesFirst) visit(second, of_second), visit(turned_first, of_first);
+    if (kGivesSecond) visit(turned_second, of_second);
+  };
+  RowFacts* const of_columns = reinterpret_cast<RowFacts*>(shared + kAtFacts);
+  RowFacts coming;
+  const auto load = [&](int from) {
+    each_tile([&](auto& tokens, const Input& array) {
+      tokens.load(from, others.end, tokens_of(array, !kOwnsKeys));
+    });
+    const int row = from + threadIdx.x % kColumns;
+    if (kOwnsKeys) coming = row < others.end ? facts_of(row) : RowFacts{infinity(), 0};
+  };
+
+  const int first_own = work.own.first + wave_index() * kWaveRows, last_own = work.own.end - 1;
+  const Interval own = {first_own, first_own + kWaveRows};
+  const auto of_lane = Logits::rows_of_lane(first_own);
+  const auto of_rows = array_of<Logits::kRowsOfLane>(
+      [&](int row) { return kOwnsKeys ? RowFacts{} : facts_of(lesser(of_lane[row], last_own)); });
+  AccumulatorTile<Config::Mma, kWaveRows, KeyDepth::kPadded> first_sums;
+  AccumulatorTile<Config::Mma, kWaveRows, ValueDepth::kPadded> second_sums;
+  load(others.first);
+#pragma unroll 1
+  for (int from = others.first; from < others.end; from += kColumns) {
+    each_tile([](auto& tokens, const Input&) { tokens.store(); });
+    if (kOwnsKeys && threadIdx.x < kColumns) of_columns[threadIdx.x] = coming;
+    load(from + kColumns);
+    sync_shared();
+
+    const auto row_at = [&](int row, int column) {
+      return kOwnsKeys ? from + column : of_lane[row];
+    };
+    const auto key_at = [&](int row, int column) {
+      return kOwnsKeys ? of_lane[row] : from + column;
+    };
+    const auto facts_at = [&](int row, int column) {
+      return kOwnsKeys ? of_columns[column] : of_rows[row];
+    };
+    Logits capped = own_first.times<kColumns>(first.tile);
+    capped.transform([&](float product, int, int) { return scores.capped(product); });
+    Logits weights = capped;
+    weights.transform_in_rows([&](float logit, int row, int column) {
+      const auto* mask =
+          sequence.row_of(scores.mask, lesser(row_at(row, column), sequence.rows - 1));
+      logit = scores.masked(logit, mask, lesser(key_at(row, column), sequence.keys - 1));
+      return activation::exponential(logit - facts_at(row, column).lse);
+    });
+    const Interval passing = {from, from + kColumns};
+    if (!sequence.sees_all(kOwnsKeys ? passing : own, kOwnsKeys ? own : passing)) {
+      weights.transform_in_rows([&](float weight, int row, int column) {
+        const int query = sequence.query_of(row_at(row, column));
+        return sequence.sees(query, key_at(row, column)) ? weight : 0;
+      });
+    }
+    if (kGivesSecond) add_weighted(second_sums, weights, turned_second.tile);
+    if (kGivesFirst) {
+      Logits gradients = own_second.times<kColumns>(second.tile);
+      gradients.transform_in_rows(
+          [&](float product, int row, int column, float weight, float logit) {
+            return weight * (product - facts_at(row, column).delta) * scores.slope(logit);
+          },
+          weights, capped);
+      add_weighted(first_sums, gradients, turned_first.tile);
+    }
+    sync_shared();
+  }
+
+  sync_shared();
+  if (kGivesFirst) {
+    first_sums.transform([&](float sum, int, int) { return sum * scores.scale; });
+    write_rows<OUT_TYPE>(first_sums, shared, work.own, key_depth, first_out.tokens.column_stride,
+                         first_takes_vectors, tokens_of(first_out, kOwnsKeys));
+  }
+  if (kGivesSecond) {
+    write_rows<OUT_TYPE>(second_sums, shared, work.own, value_depth,
+                         second_out.tokens.column_stride, second_takes_vectors,
+                         tokens_of(second_out, kOwnsKeys));
+  }
+}
