@@ -21,6 +21,7 @@ USER_PAGES = [
         "gemm",
         "quantized",
         "grouped",
+        "attention",
         "reduce",
         "norms",
         "elementwise",

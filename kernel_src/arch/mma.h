@@ -12,6 +12,7 @@
 //   kRowLanes, kRowLaneStride             how many lanes share a row, and how far apart they are
 //   as_operand(accumulators, k, lane)     columns k on of a row of accumulators, as a FragmentA;
 //                                         on matrix cores, for 16-bit operands only
+//   column_at(k)                          the column that such an operand has at k; B must agree
 //   kInstructions, kReads                 per multiply and per fragment, for scheduling
 //   kTransposesReads                      whether it also reads tiles whose lines run across k,
 //   kTransposedUnit, line_of(k)           in units of how many bytes, and from which line for a k
@@ -22,6 +23,7 @@
 
 #include "common/vector.h"
 #include "arch/mma_fma.h"
+#include "arch/pairs.h"
 
 #if defined(CKJIT_NVIDIA)
 #include "arch/mma_nvidia.h"

@@ -49,6 +49,7 @@ template <class Number, int kM, int kN, int kK> struct FmaMma {
   }
   static CKJIT_INLINE int row_of_lane(int i) { return i / kColumns; }
 
+  static CKJIT_INLINE u32 column_at(u32 k) { return k; }
   static CKJIT_INLINE FragmentA as_operand(const Accumulator* totals, int k, int lane) {
     return array_of<kRows>([&](int row) {
       return array_of<kK>([&](int i) {

@@ -69,23 +69,19 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
 
   static CKJIT_INLINE int row_of_lane(int) { return 0; }
 
-  static CKJIT_INLINE FragmentA as_operand(const Accumulator* totals, int k, int lane) {
+  static CKJIT_INLINE FragmentA as_operand(const Accumulator* totals, int k, int) {
     static_assert(sizeof(Element) == 2);
-    auto runs = array_of<kLaneDepth / kRun>([&](int run) {
-      const int first = k / kLaneGroups + run * kRun;
-      return bit_cast<u64>(array_of<kRun>(
-          [&](int i) { return Element(totals[first / kValues][first % kValues + i]); }));
-    });
-    // Runs are dealt to the groups of lanes in turn, while an operand has two in a row.
-    if constexpr (kLaneDepth > kRun) {
-#pragma unroll
-      for (int mask = kWaveSize / 2; mask >= kM; mask /= 2) {
-        const u64 low = runs[0], high = runs[1];
-        const u64 received = shuffle_state(lane & mask ? low : high, mask);
-        runs = {{lane & mask ? received : low, lane & mask ? high : received}};
-      }
-    }
-    return bit_cast<FragmentA>(runs);
+    return bit_cast<FragmentA>(array_of<kLaneDepth / 2>([&](int pair) {
+      const int first = k / kLaneGroups + 2 * pair;
+      const Accumulator& total = totals[first / kValues];
+      return rounded_pair<Element>(total[first % kValues], total[first % kValues + 1]);
+    }));
+  }
+
+  // A lane's runs of columns lie apart, and become adjacent k.
+  static CKJIT_INLINE u32 column_at(u32 k) {
+    const u32 group = k % kK / kLaneDepth, run = k % kLaneDepth / kRun;
+    return k / kK * kK + (run * kLaneGroups + group) * kRun + k % kRun;
   }
 
  private:

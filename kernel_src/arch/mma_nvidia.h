@@ -64,6 +64,7 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma : AccumulatorL
 
   static CKJIT_INLINE u32 line_of(u32 k) { return k; }
 
+  static CKJIT_INLINE u32 column_at(u32 k) { return k; }
   static CKJIT_INLINE FragmentA as_operand(const Accumulator* totals, int k, int) {
     return bit_cast<FragmentA>(
         array_of<kValues>([&](int i) { return Element(totals[k / kN][i]); }));

@@ -53,16 +53,23 @@ template <class Element, int kM, int kN, int kK> struct MatrixMma {
   static CKJIT_INLINE int row_of_lane(int) { return 0; }
 
   static CKJIT_INLINE FragmentA as_operand(const Accumulator* totals, int k, int lane) {
-    const auto own = array_of<kValues>([&](int i) { return Element(totals[k / kN][i]); });
+    const auto own = array_of<kValues / 2>([&](int pair) {
+      return rounded_pair<Element>(totals[k / kN][2 * pair], totals[k / kN][2 * pair + 1]);
+    });
     if constexpr (kHalvesSplitK) {
       return bit_cast<FragmentA>(own);
     } else {
       const auto other = shuffle_state(own, kRowLaneStride);
-      return bit_cast<FragmentA>(array_of<kK>([&](int i) {
-        const u16 mine = own[i / 2].bits, theirs = other[i / 2].bits;
-        return u16(i % 2 == lane / 16 ? mine : theirs);
+      return bit_cast<FragmentA>(array_of<kValues>([&](int i) {
+        const u32 mine = own[i % 4], theirs = other[i % 4];
+        return i / 4 == lane / 16 ? mine : theirs;
       }));
     }
+  }
+
+  // On gfx11 the even columns come first.
+  static CKJIT_INLINE u32 column_at(u32 k) {
+    return kHalvesSplitK ? k : k / 16 * 16 + k % 8 * 2 + k / 8 % 2;
   }
 
  private:

@@ -41,6 +41,13 @@ template <class Number> CKJIT_INLINE u32 as_bfloat_pair(Number low, Number high)
   return __builtin_amdgcn_perm(bit_cast<u32>(high), bit_cast<u32>(low), 0x07060302);
 }
 
+// For an operand, not a result. bf16's ties go away from zero, which takes a fifth of the work.
+template <class Half> CKJIT_INLINE u32 rounded_pair(float low, float high) {
+  const auto raised = [](float value) { return bit_cast<u32>(value) + 0x8000; };
+  if constexpr (kSame<Half, f16>) return bit_cast<u32>(Array<Half, 2>{{low, high}});
+  else return as_bfloat_pair(raised(low), raised(high));
+}
+
 template <class Half> CKJIT_INLINE u32 fma_pairs(u32 x, u32 factor, u32 addend) {
   if constexpr (kSame<Half, f16>) {
     using Pair = Native<_Float16, 2>;

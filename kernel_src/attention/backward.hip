@@ -98,7 +98,8 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
   RowFacts coming;
   const auto load = [&](int from) {
     each_tile([&](auto& tokens, const Input& array) {
-      tokens.load(from, others.end, tokens_of(array, !kOwnsKeys));
+      if (kOwnsKeys) tokens.load(from, others.end, tokens_of(array, false));
+      else tokens.load(sequence.key_of(array, from), array.tokens.row_stride, others.end - from);
     });
     const int row = from + threadIdx.x % kColumns;
     if (kOwnsKeys) coming = row < others.end ? facts_of(row) : RowFacts{infinity(), 0};

@@ -87,8 +87,12 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
   Keys keys(shared + Queries::kLastingBytes, {key_depth}, k.tokens.column_stride);
   Values values(keys.tile.bytes + Keys::kBytes, {value_depth}, v.tokens.column_stride);
   const auto load = [&](auto& tokens, const Input& array, int first) {
-    tokens.template load<Geometry::kIsPaged>(
-        first, end, [&](int key) { return geometry.stored(sequence, array, key); });
+    if constexpr (Geometry::kIsPaged) {
+      tokens.template load<true>(first, end,
+                                 [&](int key) { return geometry.paged(sequence, array, key); });
+    } else {
+      tokens.load(sequence.key_of(array, first), array.tokens.row_stride, end - first);
+    }
   };
   load(keys, k, start);
   const Queries queries(shared, {key_depth}, q.tokens.column_stride, work.own,

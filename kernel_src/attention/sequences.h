@@ -117,16 +117,12 @@ template <int kRank, class QueryStart, class KeyStart, class Length, class Page>
 
   // The first element of a key or a value, or null if its page is out of range. The stride between
   // pages is the array's first of a batch.
-  template <class Element> CKJIT_INLINE Element* stored(const Sequence<kRank>& of,
-                                                        const Heads<Element, kRank>& array,
-                                                        int key) const {
-    if constexpr (kIsPaged) {
-      const Divisor<u32> size = page_size.narrowed();
-      const i64 page = *block_table.at({of.batch, 0, size.quotient(key)});
-      return u64(page) < pages ? array.at({{page}}, of.key_head, size.remainder(key)) : nullptr;
-    } else {
-      return of.key_of(array, key);
-    }
+  template <class Element> CKJIT_INLINE Element* paged(const Sequence<kRank>& of,
+                                                       const Heads<Element, kRank>& array,
+                                                       int key) const {
+    const Divisor<u32> size = page_size.narrowed();
+    const i64 page = read_or<i64>(block_table.at({of.batch, 0, size.quotient(key)}), 0, 0);
+    return u64(page) < pages ? array.at({{page}}, of.key_head, size.remainder(key)) : nullptr;
   }
 
  private:

@@ -44,23 +44,42 @@ template <class Config, class Depth, int kTokens, bool kTurned> class TokenTile 
   // with kMayBeNull may give none.
   template <bool kMayBeNull = false, class Address>
   CKJIT_INLINE void load(int first, int end, Address address) {
-    if (Config::kInVectors && first + kTokens <= end) fetch<false, kMayBeNull>(first, end, address);
-    else fetch<true, kMayBeNull>(first, end, address);
+    fetch<kMayBeNull>(end - first, [&](u32 token, u32 index) {
+      const Element* from = address(first + token);
+      return kMayBeNull && !from ? nullptr : from + index * (Config::kInVectors ? 1 : step_);
+    });
+  }
+
+  // The same for tokens that lie `stride` apart from `start` on. In vectors, a tile's offsets fit
+  // 32 bits, which saves registers.
+  CKJIT_INLINE void load(const Element* start, i64 stride, int count) {
+    const char* bytes = schedule::opaque(reinterpret_cast<const char*>(start));
+    const u32 pitch = schedule::opaque(u32(stride * sizeof(Element)));
+    fetch<false>(count, [&](u32 token, u32 index) {
+      if (!Config::kInVectors) return start + token * stride + index * step_;
+      return reinterpret_cast<const Element*>(bytes +
+                                              (token * pitch + index * u32(sizeof(Element))));
+    });
   }
 
   CKJIT_INLINE void store() const { Loader().store(registers_, tile); }
 
  private:
+  template <bool kMayBeNull, class Address> CKJIT_INLINE void fetch(int count, Address address) {
+    if (Config::kInVectors && count >= kTokens) gather<false, kMayBeNull>(count, address);
+    else gather<true, kMayBeNull>(count, address);
+  }
+
   template <bool kRagged, bool kMayBeNull, class Address>
-  CKJIT_INLINE void fetch(int first, int end, Address address) {
+  CKJIT_INLINE void gather(int count, Address address) {
     Loader::gather(registers_, [&](int row, int k) {
-      const int token = first + (kTurned ? k : row), index = kTurned ? row : k;
-      if ((kRagged && token >= end) || !depth_.has(index)) return Loaded{};
-      const Element* from = address(token);
+      const int token = kTurned ? Config::Mma::column_at(k) : row, index = kTurned ? row : k;
+      if ((kRagged && token >= count) || !depth_.has(index)) return Loaded{};
+      const Element* from = address(token, index);
       if (kMayBeNull && !from) return Loaded{};
-      if (Config::kInVectors) return Loaded::load(from + index);
+      if (Config::kInVectors) return Loaded::load(from);
       return Loaded::pack(array_of<kVectorWidth<Element>>(
-          [&](int i) { return depth_.has(index + i) ? from[(index + i) * step_] : Element{}; }));
+          [&](int i) { return depth_.has(index + i) ? from[i * step_] : Element{}; }));
     });
   }
 
@@ -102,8 +121,10 @@ template <class Config, class Depth, int kWaveRows, bool kHeld> class OwnTokens 
       OperandTile<Mma, kB, kColumns> columns;
       columns.read(other, 0, step * kStep);
       sums.multiply_add(kHeld ? held_[kHeld ? step : 0] : read(step), columns);
-      if (step % 2) schedule::fence();
+      if (step % 2 || kWaveSize == 32) schedule::fence();
     }
+    // RDNA's compiler would move the multiplies to their use, and keep all their operands.
+    if constexpr (Mma::kInstructions > 0) sums.settle();
     return sums;
   }
 
@@ -133,7 +154,7 @@ CKJIT_INLINE void add_weighted(AccumulatorTile<Mma, kRows, kDepth>& totals,
       columns.read_piece(n, turned, 0, token);
 #pragma unroll
       for (int m = 0; m < totals.kDown; ++m) totals.multiply_add(m, n, shares, columns);
-      if (n % 8 == 7) schedule::fence();
+      if (n % (kWaveSize / 8) == kWaveSize / 8 - 1) schedule::fence();
     }
   }
 }

@@ -95,6 +95,13 @@ template <class Mma, int kRows, int kColumns> struct AccumulatorTile {
     });
   }
 
+  CKJIT_INLINE void settle() {
+#pragma unroll
+    for (int piece = 0; piece < kDown * kAcross; ++piece) {
+      schedule::settle(pieces[piece / kAcross][piece % kAcross]);
+    }
+  }
+
   CKJIT_INLINE void add(const AccumulatorTile& other) {
     for_each_index([&](int m, int n, int i) { pieces[m][n][i] += other.pieces[m][n][i]; });
   }
@@ -110,7 +117,7 @@ template <class Mma, int kRows, int kColumns> struct AccumulatorTile {
     });
   }
 
-  // One step of columns from `k` on, rounded, for the next product. No memory is used.
+  // One step of columns from `k` on, rounded, for the next product, in Mma::column_at's order.
   CKJIT_INLINE A as_operand(int k) const {
     A operand;
 #pragma unroll

@@ -44,6 +44,7 @@ BLOCKS, ROUTING = (
     quantized(X.shape, "e4m3fn", (128, 128)),
     (dense((4096, 2)), dense((4096, 2), "int64")),
 )
+HEADS = dense((1, 8, 4096, 64))
 CALLS = {
     "gemm-fp16": (GEMM, gemm_problem(4096, 4096, 4096, FP16)),
     "gemm-bf16": (GEMM, gemm_problem(4096, 4096, 4096, BF16, "rrr")),
@@ -60,6 +61,11 @@ CALLS = {
     "grouped": call_of("grouped_gemm", X, dense((8, 1024, 1024)), dense((8,), "int32")),
     "moe": call_of("moe", X, dense((8, 512, 1024)), dense((8, 1024, 256)), *ROUTING),
     "quantize": call_of("quantize", X, "int4", block=(-1, -1)),
+    "attention": call_of("attention", HEADS, HEADS, HEADS, causal=True),
+    "decoding": call_of("attention", dense((1, 32, 1, 64)), HEADS, HEADS, sinks=dense((32,))),
+    "attention-backward": call_of(
+        "attention_backward", *[HEADS] * 5, dense(HEADS.shape[:-1], FP32)
+    ),
     "mean": (REDUCE, reduce_problem((16, 64, 32, 960), (0, 1, 2), op="mean")),
     "norm2": (REDUCE, reduce_problem((64, 320, 80, 4, 128), (3, 4), op="norm2")),
     "wide": (REDUCE, reduce_problem((2**16, 3, 2**16), (0, 2))),

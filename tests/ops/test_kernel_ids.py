@@ -74,6 +74,14 @@ def requests(draw):
             read_quantized("b", table, array(it), {}, None) for it in ([*row, n], [2, *row, n])
         )
         yield request_of("gemm", x, weights, **some(bias=[n]))
+        q, k = (array([size, draw.choice(SIZES[:-3]), 64], DType.bf16) for size in (4, 2))
+        options = {
+            "causal": "top_left",
+            "softcap": draw.choice([None, 2]),
+            **some(mask=[1], sinks=[4]),
+        }
+        yield request_of("attention", q, k, k, **options)
+        yield request_of("attention_backward", q, q, k, k, q, array(q.shape[:-1], DType.fp32))
         yield request_of("dequantize", stack)
         yield request_of("grouped_gemm", array([shape[0], *row]), stack, array([2], DType.int32))
         yield request_of("quantize", x, **table)

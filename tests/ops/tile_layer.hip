@@ -43,12 +43,13 @@ __global__ void CKJIT_BLOCK_OF(Product::kThreads, 1)
 
   using Loader = StagedLoader<GlobalOperand<f16, false, kAligned>, Config::Mma, kSide, kSide,
                               Product::kThreads>;
-  const Loader loader({values, 1, kSide, kSide});
   const Loader::Tile tile{shared};
   Loader::Registers registers;
-  loader.load<false>(registers, 0);
+  Loader::gather(registers, [&](int row, int key) {
+    return Vector<f16, 8>::load(values + Config::Mma::column_at(key) * kSide + row);
+  });
   sync_shared();
-  loader.store(registers, tile);
+  Loader().store(registers, tile);
   sync_shared();
 
   Totals result;

@@ -9,6 +9,7 @@ import clang_for_amd
 import pytest
 from amd_code.cases import case_of_id, case_of_workload
 from amd_code.report import examine
+from attention_workloads import ATTENTION
 from check_tile_choice import THIN_SIDE, is_near_winner
 from quantized_workloads import QUANTIZED
 from row_workloads import ROWS
@@ -51,6 +52,16 @@ def test_the_quantised_and_grouped_defaults(arch, thorough):
     with clang_for_amd.compiler_for(arch):
         for workload in QUANTIZED if thorough else QUANTIZED[turn::3]:
             assert not examine(case_of_workload(workload, target), target).failures, workload
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
+def test_attention_runs_on_the_matrix_cores_and_does_not_spill(arch, thorough):
+    require_compiler(arch)
+    target, some = find_target(arch), [ATTENTION[at] for at in (0, 4, 7, 9)]
+    with clang_for_amd.compiler_for(arch):
+        for workload in ATTENTION if thorough else some:
+            report = examine(case_of_workload(workload, target), target)
+            assert (report.failures, report.loop.mix["matrix"] > 0) == ([], True), workload
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx950"])

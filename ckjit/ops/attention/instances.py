@@ -32,6 +32,8 @@ ALGORITHMS = {"large": 128, "medium": 64, "decode": FEWEST_ROWS}
 # Splits aim for so many waves on a compute unit, each with enough keys to repay its merging.
 _WAVES_TO_A_UNIT, _LEAST_KEYS, _LEAST_KEYS_TO_A_ROW, _MOST_SPLITS = 8, 128, 4, 256
 _DELTA_LANES = 8
+# In elements, so that offsets within a tile of keys fit 32 bits.
+_MOST_PITCH = 2**23
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,6 +95,8 @@ def _tile_name(kind: Pass, tiling: Tiling) -> str:
 
 
 def _in_vectors(problem: AttentionProblem) -> bool:
+    if not all(0 <= problem.layouts[name].strides[-2] < _MOST_PITCH for name in "kv"):
+        return False
     return all(map(problem.takes_vectors, filter(problem.layouts.get, ("q", "k", "v", "dout"))))
 
 

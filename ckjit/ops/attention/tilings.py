@@ -10,6 +10,8 @@ DEPTH_UNIT, FEWEST_ROWS = 32, 16
 _STAGING_BYTES, _FACT_BYTES = 1024, 8
 # In a thread's registers: for tiles on their way, for a block's own tokens, and for sums.
 _LOADING, _LOADING_FEW_ROWS, _HOLDING, _SUMMING = 32, 64, 32, 128
+# The rest hold addresses and fragments.
+_IN_ALL = {"cuda": 160, "hip": 148, "cpu": 2**16}
 
 
 class Pass(NamedTuple):
@@ -108,6 +110,12 @@ class Fitting(NamedTuple):
         def loading(waves: int, columns: int) -> int:
             return columns * self._bytes(kind.passing) // (4 * waves * target.wave_size)
 
+        def has_room(waves: int, columns: int) -> bool:
+            logits = (1 if kind is FORWARD else 2) * wave_rows * columns // target.wave_size
+            lasting = self.sum_registers(kind, wave_rows) + own * holds
+            total = lasting + logits + loading(waves, columns)
+            return loading(waves, columns) <= most and total <= _IN_ALL[target.platform]
+
         waves = rows // wave_rows
         if self.on_matrix_cores and loading(waves, self._columns[-1]) > _LOADING_FEW_ROWS:
             waves *= 2
@@ -116,7 +124,7 @@ class Fitting(NamedTuple):
             Tiling(count, wave_rows, columns, holds)
             for count in (waves >> halvings for halvings in range(waves.bit_length()))
             for columns in widest
-            if columns == widest[-1] or loading(count, columns) <= most
+            if columns == widest[-1] or has_room(count, columns)
         )
         return next(it for it in candidates if self.shared_bytes(kind, it) <= target.shared_bytes)
 
