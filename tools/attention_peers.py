@@ -18,7 +18,9 @@ def make_inputs(workload: Attention, device: str = "cuda") -> dict[str, Any]:
     """The peers take no pages, so they get the same keys in one piece."""
     layouts = workload.layouts()
     names = (name for name in ("q", "k", "v", "dout") if name in layouts)
-    inputs = {it: torch.randn(layouts[it].shape, device=device).bfloat16() for it in names}
+    inputs: dict[str, Any] = {
+        it: torch.randn(layouts[it].shape, device=device).bfloat16() for it in names
+    }
     if table := layouts.get("block_table"):
         pages = inputs["block_table"] = (
             torch.randperm(table.size, device=device).int().view(table.shape)

@@ -36,6 +36,7 @@ class Resized(Sample):
         }
         if "heads" in sample.entry:
             sizes["heads"] = sample.entry["key_heads"] * draw.randint(1, 3)
+            sizes["depth"] = draw.choice([5, 16, 32])
         if "batch" in sample.entry:
             sizes["batch"] = draw.randint(1, 3)
         if shape := sample.entry.get("shape"):

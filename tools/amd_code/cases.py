@@ -79,7 +79,7 @@ def case_of_workload(workload: Workload, target: Target) -> Case:
         return Case(str(workload), instance, _call(_product_miniature(workload, instance)), call)
     if isinstance(workload, Attention):
         queries = workload.queries or (_MINIATURE_KEYS if workload.trains else 128)
-        sizes = {
+        sizes: dict[str, Any] = {
             "batch": 1,
             "heads": 1,
             "key_heads": 1,
