@@ -37,6 +37,11 @@ class Target(NamedTuple):
         return "ocp" if self.name == "gfx950" or self.name.startswith("gfx120") else None
 
     @property
+    def has_vector_loops(self) -> bool:
+        """Whether it has kernels of its own, whose blocks are one thread each."""
+        return self.platform == "cpu"
+
+    @property
     def has_async_copies(self) -> bool:
         """Whether it copies 16 bytes a lane from global to shared memory, past the registers."""
         return self.platform == "cuda" or self.name == "gfx950"

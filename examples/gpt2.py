@@ -59,7 +59,7 @@ def print_times(contenders: dict[str, Callable[[], Any]], on_gpu: bool) -> None:
             forward()
         contenders[f"{name}, in a graph"] = graph.replay
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(51 if on_gpu else 3):
+    for _ in range(51 if on_gpu else 9):
         for name, forward in contenders.items():
             started = time.perf_counter()
             forward()

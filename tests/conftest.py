@@ -19,9 +19,17 @@ from ckjit.runtime.discovery import GPU_PLATFORMS, find_device, system_shows_gpu
 from ckjit.storage import lookup
 from ckjit.support import memos, notices
 from ckjit.support.memos import forget_choices
+from ckjit.targets import Target
 from tests import dealing, precompiled
 from tests.availability import unavailable
-from tests.support import ONE_OF_EACH_WAVE_SIZE, SIMULATED, Device, in_pytorch, require_compiler
+from tests.support import (
+    FIBERS,
+    ONE_OF_EACH_WAVE_SIZE,
+    SIMULATED,
+    Device,
+    in_pytorch,
+    require_compiler,
+)
 
 settings.register_profile(
     "ckjit",
@@ -35,6 +43,7 @@ settings.load_profile("ckjit")
 
 # In a reused or rounded-up block, a kernel's overrun or unwritten result would go unseen.
 CHECKS_MEMORY = ("tests/ops/", "tests/jit/", "tests/conformance/test_results.py")
+CHECKS_KERNELS = ("tests/ops/", "tests/conformance/test_results.py")
 REAL_GPUS = [f"{platform}:0" for platform in GPU_PLATFORMS if system_shows_gpu(platform)]
 
 
@@ -42,7 +51,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device",
         action="append",
-        help="run on these alone: cpu, hip:N, cuda:N, or a simulated card such as gfx942",
+        help="run on these alone: cpu, cpu-fibers, hip:N, cuda:N, or a simulated card, say gfx942",
     )
     parser.addoption("--thorough", action="store_true", help="every case on every device")
 
@@ -95,7 +104,8 @@ def pytest_generate_tests(metafunc):
         return
     simulated = [] if "hip:0" in REAL_GPUS else SIMULATED
     chosen = metafunc.config.getoption("--device")
-    names = chosen or ["cpu", *REAL_GPUS, *simulated]
+    fibers = [FIBERS] * metafunc.definition.nodeid.startswith(CHECKS_KERNELS)
+    names = chosen or ["cpu", *fibers, *REAL_GPUS, *simulated]
     if metafunc.definition.get_closest_marker("gpu"):
         names = [name for name in names if ":" in name]
     elif metafunc.definition.get_closest_marker("one_card"):
@@ -130,6 +140,11 @@ def thorough(request):
 def device(request, monkeypatch):
     """Makes each device in turn the default one."""
     name = request.param
+    if name == FIBERS:
+        name = "cpu"
+        monkeypatch.setattr(Target, "has_vector_loops", False)
+        forget_choices()
+        request.addfinalizer(forget_choices)
     is_simulated = name in SIMULATED
     if is_simulated:
         require_compiler(name)

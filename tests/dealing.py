@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 
-from tests.support import SIMULATED
+from tests.support import FIBERS, SIMULATED
 
 ALWAYS = "gfx942"
 DEALT = ("tests/ops/", "tests/dispatch/", "tests/test_examples.py")
 ON_ONE_DEVICE = ("tests/deploy/test_never_miss.py", "tests/ops/test_rounding.py")
 """These repeat one check over every sample call, so gfx942 too only takes its turn."""
+_RIVALS = {"cpu", FIBERS, *SIMULATED} - {ALWAYS}
 
 
 def left_out(items):
@@ -22,7 +23,7 @@ def left_out(items):
             cases[case][item.callspec.params["device"]] = item
     surplus = set()
     for turn, runs in enumerate(each for each in cases.values() if ALWAYS in each):
-        rivals = [it for name, it in runs.items() if name in ("cpu", *SIMULATED) and name != ALWAYS]
+        rivals = [it for name, it in runs.items() if name in _RIVALS]
         if not rivals:
             continue
         if rivals[0].nodeid.startswith(ON_ONE_DEVICE):

@@ -26,7 +26,9 @@ def gcc_command(folder):
     new = folder / f"{os.getpid()}.gch"  # Another run's compiler may have the old one mapped.
     subprocess.run(["g++", *flags, "-x", "c++-header", header, "-o", new], check=True)
     new.replace(f"{header}.gch")
-    return shlex.join(["g++", "-pipe", "-fno-use-linker-plugin", "-include", str(header)])
+    has_avx2 = {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split())
+    own = ["-include", str(header), *["-DCKJIT_ONLY_AVX2"] * has_avx2]
+    return shlex.join(["g++", "-pipe", "-fno-use-linker-plugin", *own])
 
 
 def use_with_hiprtc(monkeypatch, folder):

@@ -27,6 +27,8 @@ from tests.availability import unavailable
 
 ROOT = Path(__file__).resolve().parent.parent
 SIMULATED = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
+FIBERS = "cpu-fibers"
+"""The cpu without its own instances, so that the GPUs' templates are its defaults."""
 ONE_OF_EACH_WAVE_SIZE = ["gfx942", "gfx1100"]
 FP16, BF16, FP32 = np.dtype("float16"), np.dtype(ml_dtypes.bfloat16), np.dtype("float32")
 FP64 = np.dtype("float64")

@@ -26,7 +26,8 @@ class Call(CallState):
         self._libraries = {name: library_of(array, name) for name, array in arrays.items()}
         self.device = self._common_device() or _device_for(stream)
         self.at_finish = []
-        self.has_realigned = False
+        self.misaligned: list[str] = []
+        """Those that do not start at a whole element, as weights mapped from a file may not."""
         self._held: list[Tensor] = []
 
         self.current_streams = {
@@ -46,7 +47,9 @@ class Call(CallState):
                 if stream is None:  # The caller does not know that a second library must wait.
                     self.at_finish.append(partial(self.device.order, self.stream, current))
 
-    def view(self, name: str, *, writes: bool = False, row_major: bool = False) -> Tensor:
+    def view(
+        self, name: str, *, writes: bool = False, row_major: bool = False, realigns: bool = True
+    ) -> Tensor:
         """With `row_major`, a NumPy array is shown in C order on every device."""
         tensor = self._libraries[name].view(self.arrays[name], name, self, writes, row_major)
         if writes and tensor.memory.read_only:
@@ -56,10 +59,12 @@ class Call(CallState):
             raise ArgumentError(f"{name} does not start at a multiple of its element size; copy it")
         tensor.memory.use(self.stream, self.stream_owner, writes=writes)
         self._held.append(tensor)
-        if is_misaligned:  # As weights that are mapped from a safetensors file often are.
-            self.has_realigned = True
-            return self._copy(tensor, 0)
-        return tensor
+        if is_misaligned:
+            self.misaligned.append(name)
+        return self.realigned(tensor) if is_misaligned and realigns else tensor
+
+    def realigned(self, tensor: Tensor) -> Tensor:
+        return self._copy(tensor, 0)
 
     def allocate_result(self, layout: Layout) -> Tensor:
         return self._first_library().allocate(layout, self)

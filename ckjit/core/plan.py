@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -81,6 +81,8 @@ class Plan(NamedTuple):
     launches: tuple[Launch, ...] = ()
     workspace: Mapping[Slot, int] = MappingProxyType({})
     """The bytes that each of these slots needs."""
+    reads_anywhere: Collection[str] = ()
+    """The arrays that need not start at a whole element."""
 
     def then(self, later: "Plan") -> "Plan":
         """Returns both in turn. They take turns at a slot that each needs."""
@@ -103,7 +105,7 @@ class Plan(NamedTuple):
         launches = (
             it._replace(arguments=tuple(map(changed, it.arguments))) for it in self.launches
         )
-        return self._replace(launches=tuple(launches))
+        return Plan(tuple(launches), self.workspace)
 
     def workspace_offsets(self) -> tuple[dict[str, int], int]:
         """Where each piece lies in one allocation, and that allocation's size."""

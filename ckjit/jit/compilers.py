@@ -38,7 +38,9 @@ def flags_for(target: Target) -> list[str]:
     fibers = ["-U_FORTIFY_SOURCE", "-fcf-protection=none"]
     library = ["-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-s"]
     host = f"-DCKJIT_CPU={platform.machine()}"
-    return ["-std=c++17", "-O2", "-fno-strict-aliasing", *fibers, *library, host]
+    # Loops with a choice or a root in them then vectorise too. No result changes.
+    vectors = ["-fno-trapping-math", "-fno-math-errno"]
+    return ["-std=c++17", "-O2", "-fno-strict-aliasing", *vectors, *fibers, *library, host]
 
 
 class Compiler(ABC):

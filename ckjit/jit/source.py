@@ -32,6 +32,7 @@ _DYNAMIC_SHARED = (
 _ATTRIBUTES = {"__launch_bounds__", "__cluster_dims__", "__attribute__"}
 _ATTRIBUTES |= {"CKJIT_BLOCK_OF", "CKJIT_BLOCKS_OF", "CKJIT_BLOCK_OF_LOADS"}
 _OTHER_SPACE, _INVISIBLE = r"[^\S\0-\x7f]", "[\u00ad\u200b-\u200f\u2060\ufeff]"
+_ONE_THREAD = "CKJIT_BLOCK_OF_LOADS(1)"
 _LOOK_BACK = 4096
 MAX_KERNELS = 10_000
 
@@ -92,12 +93,14 @@ class TemplateText:
         # Above the kernel, a name in its template head belongs to some other template.
         outside = {name: value for name, value in parameters.items() if name not in self.defaults}
         text = _substitute(self._before, outside) + _substitute(self._from_kernel, parameters)
-        ending = f"CKJIT_SIGNATURE({self.symbol})\n"
+        prelude, ending = self._prelude, f"CKJIT_SIGNATURE({self.symbol})\n"
         if platform == "cpu":
             pointer = r"auto* \2 = (\1*)ckjit::cpu::block->dynamic_shared"
             text = re.sub(_DYNAMIC_SHARED, pointer, text)
             ending += f"CKJIT_CPU_ENTRY({self.symbol})\n"
-        return f'{self._prelude}#line 1 "{self.filename}"\n{text}\n{ending}'
+            if self.is_built_in and _ONE_THREAD in text:
+                prelude = f"#define CKJIT_ONE_THREAD\n{prelude}"
+        return f'{prelude}#line 1 "{self.filename}"\n{text}\n{ending}'
 
     def _split_at_kernel(self, text: str, code: str) -> tuple[str, str]:
         """Makes the kernel an ordinary function with an unmangled name, on the same lines.

@@ -33,10 +33,13 @@ def execute(request: Request, instance: Any, stream: Any) -> tuple[Any, LoadedPl
     operation, arrays, scalars, options = request
     call = Call(arrays, stream)
     written = [name for name in operation.written(options) if name in arrays]
-    tensors = {name: call.view(name, writes=name in written) for name in arrays}
+    tensors = {name: call.view(name, writes=name in written, realigns=False) for name in arrays}
     if recording.is_only_recording():
         return _zeros(request, call, tensors, instance), None
     loaded = prepare(request, call.device, tensors, instance, may_go_ahead=True)
+    for name in call.misaligned:
+        if name not in loaded.plan.reads_anywhere:
+            tensors[name] = call.realigned(tensors[name])
     for name in written:
         _keep_apart(name, written, tensors, call, operation)
     slots = loaded.bind(call, tensors, scalars)
@@ -45,7 +48,7 @@ def execute(request: Request, instance: Any, stream: Any) -> tuple[Any, LoadedPl
     loaded.launch(call.stream, slots)
     call.finish()
     results = [arrays[it] if it in arrays else call.hand_back(tensors[it]) for it in loaded.results]
-    repeatable = loaded if is_repeat and not (loaded.is_fallback or call.has_realigned) else None
+    repeatable = loaded if is_repeat and not (loaded.is_fallback or call.misaligned) else None
     return results[0] if len(results) == 1 else tuple(results), repeatable
 
 

@@ -25,7 +25,6 @@ _INT8_DEPTH = 2**17
 
 class ProductKernel(ABC):
     algorithm: ClassVar[str]
-    reading: Reading
 
     @property
     @abstractmethod
@@ -36,8 +35,12 @@ class ProductKernel(ABC):
         """Returns its part of an id."""
 
     @abstractmethod
-    def plan(self, op: str, problem: Product, target: Target) -> Plan:
+    def plan(self, op: str, problem: Product, target: Target, compute_units: int) -> Plan:
         """Returns the launches that follow those of any spans."""
+
+
+class _GpuKernel(ProductKernel):
+    reading: Reading
 
     def scaling(self, problem: Product) -> str:
         """Returns its Scaling, of kernel_src/tile/decoding.h."""
@@ -84,7 +87,7 @@ class ProductKernel(ABC):
 
 
 @value_class
-class TiledKernel(ProductKernel):
+class TiledKernel(_GpuKernel):
     algorithm = "tiled"
 
     tiling: TiledGemm
@@ -107,7 +110,7 @@ class TiledKernel(ProductKernel):
         scales = 4 * (m * waves_n + products * n * waves_m) * (self.scaling(problem) != "kUnscaled")
         return self.tiling.shared_bytes(target, products) + scales
 
-    def plan(self, op: str, problem: Product, target: Target) -> Plan:
+    def plan(self, op: str, problem: Product, target: Target, compute_units: int) -> Plan:
         (a, *others), shared_bytes = problem.stored, self.shared_bytes(problem, target)
         return self._plan(
             op,
@@ -126,7 +129,7 @@ class TiledKernel(ProductKernel):
 
 
 @value_class
-class StreamedKernel(ProductKernel):
+class StreamedKernel(_GpuKernel):
     """A block's `waves` share the k of one small tile, each with `steps` loads a row in flight."""
 
     algorithm = "streamed"
@@ -150,7 +153,7 @@ class StreamedKernel(ProductKernel):
             f"{self._when_scaled(problem)}_rows{self.rows}_waves{self.waves}_steps{self.steps}x{self.step_depth}"
         )
 
-    def plan(self, op: str, problem: Product, target: Target) -> Plan:
+    def plan(self, op: str, problem: Product, target: Target, compute_units: int) -> Plan:
         few, *many = problem.stored[:: -1 if self.a_is_long else 1]
         return self._plan(
             op,

@@ -12,6 +12,7 @@ from ckjit.products.access import Access
 from ckjit.products.groups import rows_in_group, spans_plan
 from ckjit.products.kernels import ProductKernel, StreamedKernel, TiledKernel
 from ckjit.products.ordering import in_stored_order, ordering_plan
+from ckjit.products.packed import PackedKernel
 from ckjit.products.problem import GemmProblem
 from ckjit.products.product import Product
 from ckjit.products.reading import DECODED, Reading, by_element, fastest_reading, values_of
@@ -47,12 +48,16 @@ class ProductInstance(ListedInstance[GemmProblem]):
 
     def plan(self, problem: GemmProblem, target: Target, compute_units: int) -> Plan:
         assert isinstance(problem, Product), "no other problem lists it"
-        product = whole_plan(self.op, self.kernel, in_stored_order(problem), target)
+        product = whole_plan(self.op, self.kernel, in_stored_order(problem), target, compute_units)
         return ordering_plan(self.op, problem).then(product)
 
 
-def whole_plan(op: str, kernel: ProductKernel, problem: Product, target: Target) -> Plan:
-    return spans_plan(op, problem, kernel.tile).then(kernel.plan(op, problem, target))
+def whole_plan(
+    op: str, kernel: ProductKernel, problem: Product, target: Target, compute_units: int
+) -> Plan:
+    return spans_plan(op, problem, kernel.tile).then(
+        kernel.plan(op, problem, target, compute_units)
+    )
 
 
 def general_kernel(problem: Product, target: Target) -> TiledKernel:
@@ -65,6 +70,11 @@ def general_kernel(problem: Product, target: Target) -> TiledKernel:
 
 
 def ranked_kernels(problem: Product, target: Target) -> list[ProductKernel]:
+    own = [PackedKernel.of(problem)] if target.has_vector_loops else []
+    return [*own, *_gpu_kernels(problem, target)]
+
+
+def _gpu_kernels(problem: Product, target: Target) -> list[ProductKernel]:
     reading = fastest_reading(problem, target)
     if reading.is_by_element:
         return [general_kernel(problem, target)]

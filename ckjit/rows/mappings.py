@@ -1,4 +1,4 @@
-"""Which thread reads what: rows.h, columns.h and staged.h of kernel_src/rows."""
+"""Which thread reads what: rows.h, columns.h, staged.h and loops.h of kernel_src/rows."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,6 +15,8 @@ _MAX_EXACT_LENGTH = 8
 _STAGED_GROUP = 4
 # The vectors of one cache line.
 _LEAST_SLOTS = 8
+_LOOP_LOADS, _LEAST_RUN, _BYTES_OF_STATES = 4, 16, (256, 4096)
+_MOST_CPU_BLOCKS, _ELEMENTS_TO_A_CPU_BLOCK = 64, 2**18
 
 
 class Geometry(NamedTuple):
@@ -194,6 +196,56 @@ class Staged(Mapping):
             slabs -= slabs % LANES  # Tiles then start on whole sectors, and fill whole waves.
         room = self.threads * outer.size // (slabs * walk.outputs)
         return slabs, power_of_two_up_to(min(LANES, room, walk.length // _STAGED_GROUP))
+
+
+@dataclass(frozen=True)
+class Loops(Mapping):
+    """The cpu's own. Its `width` is the states that its one thread keeps side by side."""
+
+    gains_from_exact_length = False
+
+    across_outputs: bool = False
+    contiguous: bool = False
+
+    @classmethod
+    def of(cls, walk: Walk, state_bytes: int) -> "Loops":
+        """A few states fit in registers. Across outputs, many make long runs of each row."""
+        is_short = walk.reduced[0].size < _LEAST_RUN <= walk.kept[0].size
+        across = is_short or (walk.runs_along_columns and walk.kept[0].size >= _LEAST_RUN // 2)
+        is_contiguous = across == walk.runs_along_columns and walk.is_contiguous
+        width = _BYTES_OF_STATES[across] // power_of_two_from(state_bytes)
+        # A mean that is rounded at each of a few elements would spoil their variance.
+        loads = max(1, min(walk.length, _MAX_EXACT_LENGTH)) if across else _LOOP_LOADS
+        return cls(width, 1, loads, True, 0, across, is_contiguous)
+
+    @property
+    def name(self) -> str:
+        return (
+            f"loops{self.width}"
+            + f"_across{self.loads}" * self.across_outputs
+            + "_strided" * (not self.contiguous)
+        )
+
+    def cpp(self, walk: Walk) -> str:
+        return self._cpp(
+            "Loops", walk, self.loads, self.width, self.across_outputs, self.contiguous
+        )
+
+    def geometry(self, walk: Walk, target: Target) -> Geometry:
+        pieces = ceil_div(walk.outputs, self.width // 2 if self.across_outputs else 1)
+        blocks = max(1, min(pieces, cpu_blocks(walk.outputs * walk.length)))
+        steps = ceil_div(walk.length, self.loads)
+        if not self.across_outputs:
+            steps = walk.length // max(1, min(walk.reduced[0].size, self.width))
+        return Geometry(blocks, steps, ())
+
+    def is_best_threadwise(self, walk: Walk, target: Target) -> bool:
+        return True
+
+
+def cpu_blocks(elements: int) -> int:
+    """Returns how many blocks of one thread are worth starting for so many."""
+    return min(_MOST_CPU_BLOCKS, power_of_two_from(max(1, elements // _ELEMENTS_TO_A_CPU_BLOCK)))
 
 
 def _span(walk: Walk) -> int:

@@ -31,6 +31,7 @@ from ckjit.targets import MAX_BLOCK_THREADS, Target
 
 _PASSES = {"resident": {"kResident": ""}, "chunked": {"kChunked": ""}}
 _PASSES |= {"split": {"kMeasureSplit": "_measure", "kWriteSplit": ""}, "cluster": {"kResident": ""}}
+_PASSES["loops"] = _PASSES["chunked"]
 _THREADS = [2**bits for bits in range(MAX_BLOCK_THREADS.bit_length())]
 
 

@@ -9,7 +9,7 @@ from ckjit.core.listed import ListedInstance
 from ckjit.core.operation import Choices
 from ckjit.core.plan import PARTIALS, Launch
 from ckjit.jit.template import Kernel, built_in_kernel
-from ckjit.rows.mappings import Mapping
+from ckjit.rows.mappings import Loops, Mapping, cpu_blocks
 from ckjit.rows.ranking import general_mappings, mapping_of_partials, ranked_mappings
 from ckjit.rows.regrouping import Regrouping, better_regrouping
 from ckjit.rows.walk import Walk, needs_cascade
@@ -91,6 +91,8 @@ class Strategy:
         splits = max(1 if self.regroups else 2, _useful_splits(self.mapping, first, target))
         second = regrouping.second(splits, state_bytes)
         final_mapping = mapping_of_partials(second, target)
+        if isinstance(self.mapping, Loops):
+            final_mapping = Loops.of(second, state_bytes)
         name = "partials" + "-threadwise" * final_mapping.threadwise
         return [
             Stage("kFirst", self._stage_name, self.mapping, first, splits, state_bytes),
@@ -126,7 +128,7 @@ class StrategyInstance(ListedInstance[ProblemT]):
 
 def fields_with(*algorithms: str) -> Choices:
     """Returns those of an Algorithm, for an operation whose instances have strategies."""
-    return {"algorithm": algorithms, "mapping": ("rows", "columns", "staged")}
+    return {"algorithm": algorithms, "mapping": ("rows", "columns", "staged", "loops")}
 
 
 def unsplittable(algorithm: str | None, mapping: str | None) -> Rejection | None:
@@ -148,6 +150,11 @@ def ranked_strategies(
         pays = mappings[0].can_split and walk.input_bytes >= _MIN_BYTES_TO_REGROUP
         pays = pays and not _is_best_gathered(walk, regrouping.first)
         found.insert(0 if pays else len(found), regrouped)
+    if target.has_vector_loops:
+        loops = Loops.of(walk, state_bytes)
+        found.insert(
+            0, Strategy(TWO_CALL if _useful_splits(loops, walk, target) > 1 else THREADWISE, loops)
+        )
     return found
 
 
@@ -179,6 +186,8 @@ def _algorithms(mapping: Mapping, walk: Walk, target: Target, atomic: bool) -> I
 def _useful_splits(mapping: Mapping, walk: Walk, target: Target) -> int:
     """Fills the chip once, or many times: a few further blocks would run alone, after the rest."""
     blocks, batches, _ = mapping.geometry(walk, target)
+    if isinstance(mapping, Loops):
+        return max(1, cpu_blocks(walk.outputs * walk.length) // (2 * blocks))
     units, loads = target.compute_units, mapping.threads * mapping.loads * len(walk.itemsizes)
     per_unit = ceil_div(_SATURATING_LOADS, loads)
     if walk.input_bytes >= _MANY_BLOCKS_PER_UNIT * units * mapping.least_block_bytes:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ckjit.core import axes
+from ckjit.rows.mappings import cpu_blocks
 from ckjit.rows.problem import ROWS_IN_VECTOR, RowProblem
 from ckjit.support.arithmetic import ceil_div, power_of_two_from
 from ckjit.targets import MAX_GRID_YZ, Target, max_grid_x
@@ -25,7 +26,7 @@ _MOST_TURNS = 1024
 class Tiling:
     kind: str
     """resident: a block holds a row whole. cluster: several do. chunked: one block walks it.
-    split: several do."""
+    split: several do. loops: on the cpu, a block of one thread walks whole rows."""
     parts: int
     """Threads to a row."""
     items: int
@@ -52,6 +53,8 @@ class Tiling:
 
     def threads(self, problem: RowProblem) -> int:
         """Blocks start at a limited rate, so each must have enough to do."""
+        if self.kind == "loops":
+            return 1
         enough = power_of_two_from(ceil_div(_MIN_BLOCK_ELEMENTS, self.items * self.width))
         if problem.traits.column_sums:
             enough = _MIN_SUMMING_THREADS
@@ -67,6 +70,8 @@ class Tiling:
 
     def grid_x(self, problem: RowProblem, target: Target) -> int:
         blocks = self.blocks(problem)
+        if self.kind == "loops":
+            return min(blocks, cpu_blocks(problem.row_count * problem.length))
         if problem.traits.column_sums:
             # With two turns each, the partial sums are smaller than the operands.
             at_once = target.compute_units * self._blocks_to_a_unit(problem)
@@ -102,7 +107,7 @@ class Tiling:
     def bounds(self, problem: RowProblem) -> str:
         """The kernel's attributes."""
         threads = self.threads(problem)
-        if problem.traits.column_sums:
+        if problem.traits.column_sums and threads > 1:
             return f"CKJIT_BLOCKS_OF({threads}, {self._blocks_to_a_unit(problem)})"
         cluster = f" __cluster_dims__({self.cluster}, 1, 1)" * (self.cluster > 1)
         return f"CKJIT_BLOCK_OF_LOADS({threads}){cluster}"
@@ -111,13 +116,13 @@ class Tiling:
         """C++ that defines Tiling, for the pass `which`."""
         # A row that is held needs more than the count below its own, or it would have that one.
         fewer = [count for count in ITEM_COUNTS if count < self.items]
-        is_sure = self.is_held and not problem.peels
+        is_sure, peels = self.is_held and not problem.peels, problem.peels and self.kind != "loops"
         constants = {
             **{"kRowRank": len(problem.rows), "kColumnRank": len(problem.columns)},
             **{"kThreads": self.threads(problem), "kParts": self.parts},
             **{"kStride": self.side_by_side, "kItems": self.items, "kWidth": self.width},
             "kSureItems": max(fewer, default=0) if is_sure else 0,
-            **{"kPeels": problem.peels, "kAlignment": min(_LINE_ELEMENTS, ceil_div(self.parts, 2))},
+            **{"kPeels": peels, "kAlignment": min(_LINE_ELEMENTS, ceil_div(self.parts, 2))},
             "kGathersShortRows": self.gathers_short_rows(problem),
             "kGridIsTooSmall": self.exceeds_grid(problem) or bool(problem.traits.column_sums),
             **{"kCascades": cascades, "kSparesCache": not is_large},

@@ -16,6 +16,7 @@ _LANES = 32
 # Of a block that is one of several on a compute unit: in a cluster, or passing over a row once.
 _SMALL_BLOCK = 256
 _MAX_CLUSTER = 8
+_CPU_ITEMS = 8
 
 
 def general_tiling(problem: RowProblem) -> Tiling:
@@ -23,6 +24,11 @@ def general_tiling(problem: RowProblem) -> Tiling:
 
 
 def ranked_tilings(problem: RowProblem, target: Target) -> list[Tiling]:
+    has_loops = target.has_vector_loops and problem.length > 0
+    return [Tiling("loops", 1, _CPU_ITEMS, 1)] * has_loops + _gpu_tilings(problem, target)
+
+
+def _gpu_tilings(problem: RowProblem, target: Target) -> list[Tiling]:
     traits, width = problem.traits, problem.width
     passes_once = not (traits.measures and traits.writes)
     max_items, max_threads = _most_items(problem), MAX_BLOCK_THREADS

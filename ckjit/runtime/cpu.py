@@ -15,6 +15,7 @@ from ckjit.runtime.launching import ArgumentLayout, Frame, Launcher
 from ckjit.targets import Dim3, find_target
 
 _ALIGNMENT = 256
+_HUGE_PAGE, _ADVISE_HUGE_PAGES = 2**21, 14
 _CLOSE_ON_EXEC = 1
 # The statuses of kernel_src/arch/cpu_fibers.h.
 _FAILURES = {1: "there is no memory for its threads' stacks"}
@@ -30,11 +31,15 @@ class CpuDevice(Device):
         self._libc.aligned_alloc.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
         self._libc.aligned_alloc.restype = ctypes.c_void_p
         self._libc.free.argtypes = [ctypes.c_void_p]
+        self._libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
     def allocate(self, nbytes: int, stream: int) -> int:
         pointer = self._libc.aligned_alloc(_ALIGNMENT, nbytes + -nbytes % _ALIGNMENT)
         if not pointer:
             raise self.out_of_memory(nbytes)
+        if nbytes >= 2 * _HUGE_PAGE:  # Faults on small pages take longer than a kernel.
+            skipped = -pointer % _HUGE_PAGE
+            self._libc.madvise(pointer + skipped, nbytes - skipped, _ADVISE_HUGE_PAGES)
         return int(pointer)
 
     def free(self, pointer: int, streams: Collection[int]) -> None:
@@ -80,14 +85,28 @@ class _CpuFrame(Frame):
     def __init__(self, layout: ArgumentLayout, entry_point: Any, symbol: str, cores: int) -> None:
         super().__init__(layout)
         self._entry_point, self._symbol, self._cores = entry_point, symbol, cores
+        self._vector_bytes = _most_vector_bytes()
 
     def _set_geometry(self, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
         sizes, workers = (ctypes.c_uint32 * 6)(*grid, *block), min(self._cores, math.prod(grid))
-        self._arguments = sizes, shared_bytes, ctypes.c_void_p(self.address), workers
+        self._arguments = (
+            sizes,
+            shared_bytes,
+            ctypes.c_void_p(self.address),
+            workers,
+            self._vector_bytes,
+        )
 
     def launch(self, stream: int) -> None:
         if status := self._entry_point(*self._arguments):
             raise DeviceError(f"{self._symbol} cannot run on the cpu: {_FAILURES[status]}")
+
+
+def _most_vector_bytes() -> int:
+    given = os.environ.get("CKJIT_CPU_VECTOR_BYTES", "").strip() or "64"
+    if given not in ("16", "32", "64"):
+        raise DeviceError(f"CKJIT_CPU_VECTOR_BYTES is {given!r}; give 16, 32 or 64")
+    return int(given)
 
 
 def _load_library(code: bytes) -> ctypes.CDLL:

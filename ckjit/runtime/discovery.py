@@ -98,5 +98,5 @@ def _first_device() -> Device:
             failures.append(f"this machine has a GPU, but {platform}:0 cannot be opened: {error}.")
     if failures:
         raise DeviceError(" ".join([*failures, "To run without it, set CKJIT_DEVICE=cpu"]))
-    warn_once("no GPU found, so running on the cpu, slowly; CKJIT_DEVICE=cpu hides this notice")
+    warn_once("no GPU found, so running on the cpu; CKJIT_DEVICE=cpu hides this notice")
     return open_device("cpu", 0)

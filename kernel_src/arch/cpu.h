@@ -1,6 +1,15 @@
 // The host's processor, with enough of HIP's language to run a kernel. Names as in platform.h.
 #pragma once
 
+// GCC vectorises a loop once those inside it are unrolled, and all that it calls is inlined. It
+// inlines no clone, its PRE and threading turn choices into branches, and some versions forget the
+// command line's flags here. Kernels of many threads stay at O2, which compiles sooner.
+#if defined(CKJIT_ONE_THREAD) && !defined(__clang__)
+#pragma GCC optimize("O3", "inline", "no-ipa-sra", "no-ipa-cp", "no-tree-pre", "no-thread-jumps")
+#pragma GCC optimize("no-strict-aliasing", "no-trapping-math", "fp-contract=fast")
+#define CKJIT_UNROLL _Pragma("GCC unroll 32")
+#endif
+
 #include <math.h>
 #include <string.h>
 
@@ -59,23 +68,26 @@ template <class To, class From> CKJIT_INLINE To bit_cast(const From& from) {
   return to;
 }
 
+// Without branches, so that a loop of these vectorises.
 CKJIT_INLINE float half_to_float(u16 bits) {
-  const u32 sign = (bits & 0x8000u) << 16;
-  const u32 magnitude = bits & 0x7fffu;
-  if (magnitude >= 0x7c00) return bit_cast<float>(sign | 0x7f800000 | magnitude << 13);
-  if (magnitude < 0x400) return bit_cast<float>(sign | bit_cast<u32>(magnitude * 0x1p-24f));
-  return bit_cast<float>(sign | ((magnitude << 13) + ((127 - 15) << 23)));
+  // Half's greatest exponent becomes float's, which keeps infinities and NaNs.
+  const float raised = bit_cast<float>(u32(u16(bits & 0x7fff)) << 13 | 0x70000000);
+  // The second has no leading 1, and is the lesser only for a subnormal.
+  const u32 normal = bit_cast<u32>(raised * 0x1p-112f);
+  const u32 subnormal = bit_cast<u32>(raised * 0x1p-111f - 0x1p-14f);
+  return bit_cast<float>(u32(bits & 0x8000) << 16 | (subnormal < normal ? subnormal : normal));
 }
 
 CKJIT_INLINE u16 float_to_half(float value) {
   const u32 sign = bit_cast<u32>(value) >> 16 & 0x8000;
   const float magnitude = fabsf(value);
-  if (value != value) return sign | 0x7e00;
-  if (magnitude >= 65520.0f) return sign | 0x7c00;
   // Floats beside 0.5 are spaced as half's subnormals are, so the addition does the rounding.
-  if (magnitude < 0x1p-14f) return sign | (bit_cast<u32>(magnitude + 0.5f) - bit_cast<u32>(0.5f));
+  const u32 subnormal = bit_cast<u32>(magnitude + 0.5f) - bit_cast<u32>(0.5f);
   const u32 bits = bit_cast<u32>(magnitude) - ((127 - 15) << 23);
-  return sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13;
+  const u32 normal = (bits + 0xfff + (bits >> 13 & 1)) >> 13;
+  const u32 finite = magnitude < 0x1p-14f ? subnormal : normal,
+            beyond = value != value ? 0x7e00 : 0x7c00;
+  return sign | (magnitude < 65520.0f ? finite : beyond);
 }
 
 template <class Word> CKJIT_INLINE Word load_once(const Word* pointer) { return *pointer; }
@@ -86,8 +98,20 @@ template <class Word> CKJIT_INLINE Word load_with_line(const Word* pointer) { re
 
 CKJIT_INLINE float reciprocal(float value) { return 1 / value; }
 CKJIT_INLINE float inverse_root(float value) { return rsqrtf(value); }
-CKJIT_INLINE float power_of_two(float exponent) { return exp2f(exponent); }
-CKJIT_INLINE float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+
+// Plain arithmetic, since a loop that calls exp2f does not vectorise. As on a GPU, no result is
+// subnormal. The polynomial is the minimax one for 2^x between -0.5 and 0.5.
+CKJIT_INLINE float power_of_two(float exponent) {
+  constexpr float kRounder = 0x1.8p23f;  // Floats beside it are integers.
+  const float rounded = exponent + kRounder, x = exponent - (rounded - kRounder), square = x * x;
+  const float high = 0.0555073358f + 0.00967151299f * x + 0.00132647273f * square;
+  const float fraction = 1 + x * (0.693147004f + 0.240222424f * x + square * high);
+  const float power = bit_cast<float>(bit_cast<u32>(fraction) + (bit_cast<u32>(rounded) << 23));
+  const float flushed = exponent < -126 ? 0 : power, beyond = exponent + INFINITY;
+  return exponent < 128 ? flushed : beyond;
+}
+
+CKJIT_INLINE float max_or_nan(float a, float b) { return (a > b) | (a != a) ? a : b; }
 CKJIT_INLINE u32 funnel_shift(u32 low, u32 high, u32 bits) {
   return (u64(high) << 32 | low) >> bits;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <setjmp.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -27,6 +28,8 @@ struct Launch {
   u32 shared_bytes;
   void (*run_thread)(const char* arguments);
   const char* arguments;
+  int most_vector_bytes;
+  bool never_waits;
   u64 next_block;
   int status;
 };
@@ -70,6 +73,7 @@ class Block {
   // Takes blocks from the launch until none is left.
   void work() {
     const u64 shared_bytes = (launch.shared_bytes + 63ull) / 64 * 64;
+    if (threads_ == 1 || launch.never_waits) return work_without_fibers(shared_bytes);
     const u64 bytes = shared_bytes + threads_ * (kStackBytes + sizeof(Fiber));
     void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -80,13 +84,7 @@ class Block {
     fibers_ = reinterpret_cast<Fiber*>(stacks + threads_ * kStackBytes);
     for (int thread = 0; thread < threads_; ++thread) create(thread, stacks + thread * kStackBytes);
 
-    const Dim grid = launch.grid;
-    while (__atomic_load_n(&launch.status, __ATOMIC_RELAXED) == kOk) {
-      const u64 flat = __atomic_fetch_add(&launch.next_block, 1, __ATOMIC_RELAXED);
-      if (flat >= u64(grid.x) * grid.y * grid.z) break;
-      index = unflatten(flat, grid);
-      run_block();
-    }
+    while (take_block()) run_block();
     munmap(memory, bytes);
   }
 
@@ -123,6 +121,29 @@ class Block {
       block->launch.run_thread(block->launch.arguments);
       block->end_thread();
     }
+  }
+
+  // Each thread runs to its end in turn. A lone one finds every barrier full.
+  void work_without_fibers(u64 shared_bytes) {
+    dynamic_shared = static_cast<char*>(aligned_alloc(64, shared_bytes + 64));
+    if (!dynamic_shared) return fail(kOutOfMemory);
+    Fiber only = {};
+    block = this, running = fibers_ = &only, whole_ = waves_[0] = {1, 0, 0};
+    while (take_block()) {
+      for (int thread = 0; thread < threads_; ++thread) {
+        only.thread = unflatten(thread, launch.block);
+        launch.run_thread(launch.arguments);
+      }
+    }
+    free(dynamic_shared);
+  }
+
+  bool take_block() {
+    const Dim grid = launch.grid;
+    const u64 flat = __atomic_fetch_add(&launch.next_block, 1, __ATOMIC_RELAXED);
+    index = unflatten(flat, grid);
+    return flat < u64(grid.x) * grid.y * grid.z &&
+           __atomic_load_n(&launch.status, __ATOMIC_RELAXED) == kOk;
   }
 
   void fail(Status status) { __atomic_store_n(&launch.status, status, __ATOMIC_RELAXED); }

@@ -31,3 +31,8 @@
 #define CKJIT_NVIDIA
 #include "arch/nvidia.h"
 #endif
+
+// For loops inside those that the cpu vectorises. GCC has its own spelling.
+#if !defined(CKJIT_UNROLL)
+#define CKJIT_UNROLL _Pragma("unroll")
+#endif

@@ -14,7 +14,7 @@ template <class Element, int kCount> struct Array {
 // The array of element(0), element(1), ...
 template <int kCount, class Function> CKJIT_INLINE auto array_of(Function element) {
   Array<decltype(element(0)), kCount> array;
-#pragma unroll
+  CKJIT_UNROLL
   for (int i = 0; i < kCount; ++i) array[i] = element(i);
   return array;
 }

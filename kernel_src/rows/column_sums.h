@@ -24,7 +24,7 @@ template <class Tiling, int kCount> struct ColumnSums {
   // term(item, i) is a Sum.
   template <class Term> CKJIT_INLINE void add(const Row<Tiling>& row, const Mine& mine, Term term) {
     const u64 at_a_time = u64(gridDim.x) * kRows;
-#pragma unroll
+    CKJIT_UNROLL
     for (int item = 0; item < kItems; ++item) {
       const auto add_to = [&](Array<Sum, kWidth>& sums) {
 #pragma unroll

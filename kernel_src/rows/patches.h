@@ -64,6 +64,7 @@ template <class Patches, int kWidth, int kLines> struct Patch {
 template <class Offset, int kRank, int kThreads, int kWidth, int kLines, bool kTiled,
           Access... kAccesses>
 struct Patches {
+  static constexpr bool kNeverWaits = true;
   using Count = CountOf<Offset>;
   static constexpr int kArrays = sizeof...(kAccesses);
   // With kTiled two further strides count a patch's place along and across, since tiles overhang.

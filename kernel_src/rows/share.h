@@ -22,14 +22,17 @@ template <class Tiling> struct Share {
   using Count = typename Tiling::Count;
   using Columns = typename Tiling::Columns;
   static constexpr int kItems = Tiling::kItems, kWidth = Tiling::kWidth;
-  static constexpr int kGap = Tiling::kParts * kWidth, kChunk = kGap * kItems;
+  static constexpr bool kIsLoop = Tiling::kThreads == 1;  // As in rows/row_loop.h.
+  static constexpr int kSharers = kIsLoop ? 16 : Tiling::kParts;
+  static constexpr int kGap = kSharers * kWidth, kChunk = kGap * kItems;
+  using Column = Choose<kIsLoop, u64, Count>;  // An index that may wrap does not vectorise.
   static constexpr bool kPeels = Tiling::kPeels;
   using Values = Array<Array<Real, kWidth>, kItems + kPeels>;
 
   const Columns& columns;
   typename Columns::Offsets row;
-  Count first;  // This thread's first column.
-  int left;     // The columns from there on, as far as the chunk goes. It may be 0 or less.
+  Column first;  // This thread's first column.
+  int left;      // The columns from there on, as far as the chunk goes. It may be 0 or less.
   Count edge;
   bool has_edge;
 
@@ -40,10 +43,10 @@ template <class Tiling> struct Share {
   // Calls visit(operand(item, i)...) for each element that this thread has.
   template <class Visit, class... Operands>
   CKJIT_INLINE void for_each(Visit visit, const Operands&... operands) const {
-#pragma unroll
+    CKJIT_UNROLL
     for (int item = 0; item < kItems; ++item) {
       if (!has(item)) continue;
-#pragma unroll
+      CKJIT_UNROLL
       for (int i = 0; i < kWidth; ++i) visit(at(operands, item, i)...);
     }
     if constexpr (kPeels) {
@@ -55,9 +58,9 @@ template <class Tiling> struct Share {
   template <class Function, class... Operands>
   static CKJIT_INLINE Values map(Function function, const Operands&... operands) {
     Values values{};
-#pragma unroll
+    CKJIT_UNROLL
     for (int item = 0; item < kItems; ++item) {
-#pragma unroll
+      CKJIT_UNROLL
       for (int i = 0; i < kWidth; ++i) values[item][i] = function(at(operands, item, i)...);
     }
     if constexpr (kPeels) values[kItems][0] = function(at(operands, kItems, 0)...);
@@ -117,7 +120,7 @@ template <class Tiling> struct Share {
       constexpr int kCount = kStep == kRepeated ? 1 : kWidth;
       using Piece = Vector<Element, kCount>;
       Loaded<Element, kCount> loaded{};
-#pragma unroll
+      CKJIT_UNROLL
       for (int item = 0; item < kItems; ++item) {
         // AMD's compiler waits for a short load at the end of its branch, so that reads anyway.
         constexpr bool kReadsAnyway = sizeof(Piece) < 4 && kItems > 1;
@@ -146,7 +149,7 @@ template <class Tiling> struct Share {
       store_across_rows<kArray>(array, values, row_exists);
     } else if constexpr (kGiven<Element>) {
       if (!row_exists) return;
-#pragma unroll
+      CKJIT_UNROLL
       for (int item = 0; item < kItems; ++item) {
         const auto narrow =
             array_of<kWidth>([&](int i) { return convert<Element>(values[item][i]); });
@@ -182,7 +185,7 @@ template <class Tiling> struct Share {
 
   template <int kArray, class Element>
   CKJIT_INLINE void store_across_rows(Element* array, const Values& values, bool exists) const {
-#pragma unroll
+    CKJIT_UNROLL
     for (int first = 0; first < kItems; first += kRowsInVector) {
       const auto own = Vector<Element, kRowsInVector>::pack(
           array_of<kRowsInVector>([&](int i) { return convert<Element>(values[first + i][0]); }));
@@ -200,7 +203,7 @@ template <class Tiling> struct Share {
 
   template <int kArray, class Element>
   CKJIT_INLINE Element* address(Element* array, int item) const {
-    const Count from = item == kItems ? edge : first;
+    const Column from = item == kItems ? edge : first;
     const int further = item == kItems ? 0 : item * kGap;
     if constexpr (Tiling::step(kArray) == kUnit) return array + row[kArray] + from + further;
     else return array + row[kArray] + columns.offsets(from + further)[kArray];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rows/columns.h"
+#include "rows/loops.h"
 #include "rows/rows.h"
 #include "rows/staged.h"
 

@@ -16,6 +16,7 @@ template <class Offset, int kRank, int kOutputs, int kInputs, int kThreads, int 
           bool kOneChannel, bool kPeriodic, bool kFollowsReduction, bool kResultFitsCache,
           bool kSamples>
 struct Sweep {
+  static constexpr bool kNeverWaits = true;
   using Count = CountOf<Offset>;
   Count elements, period, shares;
   Divisor<Count> vectors_per_line, elements_per_channel, channels;

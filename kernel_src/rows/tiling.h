@@ -3,7 +3,7 @@
 // kParts threads hold a row in their registers, so each input is read once. Of a longer row they
 // measure every chunk, then write from the last to the first, reading all but the last again.
 // With too few such rows to fill the chip, the blocks along the grid's y split each, in two calls.
-// More parts than a block has threads make a cluster.
+// More parts than a block has threads make a cluster. On the cpu, a block may be one thread.
 //
 // A Measure has a State, identity(), merge(a, b) and absorb(state, share, held). `held` is whatever
 // read(share) gives.
@@ -13,6 +13,7 @@
 #include "common/cascade.h"
 #include "common/grid.h"
 #include "rows/cluster.h"
+#include "rows/row_loop.h"
 #include "rows/share.h"
 #include "rows/short_rows.h"
 
@@ -41,7 +42,7 @@ template <class Tiling> struct Row {
             inside - first, edge,    has_edge && chunk == start};
   }
 
-  CKJIT_INLINE bool exists() const { return own_row < tiling.row_count; }
+  CKJIT_INLINE bool exists() const { return Mine::kIsLoop || own_row < tiling.row_count; }
 
   // True for one thread of this block's part of the row.
   CKJIT_INLINE bool leads() const { return part == 0 && exists(); }
@@ -54,6 +55,8 @@ template <class Tiling> struct Row {
       for (Count split = part; split < gridDim.y; split += Tiling::kParts) {
         state = Measure::merge(state, partials[row * gridDim.y + split]);
       }
+    } else if constexpr (Mine::kIsLoop) {
+      state = RowLoop<Tiling>{tiling, offsets}.template measure<Measure>(read);
     } else {
       Cascade<Tiling::kCascades, Measure, State> cascade(state);
       Measure::absorb(state, share(), held);
@@ -71,6 +74,7 @@ template <class Tiling> struct Row {
   // The state of all the row's threads. The first call of a split ends with this.
   template <class Measure, class State>
   CKJIT_INLINE State merge(State state, State* partials) const {
+    if constexpr (Mine::kIsLoop) return state;
     constexpr int kStride = Tiling::kStride, kParts = Tiling::kParts / Tiling::kBlocks;
     state = merge_in_block<Measure, Tiling::kThreads, kStride>(state, kParts);
     state = Cluster<Tiling::kBlocks>::template merge<Measure>(agreed<kStride>(state, kParts));
@@ -81,6 +85,7 @@ template <class Tiling> struct Row {
   // Calls write(share) for each chunk, with `held` holding it.
   template <class Held, class Read, class Write>
   CKJIT_INLINE void write_chunks(Held& held, Read read, Write write) {
+    if constexpr (Mine::kIsLoop) return RowLoop<Tiling>{tiling, offsets}.write(held, read, write);
     while (true) {
       write(share());
       if (kPass == kResident || chunk == start) break;
@@ -113,6 +118,7 @@ template <class Config, Step... kSteps> struct RowTiling : Config {
   using Count = CountOf<Offset>;
   using Columns = Axes<Offset, Config::kColumnRank, sizeof...(kSteps)>;
   static constexpr int kBlocks = kMax<1, Config::kParts / Config::kThreads>;  // To a row.
+  static constexpr bool kHasVectorLoops = Config::kThreads == 1;
 
   Axes<Offset, Config::kRowRank, sizeof...(kSteps)> rows;
   Columns columns;
@@ -139,6 +145,9 @@ template <class Config, Step... kSteps> struct RowTiling : Config {
     if constexpr (kBlocks > 1) {
       Cluster<kBlocks>::prepare();
       visit(row_at(blockIdx.x / kBlocks));
+    } else if constexpr (kHasVectorLoops && !Config::kGridIsTooSmall) {
+      const auto own = Stretch::of(row_count, blockIdx.x, gridDim.x);
+      for (Count row = own.first; row < own.end; ++row) visit(row_at(row));
     } else {
       const Count rows_per_block = Config::kThreads / Config::kParts;
       for_each_piece<Config::kGridIsTooSmall>(row_count, rows_per_block,

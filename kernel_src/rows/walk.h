@@ -21,7 +21,7 @@ template <class Offset, int kKeptRank, int kReducedRank, int kInputs, bool kGrid
 struct Walk {
   using Count = CountOf<Offset>;
   using Offsets = Array<Offset, kFirstInput + kInputs>;
-  static constexpr bool kRepeats = kGridIsTooSmall;
+  static constexpr bool kRepeats = kGridIsTooSmall, kIsCascaded = kCascades;
   static constexpr bool kOneReducedAxis = kReducedRank == 1;
   template <class Operation, class States> using CascadeOf = Cascade<kCascades, Operation, States>;
 

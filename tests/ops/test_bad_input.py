@@ -50,7 +50,7 @@ def read_only(array):
         ),
         ({"stream": "fast"}, TypeError, "stream"),
         ({"instance": 3}, TypeError, "instance"),
-        ({"instance": "fastest"}, ValueError, "such as gemm_tiled_fp32"),
+        ({"instance": "fastest"}, ValueError, "such as .*gemm_tiled_fp32"),
         (
             {"instance": "gemm_sm90_fp16_rcr_64x64x64_cluster1x1_stages8"},
             ValueError,

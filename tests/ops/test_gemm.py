@@ -128,7 +128,7 @@ def test_alpha_and_beta(device, shape):
 @pytest.mark.parametrize("shape", [(1, 72, 10001), (1, 72, 10000), (9, 7, 2056)])
 def test_split_along_k(device, shape):
     launches = default_launches(GEMM, gemm_problem(*shape), device.target.name)
-    assert "splitsum" in launches[-1].kernel.id
+    assert ("splitsum" in launches[-1].kernel.id) != device.target.has_vector_loops
     check_product(*shape)
 
 

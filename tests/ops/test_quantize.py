@@ -179,4 +179,5 @@ def test_a_norm_gives_the_bits_of_quantising_its_result(
         assert ours.tobytes() == wanted.tobytes()
     np.testing.assert_array_equal(inverse, wanted_inverse)
     assert_rounded(total, f64(x) + f64(added))
+    is_fused = is_fused and not device.target.has_vector_loops
     assert ("then-quantized" not in ckjit.instances(norm, x, weight, **options)[0].id) == is_fused

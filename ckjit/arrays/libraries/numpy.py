@@ -7,9 +7,12 @@ import numpy as np
 
 from ckjit.arrays import transfer
 from ckjit.arrays.dtypes import to_dtype
+from ckjit.arrays.layout import Layout
 from ckjit.arrays.libraries.library import CallState, Library
 from ckjit.arrays.memory import Memory
 from ckjit.arrays.tensor import Tensor
+
+_CACHE_LINE = 64
 
 
 class NumPy(Library):
@@ -39,7 +42,22 @@ class NumPy(Library):
             call.at_finish.append(partial(fetch, array, call.stream))
         return Tensor(copy.memory, copy.pointer, copied)
 
+    def allocate(self, layout: Layout, call: CallState) -> Tensor:
+        """On the cpu, a kernel writes straight to the array that is returned."""
+        if call.device.name != "cpu" or not layout.nbytes:
+            return super().allocate(layout, call)
+        try:
+            space = np.empty(layout.nbytes + _CACHE_LINE, np.uint8)
+        except (MemoryError, ValueError):
+            raise call.device.out_of_memory(layout.nbytes) from None
+        address = transfer.host_address(space)
+        skipped = -address % _CACHE_LINE
+        return Tensor(Memory(call.device, space[skipped:]), address + skipped, layout)
+
     def result(self, tensor: Tensor, call: CallState) -> Any:
         """Keeps the result's order in memory, so that fetching it is one plain copy."""
+        if isinstance(space := tensor.memory.owner, np.ndarray):
+            strides = [each * tensor.layout.dtype.itemsize for each in tensor.layout.strides]
+            return np.ndarray(tensor.shape, tensor.dtype, space, strides=strides)
         order = tensor.layout.axes_by_stride()
         return tensor.transpose(order).numpy().transpose(np.argsort(order))

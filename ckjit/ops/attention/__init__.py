@@ -17,6 +17,7 @@ from ckjit.core.plan import Plan
 from ckjit.launch.function import declares
 from ckjit.ops.attention.instances import ALGORITHMS, AttentionInstance, ranked_instances
 from ckjit.ops.attention.options import Causal, Indices, Mask, Out, Scale, Softcap, Tokens, Window
+from ckjit.ops.attention.packed import PackedAttention
 from ckjit.ops.attention.problem import AttentionProblem
 from ckjit.ops.attention.shapes import Shapes, check_combination
 from ckjit.targets import Target
@@ -25,7 +26,7 @@ from ckjit.targets import Target
 class Attention(Operation[AttentionProblem]):
     data = "q"
     narrowed: ClassVar[tuple[str, ...]] = ("q", "k", "v")
-    algorithm_fields: ClassVar[Choices] = {"algorithm": tuple(ALGORITHMS)}
+    algorithm_fields: ClassVar[Choices] = {"algorithm": (*ALGORITHMS, "packed")}
     id_differences = r"_d[qkv]+\d.*"
     products: ClassVar[tuple[int, int]] = (1, 1)
     """Those over q's depth, and over v's, that the mathematics needs."""
@@ -47,7 +48,9 @@ class Attention(Operation[AttentionProblem]):
     def instances(
         self, problem: AttentionProblem, target: Target
     ) -> list[Instance[AttentionProblem]]:
-        return [*ranked_instances(self, problem, target)]
+        has_own = target.has_vector_loops and "dout" not in problem.layouts
+        own = [PackedAttention.of(self, problem)] if has_own else []
+        return [*own, *ranked_instances(self, problem, target)]
 
     def general_plans(
         self, layouts: Layouts, options: Any, target: Target, compute_units: int

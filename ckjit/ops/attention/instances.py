@@ -189,18 +189,8 @@ class _Launches:
             GIVES_SECOND=kind not in (DQ, DK),
         )
 
-    def _tiles(self, kind: Pass, tiling: Tiling) -> tuple[int, int]:
-        """Returns those of one head of a sequence, or of all packed ones, and the call's blocks."""
-        problem = self.problem
-        extent = problem.shapes.keys if kind.owns_keys else problem.queries * problem.group
-        if problem.shapes.is_packed:
-            tiles = extent // tiling.rows + problem.sequences + 1
-            return tiles, tiles * problem.key_heads
-        tiles = ceil_div(extent, tiling.rows)
-        return tiles, tiles * problem.key_heads * problem.sequences
-
     def _splits(self, tiling: Tiling) -> int:
-        problem, blocks = self.problem, max(1, self._tiles(FORWARD, tiling)[1])
+        problem, blocks = self.problem, max(1, self.problem.tiles(tiling.rows)[1])
         wanted = _WAVES_TO_A_UNIT * self.fitting.target.compute_units // (blocks * tiling.waves)
         keys = problem.shapes.keys
         keys //= max(1, problem.sequences) if "cu_seqlens_k" in problem.layouts else 1
@@ -243,7 +233,7 @@ class _Launches:
             WAVES_PER_SIMD=fitting.waves_per_simd(_in_vectors(problem)),
             **parameters,
         )
-        tiles, blocks = self._tiles(kind, tiling)
+        tiles, blocks = problem.tiles(tiling.rows, kind.owns_keys)
         inputs = *problem.structs, *map(problem.heads, "qkv")
         arguments = (*inputs, *arrays, tiles, *problem.depths, *switches)
         dynamic_bytes = shared_bytes * (target.platform == "cuda")

@@ -15,6 +15,7 @@ from ckjit.core.naming import element_type
 from ckjit.core.plan import Slot, Struct
 from ckjit.ops.attention.options import NO_BOUND
 from ckjit.ops.attention.shapes import MAX_TOKENS, Shapes
+from ckjit.support.arithmetic import ceil_div
 
 INDEX_ARRAYS = ("cu_seqlens_q", "cu_seqlens_k", "seqlens_k", "block_table")
 # The axes that each lacks beside (heads, tokens, depth), counted from the end.
@@ -93,6 +94,15 @@ class AttentionProblem:
         """Over every head and query. Packed sequences are one batch."""
         sizes = (1,) if self.shapes.is_packed else self.batch_axes[0]
         return MatrixWalk(sizes, *self.layouts["q"].shape[-3:-1])
+
+    def tiles(self, size: int, of_keys: bool = False) -> tuple[int, int]:
+        """Returns those of one head of a sequence, or of all packed ones, and the call's blocks."""
+        extent = self.shapes.keys if of_keys else self.queries * self.group
+        if self.shapes.is_packed:
+            tiles = extent // size + self.sequences + 1
+            return tiles, tiles * self.key_heads
+        tiles = ceil_div(extent, size)
+        return tiles, tiles * self.key_heads * self.sequences
 
     def takes_vectors(self, name: str) -> bool:
         """Whether each token is whole, aligned vectors."""

@@ -78,7 +78,11 @@ class Gemm(Operation[GemmProblem]):
         parts = re.fullmatch(REPACKED_ID, id)
         inner_id = parts["inner"] if parts else id
         found = (kind.from_id(inner_id) for kind in (TiledGemm, Sm90Gemm, SkinnyGemm))
-        inner = next(filter(None, found), None)
+        inner: Instance[GemmProblem] | None = next(filter(None, found), None)
+        if "_packed_" in inner_id:
+            from ckjit.ops.gemm.packed import PackedGemm
+
+            inner = PackedGemm.from_id(inner_id)
         if parts and inner:
             return Repacked(inner, parts["operands"], bool(parts["along_k"]))
         return inner

@@ -76,6 +76,8 @@ def dequantized_instances(problem: Product, target: Target) -> Iterator[Dequanti
 
 def copy_pays(problem: Product, target: Target) -> bool:
     """Not where the values themselves multiply faster than a copy would."""
+    if target.has_vector_loops:
+        return False
     reading = fastest_reading(in_stored_order(problem), target)
     enough = _TOKENS_ON_HOPPER if target.name == "sm_90" else _TOKENS_TO_REPAY_A_COPY
     return reading.is_by_element or (reading.operand.itemsize > 1 and _tokens(problem) >= enough)

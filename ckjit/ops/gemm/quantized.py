@@ -26,4 +26,4 @@ def quantized_instances(
 
 def general_plan(problem: GemmProblem, target: Target) -> Plan:
     assert isinstance(problem, Product), "a plain product has its own"
-    return general_kernel(problem, target).plan("gemm", problem, target)
+    return general_kernel(problem, target).plan("gemm", problem, target, target.compute_units)

@@ -37,8 +37,12 @@ def ranked_instances(problem: GemmProblem, target: Target) -> Iterator[Instance[
     """The skinny kernel where it suits, then Hopper's own, the tiled one and the general instance.
 
     Operands that the fastest kernel cannot read are repacked for it, by default where that pays.
-    Some come twice. Each family is ranked only when it is reached.
+    Some come twice. Each family is ranked only when it is reached. The cpu's own comes before all.
     """
+    if target.has_vector_loops:
+        from ckjit.ops.gemm.packed import PackedGemm
+
+        yield PackedGemm.of(problem)
     first = next(in_place := _in_place(problem, target))
     copying = [] if isinstance(first, Sm90Gemm) else _copying(problem, target)
     pays = copying and _copy_pays(problem, target, copying[0])

@@ -26,7 +26,7 @@ _FORMS = "give (T, K) and (G, K, N) for groups of rows, or (M, T) and (T, N) for
 
 class GroupedGemm(Operation[GemmProblem]):
     data, has_one_result, narrowed = "a", True, ("a", "b", "gate", "bias")
-    algorithm_fields: ClassVar[Choices] = {"algorithm": ("tiled", "streamed")}
+    algorithm_fields: ClassVar[Choices] = {"algorithm": ("tiled", "streamed", "packed")}
     id_differences = r"_gated|_fused-\w+$"
 
     def check_layouts(self, layouts: Layouts, options: Any) -> None:
@@ -67,7 +67,7 @@ class GroupedGemm(Operation[GemmProblem]):
         self, layouts: Layouts, options: Any, target: Target, compute_units: int
     ) -> Iterator[Plan]:
         problem = replace(self.describe(layouts, options), is_general=True)
-        yield whole_plan(self.name, general_kernel(problem, target), problem, target)
+        yield whole_plan(self.name, general_kernel(problem, target), problem, target, compute_units)
 
     def flops(self, problem: GemmProblem) -> int:
         return 2 * problem.products * problem.m * problem.n * problem.k

@@ -80,7 +80,8 @@ class Groupnorm(RowOperation):
     def instances(self, problem: RowProblem, target: Target) -> list[Instance[RowProblem]]:
         every, swept = super().instances(problem, target), swept_instances(self, problem, target)
         held = [each for each in every if each.algorithm in ("resident", "cluster")]
-        return held + swept if is_best_held(problem) else swept + held
+        is_held = is_best_held(problem) and not target.has_vector_loops
+        return held + swept if is_held else swept + held
 
     def general_plans(
         self, layouts: Layouts, options: Any, target: Target, compute_units: int

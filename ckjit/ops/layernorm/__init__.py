@@ -67,7 +67,8 @@ class Layernorm(RowOperation):
             return super().instances(problem, target)
         fused = [it for it in self.row_instances(problem, target) if can_fuse(it, problem)]
         plain = self.row_instances(without_quantizer(problem), target)
-        return [*fused, *(ThenQuantized(self, f"{it.id}_then-quantized", it) for it in plain)]
+        apart = [ThenQuantized(self, f"{it.id}_then-quantized", it) for it in plain]
+        return [*apart, *fused] if target.has_vector_loops else [*fused, *apart]
 
     def general_plans(
         self, layouts: Layouts, options: Any, target: Target, compute_units: int

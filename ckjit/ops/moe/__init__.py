@@ -23,7 +23,7 @@ from ckjit.targets import Target
 
 class Moe(Operation[MoeProblem]):
     data, has_one_result, narrowed = "x", True, ("x", "gate_up", "down")
-    algorithm_fields: ClassVar[Choices] = {"algorithm": ("tiled", "streamed")}
+    algorithm_fields: ClassVar[Choices] = {"algorithm": ("tiled", "streamed", "packed")}
     id_differences = r"_gated|_fused-\w+$|_then_.*"
 
     def check_layouts(self, layouts: Layouts, options: Any) -> None:

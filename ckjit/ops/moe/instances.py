@@ -61,10 +61,10 @@ class MoeInstance(ListedInstance[MoeProblem]):
             return self._sum(problem)
         plan = _sort(problem).then(spans_plan(self.op, up, self.up.tile))
         if up.n:
-            plan = plan.then(self.up.plan(self.op, up, target).renamed(UP_SLOTS))
+            plan = plan.then(self.up.plan(self.op, up, target, compute_units).renamed(UP_SLOTS))
         if self.down.tile[0] != self.up.tile[0]:
             plan = plan.then(spans_plan(self.op, down, self.down.tile))
-        plan = plan.then(self.down.plan(self.op, down, target).renamed(DOWN_SLOTS))
+        plan = plan.then(self.down.plan(self.op, down, target, compute_units).renamed(DOWN_SLOTS))
         row_bytes = up.m * up.c.dtype.itemsize
         between = Plan((), {_HIDDEN: row_bytes * up.n, _RESULTS: row_bytes * down.n})
         return plan.then(between).then(self._sum(problem))
