@@ -89,15 +89,18 @@ class TemplateText:
         self.words = {*self._before[1::2], *self._from_kernel[1::2], *self.defaults}
         """Its names, and also its comments and literals, each whole."""
 
-    def specialize(self, parameters: dict[str, str], platform: str) -> str:
+    def specialize(self, parameters: dict[str, str], platform: str, symbol: str) -> str:
+        """`symbol` is the name that the kernel gets."""
         # Above the kernel, a name in its template head belongs to some other template.
         outside = {name: value for name, value in parameters.items() if name not in self.defaults}
-        text = _substitute(self._before, outside) + _substitute(self._from_kernel, parameters)
-        prelude, ending = self._prelude, f"CKJIT_SIGNATURE({self.symbol})\n"
+        text = _substitute(self._before, outside) + _substitute(
+            self._from_kernel, {self.symbol: symbol} | parameters
+        )
+        prelude, ending = self._prelude, f"CKJIT_SIGNATURE({symbol})\n"
         if platform == "cpu":
             pointer = r"auto* \2 = (\1*)ckjit::cpu::block->dynamic_shared"
             text = re.sub(_DYNAMIC_SHARED, pointer, text)
-            ending += f"CKJIT_CPU_ENTRY({self.symbol})\n"
+            ending += f"CKJIT_CPU_ENTRY({symbol})\n"
             if self.is_built_in and _ONE_THREAD in text:
                 prelude = f"#define CKJIT_ONE_THREAD\n{prelude}"
         return f'{prelude}#line 1 "{self.filename}"\n{text}\n{ending}'

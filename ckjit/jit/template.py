@@ -90,7 +90,7 @@ class Kernel:
         self.parameters = dict(sorted(parameters.items()))
         self.op = "template"
         self.id = _default_id(text.symbol, self.parameters)
-        self._text = text
+        self._text, self._symbol = text, text.symbol
         self._flags = flags
         self._hashes: dict[str, tuple[str, str]] = {}
         self._uncached: dict[str, Entry] = {}
@@ -160,7 +160,7 @@ class Kernel:
     def identity(self) -> tuple[object, ...]:
         """Equal for kernels of one hash, and much quicker to find."""
         text = self._text
-        return text.hash, text.filename, text.symbol, *self.parameters.items(), *self._flags
+        return text.hash, text.filename, self._symbol, *self.parameters.items(), *self._flags
 
     def hash(self, target: Target) -> str:
         """Of its source, headers, parameters and flags: with the compiler, its key in the cache."""
@@ -187,13 +187,13 @@ class Kernel:
     def _job(self, target: Target, hash: str, found_hash: str, origin: str) -> build.Job:
         text, (source, flags) = self._text, self._source_and_flags(target)
         names, sources = (target.name, hash, self.id, self.op, text.hash), self._sources(source)
-        return build.Job(*names, self.parameters, flags, text.symbol, sources, origin, found_hash)
+        return build.Job(*names, self.parameters, flags, self._symbol, sources, origin, found_hash)
 
     def _sources(self, source: str) -> dict[str, str]:
         return {self._text.filename: source, **dict(sorted(self._text.headers.items()))}
 
     def _source_and_flags(self, target: Target) -> tuple[str, list[str]]:
-        source = self._text.specialize(self.parameters, target.platform)
+        source = self._text.specialize(self.parameters, target.platform, self._symbol)
         return source, compilers.flags_for(target) + self._flags
 
     def as_entry(self) -> lines.Table:
@@ -285,6 +285,7 @@ def shared_kernel(op: str, path: str, id: str, /, **parameters: object) -> Kerne
 def _specialised(path: str, id: str, parameters: tuple[tuple[str, str], ...]) -> Kernel:
     kernel = _built_in_template(path).specialize(**dict(parameters))
     kernel.op, kernel.id = path.partition("/")[0], id
+    kernel._symbol = "ckjit_" + re.sub(r"\W", "_", id)  # It is all that a profiler shows.
     return kernel
 
 
