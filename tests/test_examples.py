@@ -12,7 +12,7 @@ EVERYWHERE = ("own_kernel", *TOO_LARGE_TO_SIMULATE)
 EXAMPLES = [
     pytest.param(path, id=path.stem, marks=[pytest.mark.every_card] * (path.stem in EVERYWHERE))
     for path in sorted((ROOT / "examples").glob("*.py"))
-    if path.stem != "gpt2"
+    if path.stem not in ("gpt2", "chat", "deploy_model")
 ]
 GPT2 = [ROOT / "examples/gpt2.py", *sorted(ROOT.glob("tests/released/*/examples/gpt2.py"))]
 USER_PAGES = [
@@ -29,6 +29,7 @@ USER_PAGES = [
         "tuning",
         "tensors",
         "interop",
+        "models",
         "own-kernels",
         "from-ck",
     )

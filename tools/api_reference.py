@@ -14,7 +14,7 @@ from typing import Annotated, Any, get_origin
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-MODULES = ("ckjit", "ckjit.torch", "ckjit.cache")
+MODULES = ("ckjit", "ckjit.torch", "ckjit.torch.nn", "ckjit.cache")
 _NOTE = "Written by tools/api_reference.py."
 _IMPORTS = "from collections.abc import Mapping, Sequence\nfrom typing import Any"
 
@@ -26,17 +26,29 @@ def files() -> dict[Path, str]:
         for name in sorted(module.__all__, key=str.lower):
             page += _section(f"{module.__name__}.{name}", getattr(module, name))
     ops = import_module("ckjit.torch")
-    stub = [f"def {name}{_typed(getattr(ops, name))}: ..." for name in ops.__all__]
+    stub = [_stub_line(name, getattr(ops, name)) for name in ops.__all__]
+    stub.sort(key=lambda line: line.startswith("def"))
     return {
         ROOT / "docs/api.md": "\n\n".join(page) + "\n",
         ROOT / "ckjit/torch/__init__.pyi": "\n".join([f"# {_NOTE}", _IMPORTS, "", *stub, ""]),
     }
 
 
+def _stub_line(name: str, thing: Any) -> str:
+    if inspect.ismodule(thing):
+        return f"from ckjit.torch import {name} as {name}"
+    if thing.__module__ != "ckjit.torch":
+        return f"from {thing.__module__} import {name} as {name}"
+    return f"def {name}{_typed(thing)}: ..."
+
+
 def _section(name: str, thing: Any) -> Iterator[str]:
     if not callable(thing):
         return
     yield f"### {name}"
+    if name.startswith("ckjit.torch.nn."):  # Its signature is PyTorch's, of whichever version.
+        yield inspect.getdoc(thing) or ""
+        return
     is_error = inspect.isclass(thing) and issubclass(thing, Exception)
     if not (is_error or inspect.isabstract(thing)):
         yield f"`{name.rpartition('.')[2]}{_plain(thing)}`"

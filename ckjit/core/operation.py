@@ -17,6 +17,7 @@ from ckjit.core.instance import Instance, ProblemT
 from ckjit.core.parameters import SCALES_OUT, ArrayKind, Bound, Kind, Output, Scalar, Updated
 from ckjit.core.plan import Plan
 from ckjit.core.quantized import OUT_SCALE, Quantizable, check_parts, valid_part, with_stand_ins
+from ckjit.core.sharding import Sharding
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.targets import Target
 
@@ -182,6 +183,10 @@ class Operation(ABC, Generic[ProblemT]):
             return None
         axes = checks.distinct_axes(range(rank) if axis is None else axis, (1,) * rank)
         return arguments | {"axis": [each + 1 for each in sorted(axes)]}
+
+    def shardings(self, layouts: Layouts, options: Any) -> Iterator[Sharding]:
+        """Yields the ways to divide a call between devices. With none, each makes all of it."""
+        return iter(())
 
     def kinds(self, of: type[KindT]) -> dict[str, KindT]:
         return {name: kind for name, kind, *_ in self.parameters.values() if isinstance(kind, of)}

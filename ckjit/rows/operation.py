@@ -16,6 +16,7 @@ from ckjit.core.naming import element_type, types_in_id
 from ckjit.core.operation import Choices, Operation, Result
 from ckjit.core.parameters import ExpressionIn
 from ckjit.core.plan import PARTIALS, Launch, Plan, Slot
+from ckjit.core.sharding import Sharding, along
 from ckjit.errors import ArgumentError
 from ckjit.jit.source import digest
 from ckjit.jit.template import Kernel, built_in_kernel
@@ -95,6 +96,16 @@ class RowOperation(Operation[RowProblem]):
     def results(self, layouts: Layouts, options: Any, dtype: DType | None) -> dict[str, Result]:
         data = layouts[self.data]
         return {"out": Result(data.shape, dtype or data.dtype, like=self.data)}
+
+    def shardings(self, layouts: Layouts, options: Any) -> Iterator[Sharding]:
+        shape = layouts[self.data].shape
+        others = [at for at in range(len(shape)) if at not in self.row_axes(shape, options)]
+        by_row = [name for name in self.one_for_each_row if name in layouts]
+        whole = [name for name in layouts if name not in (*by_row, *self.shared_by_rows)]
+        for place, axis in enumerate(others):
+            yield along(axis - len(shape), layouts, whole) | along(
+                place - len(others), layouts, by_row
+            )
 
     def describe(self, layouts: Layouts, options: Any) -> RowProblem:
         shape = layouts[self.data].shape

@@ -5,8 +5,12 @@ a stream, an array to write to, or a factor for what that array held.
 """
 
 from ckjit.ops import FOLDERS
+from ckjit.torch import nn as nn
 from ckjit.torch.functions import FUNCTIONS
 from ckjit.torch.layers import linear as linear
+from ckjit.torch.swaps import accelerate as accelerate
+from ckjit.torch.swaps.report import Report as Report
+from ckjit.torch.templates import template_op as template_op
 
 globals().update(vars(FUNCTIONS))
-__all__ = sorted([*FOLDERS, "linear"])
+__all__ = sorted([*FOLDERS, "Report", "accelerate", "linear", "nn", "template_op"])

@@ -14,27 +14,28 @@ def narrowed(*arrays: Any) -> Sequence[Any]:
     """Returns them as autocast hands them to a matrix product."""
     for first in arrays:
         if isinstance(first, torch.Tensor):
-            if not _is_on_for(first):
+            if not is_on_for(first):
                 break
             dtype = torch.get_autocast_dtype("cuda" if first.is_cuda else "cpu")
             return [each.to(dtype) if _is_eligible(each) else each for each in arrays]
     return arrays
 
 
-def widened_type(data: Any) -> Any:
-    """Returns fp32 where autocast would run a softmax in it, and otherwise None."""
-    return torch.float32 if _is_eligible(data) and data.is_cuda and _is_on_for(data) else None
+def widened_type(data: Any, on_cpu_too: bool = False) -> Any:
+    """Returns fp32 where autocast would run a softmax or a norm in it, and otherwise None."""
+    widens = _is_eligible(data) and (on_cpu_too or data.is_cuda) and is_on_for(data)
+    return torch.float32 if widens else None
 
 
 def warn_if_wide(op: str, *operands: Any) -> None:
-    if any(getattr(each, "dtype", None) == torch.float32 and _is_on_for(each) for each in operands):
+    if any(getattr(each, "dtype", None) == torch.float32 and is_on_for(each) for each in operands):
         warn_once(
             f"ckjit.torch.{op} keeps fp32 under autocast, which is several times slower; "
             "use ckjit.torch.linear, or convert its operands"
         )
 
 
-def _is_on_for(tensor: Any) -> bool:
+def is_on_for(tensor: Any) -> bool:
     return bool(torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu"))
 
 

@@ -22,6 +22,7 @@ from ckjit.torch import autocast, autograd
 from ckjit.torch.compile_cache import tag_compile_cache
 from ckjit.torch.schema import Schema, to_arguments
 
+Fake = Callable[[Arguments], tuple[Any, ...]]
 _LIBRARY = torch.library.Library("ckjit", "FRAGMENT")
 
 
@@ -41,13 +42,13 @@ class CustomOp:
         self.op = getattr(torch.ops.ckjit, operation.name).default
         self._defaults = {each.name: each.default_value for each in self.op._schema.arguments}
         self._differentiated = make_autograd_impl(self.op, Info(self._backward, self._set_up))
-        torch.library.impl(name, "default", lambda *values: self._serve(values, is_fake=False))
-        torch.library.register_fake(name, lambda *values: self._serve(values, is_fake=True))
+        torch.library.impl(name, "default", lambda *values: self._serve(values, None))
+        torch.library.register_fake(name, lambda *values: self._serve(values, self._fake))
         torch.library.register_vmap(name, self._vmap)
         # What register_autograd would register gives a forward-mode gradient of zero.
         _LIBRARY.impl(operation.name, self._at_autograd, "Autograd", with_keyset=True)
 
-    def run(self, arguments: Arguments, is_fake: bool = False) -> list[Any]:
+    def run(self, arguments: Arguments, fake: Fake | None = None) -> list[Any]:
         """Returns the results, and updates arrays in place."""
         given, made = arguments.copy(), []
         for name, kind in self.schema.outputs.items():
@@ -58,7 +59,7 @@ class CustomOp:
                 made.append(given[name])
         if switch := self.gradient.statistics_switch:
             given[switch] = self.gradient.has_statistics(given)
-        results = self._fake(given) if is_fake else self.operation.function(**given)
+        results = fake(given) if fake else self.operation.function(**given)
         first, *others = results if type(results) is tuple else [results]
         return [*(first.arrays if type(first) is Quantized else [first]), *made, *others]
 
@@ -69,24 +70,42 @@ class CustomOp:
             ctx.mark_non_differentiable(*results[ctx.outputs :])
             ctx.set_materialize_grads(False)
 
+    def described(self, values: Sequence[Any]) -> tuple[Request, dict[str, Any]]:
+        """Returns the op's call with Layouts for its arrays, and those arrays."""
+        return self._described(to_arguments(self.schema.kinds, self._named(values)))
+
+    def shaped(self, values: Sequence[Any]) -> Any:
+        """Returns what the op would, but empty."""
+        return self._serve(values, lambda arguments: self._empty(*self._described(arguments)))
+
     def _named(self, values: Sequence[Any]) -> dict[str, Any]:
         """PyTorch leaves out the last ones if they have their default values."""
         return self._defaults | dict(zip(self._defaults, values, strict=False))
 
-    def _serve(self, values: Sequence[Any], is_fake: bool) -> Any:
+    def _serve(self, values: Sequence[Any], fake: Fake | None) -> Any:
         arguments = to_arguments(self.schema.kinds, self._named(values))
         self._warn_of_autocast(values)
         copies = {name: arguments[name].clone() for name in overwritten(self.updated, arguments)}
-        results = [*self.run(arguments | copies, is_fake), *copies.values()]
+        results = [*self.run(arguments | copies, fake), *copies.values()]
         return results[0] if self.operation.has_one_result else results
+
+    def _described(self, arguments: Arguments) -> tuple[Request, dict[str, Any]]:
+        request = self.operation.bind(arguments)
+        layouts = {
+            name: Layout(tuple(each.shape), each.stride(), to_dtype(each.dtype, name))
+            for name, each in request.arrays.items()
+        }
+        return request._replace(arrays=layouts), request.arrays
 
     def _fake(self, arguments: Arguments) -> tuple[Any, ...]:
         tag_compile_cache()
-        _, tensors, _, options = request = self.operation.bind(arguments)
-        layouts = {
-            name: Layout(tuple(each.shape), each.stride(), to_dtype(each.dtype, name))
-            for name, each in tensors.items()
-        }
+        request, tensors = self._described(arguments)
+        results = self._empty(request, tensors)
+        _record_unless_symbolic(request, tensors, arguments["instance"])
+        return results
+
+    def _empty(self, request: Request, tensors: dict[str, Any]) -> tuple[Any, ...]:
+        _, layouts, _, options = request
         first, results = next(iter(tensors.values())), []
         seen = with_stand_ins(layouts, options)
         for shape, dtype, like in self.operation.results(seen, options, options.dtype).values():
@@ -98,7 +117,6 @@ class CustomOp:
                 order = seen[like].axes_by_stride()
             place = {"dtype": torch_dtype(dtype), "device": first.device}
             results.append(torch.empty_permuted(shape, order, **place))
-        _record_unless_symbolic(request._replace(arrays=layouts), tensors, arguments["instance"])
         if coding := self.operation.coding_for(seen, options):
             return assembled(results[:2], coding), *results[2:]
         return tuple(results)

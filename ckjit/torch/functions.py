@@ -19,7 +19,9 @@ from ckjit.ops.catalogue import find_operation
 from ckjit.support.generated import forwarder
 from ckjit.torch import autocast, autograd
 from ckjit.torch.custom_op import CustomOp, overwritten
+from ckjit.torch.flops import register_flops
 from ckjit.torch.schema import to_values
+from ckjit.torch.sharding import register_sharding
 
 FUNCTIONS = SimpleNamespace()
 PLAIN_TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})
@@ -128,6 +130,8 @@ def _node_of(paths: _Paths) -> Any:
 
 def function_of(operation: Operation[Any]) -> Callable[..., Any]:
     paths = _Paths(custom := CustomOp(operation, FUNCTIONS))
+    register_flops(custom)
+    register_sharding(custom)
     names = [each.name for each in custom.schema.parameters]
     switches = [kind.switch for kind in custom.schema.outputs.values()]
     arguments = f"{{{', '.join(f'{name!r}: {name}' for name in names)}}}"

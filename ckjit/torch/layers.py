@@ -1,5 +1,6 @@
 """Functions in the manner of torch.nn.functional."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ import ckjit
 from ckjit.arrays.quantized import Quantized
 from ckjit.errors import ArgumentError
 from ckjit.torch import autocast, autograd
+from ckjit.torch.eligibility import takes
 from ckjit.torch.functions import FUNCTIONS, PLAIN_TENSORS, REFUSALS, is_watched
 from ckjit.torch.schema import check_tensors
 
@@ -40,6 +42,26 @@ def linear(x: Any, weight: Any, bias: Any = None, *, activation: str | None = No
     return FUNCTIONS.gemm(
         x, weight.mT if is_quantized else weight.t(), bias=bias, activation=activation
     )
+
+
+def operands_if_taken(x: Any, *parameters: Any) -> Sequence[Any] | None:
+    """Returns a layer's input, weight and other parameters as autocast leaves them, if they fit."""
+    dense = [each for each in parameters if type(each) is not Quantized]
+    if not (takes(x, *dense) and x.shape[-1:] == parameters[0].shape[-1:]):
+        return None
+    x, *others = operands = autocast.narrowed(x, *parameters)
+    for each in others:
+        if type(each) is Quantized:
+            if x.dtype == torch.float64 or each.arrays[0].device != x.device:
+                return None
+        elif each is not None and each.dtype != x.dtype:
+            return None
+    return operands
+
+
+def linear_if_taken(x: Any, weight: Any, bias: Any) -> Any:
+    operands = operands_if_taken(x, weight, bias)
+    return linear(*operands) if operands else None
 
 
 class _Linear(torch.autograd.Function):  # type: ignore[misc]

@@ -14,11 +14,12 @@ from ckjit.core import parameters as takes
 from ckjit.core.instance import Instance
 from ckjit.core.operation import Choices, Operation, Request, Result
 from ckjit.core.plan import Plan
+from ckjit.core.sharding import Sharding, along
 from ckjit.launch.function import declares
 from ckjit.ops.attention.instances import ALGORITHMS, AttentionInstance, ranked_instances
 from ckjit.ops.attention.options import Causal, Indices, Mask, Out, Scale, Softcap, Tokens, Window
 from ckjit.ops.attention.packed import PackedAttention
-from ckjit.ops.attention.problem import AttentionProblem
+from ckjit.ops.attention.problem import INDEX_ARRAYS, AttentionProblem
 from ckjit.ops.attention.shapes import Shapes, check_combination
 from ckjit.targets import Target
 
@@ -41,6 +42,14 @@ class Attention(Operation[AttentionProblem]):
         shapes, q = Shapes(layouts), layouts["q"]
         out = Result(shapes.result, dtype or q.dtype, "q" if shapes.result == q.shape else None)
         return {"out": out} | ({"lse": Result(shapes.rows, FP32)} if options.return_lse else {})
+
+    def shardings(self, layouts: Layouts, options: Any) -> Iterator[Sharding]:
+        """By sequences, or by heads."""
+        if layouts.keys().isdisjoint(INDEX_ARRAYS):
+            others = [name for name in layouts if name not in ("lse", "sinks")]
+            for axis in range(-2 - len(Shapes(layouts).rows[:-1]), -2):
+                heads = along(axis + 2, layouts, ["sinks"])
+                yield along(axis, layouts, others) | along(axis + 1, layouts, ["lse"]) | heads
 
     def describe(self, layouts: Layouts, options: Any) -> AttentionProblem:
         return AttentionProblem(layouts, options._replace(dtype=None))

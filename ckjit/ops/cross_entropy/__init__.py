@@ -1,5 +1,6 @@
 """The cross-entropy of logits and class indices, forward and backward."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from ckjit.core import checks
 from ckjit.core import parameters as takes
 from ckjit.core.operation import Result
 from ckjit.core.plan import OUT, Plan, Slot
+from ckjit.core.sharding import Sharding
 from ckjit.errors import ArgumentError, unknown_choice
 from ckjit.launch.function import declares
 from ckjit.ops.cross_entropy.totals import LOSSES, classes_of, total
@@ -55,6 +57,9 @@ class _OverClasses(RowOperation):
         wanted["dloss"] = rows if options.reduction == "none" else ((), "that of the loss")
         for name in filter(layouts.get, wanted):
             checks.require_shape(layouts[name], name, *wanted[name])
+
+    def shardings(self, layouts: Layouts, options: Any) -> Iterator[Sharding]:
+        return iter(()) if options.reduction == "mean" else super().shardings(layouts, options)
 
     def valid_values(self, name: str, drawn: Any, layouts: Layouts, options: Any) -> Any:
         if name == "target":

@@ -1,6 +1,6 @@
 """An expression at every place of some arrays, which is also a permute and a cast."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 from ckjit.arrays.dtypes import FP64, DType
@@ -9,6 +9,7 @@ from ckjit.core import checks, fusion
 from ckjit.core import parameters as takes
 from ckjit.core.operation import Request, Result
 from ckjit.core.plan import OUT, Launch, Slot
+from ckjit.core.sharding import Sharding, along
 from ckjit.errors import ArgumentError
 from ckjit.jit.source import digest
 from ckjit.launch.function import declares
@@ -59,6 +60,9 @@ class Elementwise(PatchOperation):
         shape = layouts["out"].shape if "out" in layouts else common_shape(inputs)
         like = next((name for name, each in inputs.items() if each.shape == shape), None)
         return {"out": Result(shape, dtype or promoted_type(inputs), like)}
+
+    def shardings(self, layouts: Layouts, options: Any) -> Iterator[Sharding]:
+        return (along(axis, layouts, layouts) for axis in range(-len(common_shape(layouts)), 0))
 
     def operands(self, problem: PatchProblem) -> tuple[tuple[int, ...], list[Operand]]:
         out = problem.layouts["out"]

@@ -15,6 +15,7 @@ from ckjit.core.operation import Operation, Result
 from ckjit.core.operation import Request as Request
 from ckjit.core.plan import Plan
 from ckjit.core.quantized import Quantizable
+from ckjit.core.sharding import Sharding, along
 from ckjit.errors import ArgumentError
 from ckjit.launch.function import declares
 from ckjit.ops.gemm import stand_ins
@@ -46,6 +47,16 @@ class Gemm(Operation[GemmProblem]):
         a, b, has_scales = layouts["a"], layouts["b"], not _SCALES.isdisjoint(layouts)
         dtype = dtype or natural_result(a.dtype, b.dtype, has_scales)
         return {"out": Result(Shapes(a, b).result, dtype)}
+
+    def shardings(self, layouts: Layouts, options: Any) -> Iterator[Sharding]:
+        ranks = [len(layouts[name].shape) for name in "ab"]
+        if min(ranks) < 2 or options.quantized or not _SCALES.isdisjoint(layouts):
+            return
+        for axis in range(-max(ranks), 0):
+            lacking = {-1: ("a",), -2: ("b", "gate")}.get(axis, ())
+            yield along(axis, layouts, (name for name in layouts if name not in lacking))
+        if not (options.activation or options.epilogue or "gate" in layouts):
+            yield along(-1, layouts, "a") | along(-2, layouts, "b") | {"bias": None}
 
     def describe(self, layouts: Layouts, options: Any) -> GemmProblem:
         problem = _problem(layouts, options)

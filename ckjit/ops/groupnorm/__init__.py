@@ -12,6 +12,7 @@ from ckjit.core import parameters as takes
 from ckjit.core.instance import Instance
 from ckjit.core.operation import Choices, Request, Result
 from ckjit.core.plan import Plan, Slot
+from ckjit.core.sharding import Sharding
 from ckjit.errors import ArgumentError
 from ckjit.launch.function import declares
 from ckjit.ops.groupnorm import groups as grouping
@@ -76,6 +77,9 @@ class Groupnorm(RowOperation):
 
     def kernel_arguments(self, problem: RowProblem) -> tuple[Any, ...]:
         return tuple(map(Slot, (*self.arrays, "mean", "eps")))
+
+    def shardings(self, layouts: Layouts, options: Any) -> Iterator[Sharding]:
+        yield {name: 0 for name in layouts if name not in ("weight", "bias")}
 
     def instances(self, problem: RowProblem, target: Target) -> list[Instance[RowProblem]]:
         every, swept = super().instances(problem, target), swept_instances(self, problem, target)

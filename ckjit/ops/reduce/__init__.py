@@ -14,6 +14,7 @@ from ckjit.core import parameters as takes
 from ckjit.core.instance import Instance as Instance
 from ckjit.core.operation import Operation, Request, Result
 from ckjit.core.plan import Plan
+from ckjit.core.sharding import Sharding
 from ckjit.errors import ArgumentError, ArgumentTypeError
 from ckjit.launch.function import declares
 from ckjit.ops.reduce import reducers
@@ -56,6 +57,11 @@ class Reduce(Operation[ReduceProblem]):
         shape = tuple(1 if axis in reduced else x.shape[axis] for axis in kept)
         results = {"out": Result(shape, dtype or natural_dtype(options.op, x.dtype))}
         return results | {"indices": Result(shape, DType.int64)} if options.indices else results
+
+    def shardings(self, layouts: Layouts, options: Any) -> Iterator[Sharding]:
+        shape = layouts["x"].shape
+        reduced = () if options.op == "sum" else checks.reduced_axes(options.axis, shape)
+        return ({"x": axis} for axis in range(len(shape)) if axis not in reduced)
 
     def describe(self, layouts: Layouts, options: Any) -> ReduceProblem:
         x, out = layouts["x"], layouts["out"]

@@ -1,5 +1,6 @@
 """Rotary position embedding."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ckjit.arrays.dtypes import DType
@@ -9,6 +10,7 @@ from ckjit.core import parameters as takes
 from ckjit.core.naming import types_in_id
 from ckjit.core.operation import Result
 from ckjit.core.plan import OUT, Launch, Slot
+from ckjit.core.sharding import Sharding, along
 from ckjit.errors import ArgumentError
 from ckjit.launch.function import declares
 from ckjit.rows.patch_operation import PatchOperation, PatchProblem
@@ -34,6 +36,9 @@ class Rope(PatchOperation):
 
     def results(self, layouts: Layouts, options: Any, dtype: DType | None) -> dict[str, Result]:
         return {"out": Result(layouts["x"].shape, dtype or layouts["x"].dtype, like="x")}
+
+    def shardings(self, layouts: Layouts, options: Any) -> Iterator[Sharding]:
+        return (along(axis, layouts, layouts) for axis in range(-len(layouts["x"].shape), -1))
 
     def operands(self, problem: PatchProblem) -> tuple[tuple[int, ...], list[Operand]]:
         """Those of out and x are of a pair's first elements, or of whole pairs."""
