@@ -53,7 +53,11 @@ class _ShardedCall:
 
         parts = {}
         for name, tensor in self._tensors.items():
-            part = tensor.redistribute(mesh, [_placement(it, name) for it in chosen]).to_local()
+            part = (
+                tensor.detach()
+                .redistribute(mesh, [_placement(it, name) for it in chosen])
+                .to_local()
+            )
             for at, sharding in enumerate(chosen):
                 if name in sharding and sharding[name] is None:
                     part = part / mesh.size(at)

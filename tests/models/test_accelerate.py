@@ -15,6 +15,7 @@ from tests.models.comparing import (
 )
 
 torch = pytest.importorskip("torch")
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 nn, functional = torch.nn, torch.nn.functional
 
 
@@ -135,9 +136,7 @@ def test_parameters_ties_and_keys_stay_and_it_is_undone():
 def test_training_copying_and_compiling():
     ours, _ = accelerated_copy(theirs := network())
     for model in (ours, theirs):
-        torch.utils.checkpoint.checkpoint(
-            model.train(), TOKENS, use_reentrant=False
-        ).square().sum().backward()
+        checkpoint(model.train(), TOKENS, use_reentrant=False).square().sum().backward()
     assert_same_gradients(ours, theirs)
     compiled = torch.compile(ours.eval(), fullgraph=True, backend="aot_eager")
     for model in (copy.deepcopy(ours), pickle.loads(pickle.dumps(ours)), compiled):

@@ -20,7 +20,7 @@ def require_swappable(module: Any) -> None:
 
 
 def swap_class(report: Report, module: Any, ours: type) -> None:
-    theirs: type = type(module)
+    theirs: Any = type(module)
     change(report, module, "__class__", ours if issubclass(ours, theirs) else _mixed(ours, theirs))
 
 
