@@ -43,7 +43,6 @@ settings.load_profile("ckjit")
 
 # In a reused or rounded-up block, a kernel's overrun or unwritten result would go unseen.
 CHECKS_MEMORY = ("tests/ops/", "tests/jit/", "tests/conformance/test_results.py")
-CHECKS_KERNELS = ("tests/ops/", "tests/conformance/test_results.py")
 REAL_GPUS = [f"{platform}:0" for platform in GPU_PLATFORMS if system_shows_gpu(platform)]
 
 
@@ -74,7 +73,9 @@ def pytest_configure(config):
     kept = config.cache.mkdir("ckjit") if hasattr(config, "cache") else folder / "cache"
     os.environ.update(CKJIT_CACHE_DIR=str(kept), CKJIT_DEVICE="cpu")
     if "CXX" not in os.environ and hasattr(config, "cache") and shutil.which("g++"):
-        os.environ["CXX"] = precompiled.gcc_command(config.cache.mkdir("headers"))
+        os.environ["CXX"] = precompiled.gcc_command(
+            config.cache.mkdir("headers"), is_thorough(config)
+        )
     if "hip:0" not in REAL_GPUS and amdsim.find_objdump():
         try:
             os.environ.update(amdsim.environment(folder / "rocm", SIMULATED))
@@ -104,7 +105,9 @@ def pytest_generate_tests(metafunc):
         return
     simulated = [] if "hip:0" in REAL_GPUS else SIMULATED
     chosen = metafunc.config.getoption("--device")
-    fibers = [FIBERS] * metafunc.definition.nodeid.startswith(CHECKS_KERNELS)
+    # By default, conformance reaches the GPUs' templates on the cpu through every listed instance.
+    with_fibers = ("tests/ops/", *["tests/conformance/"] * is_thorough(metafunc.config))
+    fibers = [FIBERS] * metafunc.definition.nodeid.startswith(with_fibers)
     names = chosen or ["cpu", *fibers, *REAL_GPUS, *simulated]
     if metafunc.definition.get_closest_marker("gpu"):
         names = [name for name in names if ":" in name]
@@ -142,9 +145,7 @@ def device(request, monkeypatch):
     name = request.param
     if name == FIBERS:
         name = "cpu"
-        monkeypatch.setattr(Target, "has_vector_loops", False)
-        forget_choices()
-        request.addfinalizer(forget_choices)
+        request.getfixturevalue("gpu_defaults")
     is_simulated = name in SIMULATED
     if is_simulated:
         require_compiler(name)
@@ -156,6 +157,15 @@ def device(request, monkeypatch):
         monkeypatch.setattr(find_device(chosen.name).pool, "is_exact", True)
     with clang_for_amd.compiler_for(name):
         yield chosen
+
+
+@pytest.fixture
+def gpu_defaults(monkeypatch):
+    """In this process, the cpu has no instances of its own."""
+    monkeypatch.setattr(Target, "has_vector_loops", False)
+    forget_choices()
+    yield
+    forget_choices()
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Precompiled system headers, which spare each of the tests' compiles a third of its time or more.
 
-The code objects are the same. As a script, this makes hiprtc's header for the request on its input.
+As a script, this makes hiprtc's header for the request on its input.
 """
 
 import json
@@ -19,7 +19,8 @@ from ckjit.targets import LISTED_TARGETS, find_target
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def gcc_command(folder):
+def gcc_command(folder, is_thorough):
+    """Unless it is thorough, it builds one width of vector, and kernels of many threads at O1."""
     sources = "".join(path.read_text() for path in sorted(ROOT.glob("kernel_src/arch/cpu*.h")))
     (header := folder / "system.h").write_text("\n".join(re.findall(r"#include <.*>", sources)))
     flags = [it for it in flags_for(find_target("cpu")) if it not in ("-shared", "-s")]
@@ -27,8 +28,13 @@ def gcc_command(folder):
     subprocess.run(["g++", *flags, "-x", "c++-header", header, "-o", new], check=True)
     new.replace(f"{header}.gch")
     has_avx2 = {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split())
-    own = ["-include", str(header), *["-DCKJIT_ONLY_AVX2"] * has_avx2]
-    return shlex.join(["g++", "-pipe", "-fno-use-linker-plugin", *own])
+    command = ["g++", "-pipe", "-fno-use-linker-plugin", "-include", str(header)]
+    quickly = [
+        "sh",
+        "-c",
+        f'exec "$0" "$@" -O1 --param=vect-epilogues-nomask=0{" -DCKJIT_ONLY_AVX2" * has_avx2}',
+    ]
+    return shlex.join(command if is_thorough else quickly + command)
 
 
 def use_with_hiprtc(monkeypatch, folder):

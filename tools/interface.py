@@ -50,7 +50,8 @@ def commands() -> dict[str, list[str]]:
 
 def torch_ops() -> dict[str, str]:
     ops = import_module("torch").ops.ckjit
-    return {it: str(getattr(ops, it).default._schema) for it in import_module(MODULES[-1]).__all__}
+    names = (each for each in import_module(MODULES[-1]).__all__ if hasattr(ops, each))
+    return {each: str(getattr(ops, each).default._schema) for each in names}
 
 
 def variables() -> list[str]:

@@ -62,7 +62,7 @@ def both_or_neither(given: Collection[str], *pair: str) -> bool:
 
 def switch(value: Any, argument: str) -> bool:
     """Text is refused, since "False" would count as true."""
-    if not isinstance(value, int | np.bool_ | np.integer):
+    if not isinstance(value, (int, np.bool_, np.integer)):  # Older PyTorch cannot trace a union.
         raise ArgumentTypeError(f"{argument} is {value!r}; give True or False")
     return bool(value)
 

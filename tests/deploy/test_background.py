@@ -13,7 +13,7 @@ from ckjit.jit.compilers import Compiler
 from tests.support import FP16, assert_rounded, f64, files_in, integers, run_script, wait_for
 
 X = integers((9, 70), FP16)
-OTHER = {"reduce": {"dtype": "fp16", "shape": [9, 70], "instance": "threadwise"}}
+OTHER = {"reduce": {"dtype": "fp16", "shape": [9, 70], "instance": "blockwise"}}
 
 pytestmark = pytest.mark.usefixtures("empty_cache", "new_process")
 

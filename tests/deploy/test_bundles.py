@@ -32,7 +32,7 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("built")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CKJIT_CACHE_DIR", str(folder / "cache"))
-        tuned_to("threadwise")
+        tuned_to("blockwise")
         assert ckjit.warm([REDUCE, OWN], ["cpu", "gfx942"], general=False).compiled == 5
         assert ckjit.cache.export_bundle(folder / "all") == (5, 1, 3)
     return folder
@@ -52,7 +52,7 @@ def test_an_imported_cache_serves_frozen_with_its_tuning(
     assert (snapshot(empty_cache), ckjit.cache.verify()) == (before, [])
     monkeypatch.setenv("CKJIT_FROZEN", "strict")
     assert ckjit.reduce(X) == 630
-    assert ckjit.benchmark(ckjit.reduce, X).instance.algorithm == "threadwise"
+    assert ckjit.benchmark(ckjit.reduce, X).instance.algorithm == "blockwise"
 
 
 def test_the_same_kernels_give_the_same_bundle(built, empty_cache, tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ def fallbacks():
     return ckjit.cache.stats().fallbacks
 
 
+@pytest.mark.usefixtures("gpu_defaults")
 def test_another_cached_instance_stands_in_with_a_warning(monkeypatch, caplog, empty_cache):
     ckjit.warm({"reduce": REDUCE | {"instance": "threadwise"}})
     monkeypatch.setenv("CKJIT_FROZEN", "1")

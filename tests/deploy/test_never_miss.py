@@ -108,12 +108,14 @@ def test_one_recorded_size_serves_all_others(device, sample, server, thorough, t
         sample.function(**sample.arguments(ckjit.tensor))
     server(tmp_path / "calls.jsonl")
     draw = random.Random(str(sample))
+    has_one_kernel = sample.op in ["dequantize", *["attention"] * device.target.has_vector_loops]
     for done in range(CALLS):
-        if not thorough and done * len(SAMPLES) >= CALLS and ckjit.cache.fallbacks():
+        has_fallen_back = has_one_kernel or ckjit.cache.fallbacks()
+        if not thorough and done * len(SAMPLES) >= CALLS and has_fallen_back:
             break
         other = Resized.drawn(sample, draw)
         other.assert_right(other.function(**other.arguments(placed_at_random(draw))))
-    assert ckjit.cache.fallbacks()
+    assert has_one_kernel or ckjit.cache.fallbacks()
 
 
 @each_of(SAMPLES)

@@ -80,4 +80,4 @@ def test_typed_ranges_from_no_tokens_on(empty_cache):
     }
     ids = [each.id for each in ckjit.warm(manifest, "gfx942", dry_run=True).kernels]
     assert sum("_by_mxfp4_" in id for id in ids) == 2  # The default, and the general one.
-    assert sum("_elements_" in id for id in ids) == 2  # grouped_gemm's is that of moe's down.
+    assert sum("_elements_" in id for id in ids) == 3

@@ -75,6 +75,7 @@ def test_a_stopped_run_goes_on_where_it_was_and_a_failure_stops_nothing(monkeypa
     assert (report.failed, report.calls[1].error) == (1, "out of memory")
 
 
+@pytest.mark.usefixtures("gpu_defaults")
 def test_a_winner_serves_the_sizes_between_two_that_agree(rigged, tmp_path, monkeypatch):
     report = tune("9..40")
     assert [each.call["shape"][0] for each in report.calls] == [9, 16, 32, 40]

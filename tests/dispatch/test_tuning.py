@@ -21,7 +21,7 @@ QUICK = ckjit.StreamConfig(warmup=0, iterations=1)
 X = normal((9, 70), FP16)
 TWO_MORE = ["threadwise", "twocall"]
 
-pytestmark = pytest.mark.usefixtures("own_tuning")
+pytestmark = pytest.mark.usefixtures("own_tuning", "gpu_defaults")
 
 
 @pytest.fixture
