@@ -40,9 +40,8 @@ def accelerate(model: Any, *, quantize: Any = None) -> Report:
     except BaseException:
         report.undo()
         raise
-    report.left = {
-        it: report.left[it] for it in modules if it in report.left.keys() - report.swapped
-    }
+    left = report.left.keys() - report.swapped
+    report.left = {it: report.left[it] for it in modules if it in left}
     report.swapped = {it: report.swapped[it] for it in modules if it in report.swapped}
     return report
 
