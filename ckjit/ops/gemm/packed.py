@@ -62,7 +62,8 @@ class PackedGemm(Instance[GemmProblem]):
         product, is_pinned = _as_product(problem), self.split_k is not None
         launch = self.kernel.launch(self.op, product, compute_units, split, is_pinned)
         plan = split.plan(problem, launch) if split else Plan((launch,))
-        in_lines = [name for name, order in self._orders.items() if order != "anyorder"]
+        pairs = zip(product.stored, self._orders.values(), strict=False)
+        in_lines = [stored.values.slot.name for stored, order in pairs if order != "anyorder"]
         return plan._replace(reads_anywhere=in_lines)
 
     @property
