@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import TypeVar
 
 from ckjit.errors import ArgumentTypeError, unknown_choice
 from ckjit.support.deferred import pathlib
 
 DEFAULT_CACHE_SIZE = "2GiB"
+Meaning = TypeVar("Meaning")
 _SWITCH = {"1": True, "true": True, "0": False, "false": False}
 
 
@@ -58,6 +60,10 @@ def wants_exact_memory() -> bool:
     return _choice("CKJIT_EXACT_MEMORY", _SWITCH)
 
 
+def cpu_vector_bytes() -> int:
+    return _choice("CKJIT_CPU_VECTOR_BYTES", {"16": 16, "32": 32, "64": 64}, "64")
+
+
 def frozen() -> bool:
     return _choice("CKJIT_FROZEN", _SWITCH | {"strict": True})
 
@@ -88,8 +94,8 @@ def _named_path(variable: str) -> pathlib.Path | None:
     return absolute_path(given) if given else None
 
 
-def _choice(variable: str, meanings: Mapping[str, bool]) -> bool:
-    given = os.environ.get(variable, "").strip().lower() or "0"
+def _choice(variable: str, meanings: Mapping[str, Meaning], default: str = "0") -> Meaning:
+    given = os.environ.get(variable, "").strip().lower() or default
     if given not in meanings:
         raise unknown_choice(variable, given, meanings)
     return meanings[given]

@@ -9,6 +9,7 @@ import time
 from collections.abc import Collection
 from typing import Any
 
+from ckjit import settings
 from ckjit.errors import DeviceError
 from ckjit.runtime.device import DEFAULT_STREAM, Device, Start
 from ckjit.runtime.launching import ArgumentLayout, Frame, Launcher
@@ -85,7 +86,7 @@ class _CpuFrame(Frame):
     def __init__(self, layout: ArgumentLayout, entry_point: Any, symbol: str, cores: int) -> None:
         super().__init__(layout)
         self._entry_point, self._symbol, self._cores = entry_point, symbol, cores
-        self._vector_bytes = _most_vector_bytes()
+        self._vector_bytes = settings.cpu_vector_bytes()
 
     def _set_geometry(self, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
         sizes, workers = (ctypes.c_uint32 * 6)(*grid, *block), min(self._cores, math.prod(grid))
@@ -100,13 +101,6 @@ class _CpuFrame(Frame):
     def launch(self, stream: int) -> None:
         if status := self._entry_point(*self._arguments):
             raise DeviceError(f"{self._symbol} cannot run on the cpu: {_FAILURES[status]}")
-
-
-def _most_vector_bytes() -> int:
-    given = os.environ.get("CKJIT_CPU_VECTOR_BYTES", "").strip() or "64"
-    if given not in ("16", "32", "64"):
-        raise DeviceError(f"CKJIT_CPU_VECTOR_BYTES is {given!r}; give 16, 32 or 64")
-    return int(given)
 
 
 def _load_library(code: bytes) -> ctypes.CDLL:

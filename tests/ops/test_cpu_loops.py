@@ -39,7 +39,7 @@ def test_one_code_object_serves_every_width_and_a_forked_child(tmp_path):
         ended = run_python("-c", SCRIPT, CKJIT_CACHE_DIR=tmp_path, **variables)
         assert ended.returncode == 0, ended.stderr
     ended = run_python("-c", SCRIPT, CKJIT_CACHE_DIR=tmp_path, CKJIT_CPU_VECTOR_BYTES=8, CXX=None)
-    assert "CKJIT_CPU_VECTOR_BYTES is '8'; give 16, 32 or 64" in ended.stderr
+    assert "CKJIT_CPU_VECTOR_BYTES is '8'; use one of 16, 32, 64" in ended.stderr
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has several widths")
@@ -72,6 +72,14 @@ def test_a_weight_at_an_odd_address_is_read_in_place(monkeypatch, rows, is_turne
     found = ckjit.gemm(x, weight.T if is_turned else weight)
     exact = values[:rows].astype("f8") @ (values.T if is_turned else values)
     np.testing.assert_allclose(found, exact, atol=2e-4)
+
+
+def test_only_an_operand_in_lines_may_start_anywhere():
+    """With a column-major result the operands change places."""
+    x, cpu = ckjit.tensor(np.ones((64, 128), FP32)), find_target("cpu")
+    for out in (x[:, :64], x[:, :64].T):
+        spec = Spec.of(request_of("gemm", x[:, :64], x[:, ::2], out=out), cpu)
+        assert list(spec.select().plan(spec.problem, cpu, 2).reads_anywhere) == ["a"]
 
 
 @pytest.mark.parametrize("dtype", [FP16, BF16], ids=str)
