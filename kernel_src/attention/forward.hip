@@ -35,9 +35,6 @@ constexpr bool kDefersScale = Scores::kOnlyScales && SCALE_IS_POSITIVE;
 struct Greater {
   static CKJIT_INLINE float merge(float a, float b) { return max_of_numbers(a, b); }
 };
-struct Plus {
-  static CKJIT_INLINE float merge(float a, float b) { return a + b; }
-};
 
 struct RunningSoftmax {
   Totals totals;

@@ -17,15 +17,11 @@ struct alignas(64) Pieces {
 };
 static_assert(sizeof(Pieces) == SHARED_BYTES, "the planner and the kernel disagree on memory");
 
+// A choice vectorises, as max_of_numbers does not.
 struct Greater {
   using State = float;
   static CKJIT_INLINE float identity() { return -infinity(); }
   static CKJIT_INLINE float merge(float a, float b) { return b > a ? b : a; }
-};
-struct Plus {
-  using State = float;
-  static CKJIT_INLINE float identity() { return 0; }
-  static CKJIT_INLINE float merge(float a, float b) { return a + b; }
 };
 
 // Merges term(0) to term(count - 1), for a count of whole vectors.

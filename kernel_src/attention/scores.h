@@ -39,6 +39,12 @@ template <class Mask, int kRank, bool kIsCapped> struct Scoring {
   }
 };
 
+struct Plus {
+  using State = float;
+  static CKJIT_INLINE float identity() { return 0; }
+  static CKJIT_INLINE float merge(float a, float b) { return a + b; }
+};
+
 // What logits are measured from, for a row whose greatest may be -inf.
 CKJIT_INLINE float origin_for(float greatest) { return greatest == -infinity() ? 0 : greatest; }
 
