@@ -34,9 +34,13 @@ class TensorMap(NamedTuple):
 
     slot: Slot
     itemsize: int
-    sizes: tuple[int, int, int]
-    pitch_bytes: tuple[int, int]
-    box: tuple[int, int]
+    sizes: tuple[int, ...]
+    pitch_bytes: tuple[int, ...]
+    box: tuple[int, ...]
+    """Along any further axes it is 1."""
+
+
+UNUSED_TENSOR_MAP = bytes(128)
 
 
 class Struct(NamedTuple):
@@ -96,6 +100,8 @@ class Plan(NamedTuple):
         def changed(argument: Any) -> Any:
             if isinstance(argument, Struct):
                 return argument._replace(members=tuple(map(changed, argument.members)))
+            if isinstance(argument, TensorMap):
+                return argument._replace(slot=changed(argument.slot))
             if not isinstance(argument, Slot):
                 return argument
             name, dot, part = argument.name.partition(".")

@@ -6,7 +6,7 @@ from functools import reduce
 from operator import add
 from typing import Any, ClassVar
 
-from ckjit.core.plan import ALPHA, PARTIALS, Launch, Plan, Struct
+from ckjit.core.plan import ALPHA, PARTIALS, Launch, Plan
 from ckjit.jit.template import shared_kernel
 from ckjit.products.access import Access, access_suffix
 from ckjit.products.epilogue import Epilogue
@@ -39,7 +39,7 @@ class ProductKernel(ABC):
         """Returns the launches that follow those of any spans."""
 
 
-class _GpuKernel(ProductKernel):
+class GpuKernel(ProductKernel):
     reading: Reading
 
     def scaling(self, problem: Product) -> str:
@@ -53,6 +53,7 @@ class _GpuKernel(ProductKernel):
 
     def _when_scaled(self, problem: Product) -> str:
         words = {"kAtEnd": "_scaled-once", "kEachBlock": "_scaled-blocks"}
+        words["kInWeights"] = "_scaled-weights"
         return words.get(self.scaling(problem), "")
 
     def _plan(
@@ -61,11 +62,12 @@ class _GpuKernel(ProductKernel):
         problem: Product,
         split: Split,
         block: tuple[int, int],
-        operands: tuple[Struct, Struct],
+        operands: tuple[Any, ...],
         *last: Any,
+        blocks: int = 0,
         **parameters: object,
     ) -> Plan:
-        """`block` has the threads, and the dynamic shared memory."""
+        """`block` has the threads, and the dynamic shared memory. `blocks` are persistent ones."""
         epilogue, tiles = Epilogue(problem), most_tiles(problem, self.tile)
         kernel = shared_kernel(
             op,
@@ -80,14 +82,14 @@ class _GpuKernel(ProductKernel):
         )
         arrays = *operands, problem.first_row_of_b, A_ROWS, SPANS, epilogue.struct, PARTIALS
         sizes = problem.m, problem.n, problem.k, split.depth, split.pitch, *tiles
-        grid = grid_for(math.prod(tiles), split.count, block[0])
+        grid = grid_for(blocks or math.prod(tiles), split.count, block[0])
         launch = Launch(kernel, grid, block[0], (*arrays, *sizes, *last), block[1], Start.EARLY)
         plan = split.plan(problem, launch)
         return plan.renamed({ALPHA.name: 1}) if problem.groups else plan
 
 
 @value_class
-class TiledKernel(_GpuKernel):
+class TiledKernel(GpuKernel):
     algorithm = "tiled"
 
     tiling: TiledGemm
@@ -129,7 +131,7 @@ class TiledKernel(_GpuKernel):
 
 
 @value_class
-class StreamedKernel(_GpuKernel):
+class StreamedKernel(GpuKernel):
     """A block's `waves` share the k of one small tile, each with `steps` loads a row in flight."""
 
     algorithm = "streamed"

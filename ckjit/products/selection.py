@@ -16,6 +16,7 @@ from ckjit.products.packed import PackedKernel
 from ckjit.products.problem import GemmProblem
 from ckjit.products.product import Product
 from ckjit.products.reading import DECODED, Reading, by_element, fastest_reading, values_of
+from ckjit.products.sm90_selection import sm90_kernels
 from ckjit.products.tiled import SHORT_ROWS, TiledGemm, direct_lanes, matrix_warps
 from ckjit.products.tiled_ranking import rank_grouped, rank_tiled
 from ckjit.products.tilings import for_a_gate, scaled_family, tiled_family
@@ -83,7 +84,17 @@ def _gpu_kernels(problem: Product, target: Target) -> list[ProductKernel]:
     streamed = _streamed(problem, reading, target) if tokens <= _MOST_STREAMED_ROWS else []
     tiled = _tiled(problem, reading, target)
     first = streamed[: tokens <= SHORT_ROWS]
-    return list(dict.fromkeys([*first, *tiled, *streamed, general_kernel(problem, target)]))
+    return list(
+        dict.fromkeys(
+            [
+                *first,
+                *tiled,
+                *sm90_kernels(problem, reading, target),
+                *streamed,
+                general_kernel(problem, target),
+            ]
+        )
+    )
 
 
 def _tiled(problem: Product, reading: Reading, target: Target) -> list[TiledKernel]:

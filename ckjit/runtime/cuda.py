@@ -16,22 +16,20 @@ from ckjit.runtime.pool import PER_THREAD_STREAM
 from ckjit.targets import Dim3, find_target
 
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 128
-# Its sizes, its pitches, its box, and the box's steps.
-_TENSOR_MAP_ARRAYS = struct.Struct("3Q2Q3I3I")
-_TensorMapSpace = ctypes.c_char * (_TENSOR_MAP_ALIGNMENT + _TENSOR_MAP_BYTES + 64)
+# Then come its sizes and its pitches, in 64 bits, and its box and the box's steps, in 32.
+_TensorMapSpace = ctypes.c_char * (_TENSOR_MAP_ALIGNMENT + _TENSOR_MAP_BYTES + 128)
+_TENSOR_MAP_SWIZZLES = {64: Constant.TENSOR_MAP_SWIZZLE_64B, 128: Constant.TENSOR_MAP_SWIZZLE_128B}
 _TENSOR_MAP_TYPES = {
     1: Constant.TENSOR_MAP_DATA_TYPE_UINT8,
     2: Constant.TENSOR_MAP_DATA_TYPE_UINT16,
 }
 _TENSOR_MAP_OPTIONS = (
-    Constant.TENSOR_MAP_INTERLEAVE_NONE,
-    Constant.TENSOR_MAP_SWIZZLE_128B,
     # More would fetch too much where lines do not start on multiples of 128 bytes.
     Constant.TENSOR_MAP_L2_PROMOTION_L2_128B,
     Constant.TENSOR_MAP_FLOAT_OOB_FILL_NONE,
 )
 _REMEMBERED_TENSOR_MAPS = 4096
-_Pair = tuple[int, int]
+_Sizes = tuple[int, ...]
 _LONGEST_NAME = 256
 _COPIES = {"upload": "HtoD", "download": "DtoH", "within": "DtoD"}
 _STARTS = {
@@ -165,18 +163,19 @@ class CudaDevice(GpuDevice):
         return function
 
     def _encode_tensor_map(
-        self, pointer: int, itemsize: int, sizes: Dim3, pitch_bytes: _Pair, box: _Pair
+        self, pointer: int, itemsize: int, sizes: _Sizes, pitch_bytes: _Sizes, box: _Sizes
     ) -> bytes:
-        """A TMA descriptor of a stack of matrices, contiguous axis first, swizzled by 128 bytes."""
+        """A TMA descriptor, contiguous axis first. The swizzle spans a line of the box."""
         space = _TensorMapSpace()
         start = (base := ctypes.addressof(space)) + -base % _TENSOR_MAP_ALIGNMENT
-        _TENSOR_MAP_ARRAYS.pack_into(
-            space, start - base + _TENSOR_MAP_BYTES, *sizes, *pitch_bytes, *box, 1, 1, 1, 1
-        )
-        arrays = start + _TENSOR_MAP_BYTES
-        places = arrays, arrays + 24, arrays + 40, arrays + 52
+        rank, arrays = len(sizes), start + _TENSOR_MAP_BYTES
+        ones = (1,) * (2 * rank - len(box))
+        layout = f"{2 * rank - 1}Q{2 * rank}I"
+        struct.pack_into(layout, space, arrays - base, *sizes, *pitch_bytes, *box, *ones)
+        places = arrays, arrays + 8 * rank, arrays + 16 * rank - 8, arrays + 20 * rank - 8
+        order = Constant.TENSOR_MAP_INTERLEAVE_NONE, _TENSOR_MAP_SWIZZLES[box[0] * itemsize]
         element = _TENSOR_MAP_TYPES[itemsize]
-        arguments = start, element, len(sizes), pointer, *places, *_TENSOR_MAP_OPTIONS
+        arguments = start, element, rank, pointer, *places, *order, *_TENSOR_MAP_OPTIONS
         try:
             call("cuTensorMapEncodeTiled", *arguments)
         except gpu.RuntimeFailure:  # It may need a context.

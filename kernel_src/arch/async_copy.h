@@ -6,7 +6,7 @@
 
 namespace ckjit {
 
-// Global memory from `base` on, or zeros if it does not exist. It is the same in every lane.
+// Global memory from `base` on, or zeros if it does not exist. On AMD it is the same in every lane.
 class CopySource {
  public:
   CKJIT_INLINE CopySource(const char* base, bool exists);

@@ -11,6 +11,16 @@ template <class Half> CKJIT_INLINE u32 fma_pairs(u32 x, u32 factor, u32 addend);
 // Bytes 2 * pair and 2 * pair + 1 of a word, each in the low bits of a half.
 template <class Word> CKJIT_INLINE u32 spread_bytes(Word word, int pair);
 
+// (word & mask) | bits. Given two constants, NVIDIA's compiler would take two instructions.
+CKJIT_INLINE u32 masked_with(u32 word, u32 mask, u32 bits) {
+#if defined(CKJIT_NVIDIA)
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
+  return word;
+#else
+  return word & mask | bits;
+#endif
+}
+
 // Two floats that a bf16 holds exactly. Only AMD needs it.
 template <class Number> CKJIT_INLINE u32 as_bfloat_pair(Number low, Number high);
 
@@ -19,6 +29,25 @@ template <class Number> CKJIT_INLINE u32 as_bfloat_pair(Number low, Number high)
 template <class Half> inline constexpr bool kHasPairArithmetic = true;
 #else
 template <class Half> inline constexpr bool kHasPairArithmetic = kSame<Half, f16>;
+#endif
+
+// Two of OCP's e4m3, on a chip with kConvertsFloat8.
+template <class Half> CKJIT_INLINE u32 e4m3_pair(u16 bytes);
+
+#if defined(CKJIT_NVIDIA) && __CUDA_ARCH__ >= 890
+
+inline constexpr bool kConvertsFloat8 = true;
+
+template <class Half> CKJIT_INLINE u32 e4m3_pair(u16 bytes) {
+  u32 halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(bytes));
+  if constexpr (kSame<Half, f16>) return halves;
+  const auto widened = [](u16 half) { return bit_cast<u32>(half_to_float(half)); };
+  return __byte_perm(widened(halves), widened(halves >> 16), 0x7632);
+}
+
+#else
+inline constexpr bool kConvertsFloat8 = false;
 #endif
 
 #if defined(CKJIT_NVIDIA)

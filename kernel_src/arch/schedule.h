@@ -68,6 +68,13 @@ CKJIT_INLINE const char* opaque(const char* global) {
   return global;
 }
 
+// Keeps a rare branch a branch. NVIDIA's compiler would issue its instructions, switched off.
+CKJIT_INLINE void keep_branch() {
+#if defined(CKJIT_NVIDIA) || defined(CKJIT_AMD)
+  asm volatile("" ::: "memory");
+#endif
+}
+
 template <int kPriority> CKJIT_INLINE void wave_priority() {
 #if defined(CKJIT_AMD)
   __builtin_amdgcn_s_setprio(kPriority);

@@ -86,6 +86,22 @@ struct Barrier {
                  : "memory");
   }
 
+  // One arrival for the whole warp, after all that its lanes did before.
+  CKJIT_INLINE void arrive_as_warp() const {
+    sync_wave();
+    if (threadIdx.x % kWaveSize == 0) arrive();
+  }
+
+  // Each of these two holds the phase open, and must come before this thread's arrival.
+  CKJIT_INLINE void expect(u32 bytes) const {
+    asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(address),
+                 "r"(bytes)
+                 : "memory");
+  }
+  CKJIT_INLINE void expect_own_vectors() const {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
+
   CKJIT_INLINE void wait(u32 phase) const {
     asm volatile(
         "{ .reg .pred done;\n again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
@@ -129,6 +145,42 @@ CKJIT_INLINE void load_box(u32 to, const TensorMap& map, BoxPlace at, Barrier ar
 #undef CKJIT_LOAD_BOX
 }
 
+// The same for a map of four axes, into this block alone.
+CKJIT_INLINE void load_box(u32 to, const TensorMap& map, int first, int second, int third,
+                           int fourth, Barrier arrived) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+      "l"(&map), "r"(first), "r"(second), "r"(third), "r"(fourth), "r"(arrived.address)
+      : "memory");
+}
+
+// Starts copying 16 bytes, or zeros if they do not exist, without the copy engine.
+CKJIT_INLINE void load_vector(u32 to, const void* from, bool exists) {
+  asm volatile(
+      "{ .reg .pred absent; setp.eq.u32 absent, %2, 0;"
+      " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, absent; }" ::"r"(to),
+      "l"(from), "r"(u32(exists))
+      : "memory");
+}
+
+// A whole warp copies kPanels lines of 128 bytes from each of 32 rows, under the copy engine's
+// swizzle. A lane gives its row's start, or null for zeros. Bytes from `length` on are zeros too.
+template <int kPanels, int kRows = kWaveSize>
+CKJIT_INLINE void gather_lines(u32 to, u32 panel_bytes, const void* own_row, int length) {
+  const u32 lane = threadIdx.x % kWaveSize;
+#pragma unroll
+  for (int first = 0; first < kRows; first += 4) {
+    const u32 row = first + lane / 8, byte = (lane ^ row) % 8 * 16;
+    const char* start = reinterpret_cast<const char*>(__shfl_sync(~0u, u64(own_row), row));
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) {
+      load_vector(to + panel * panel_bytes + first * 128 + lane * 16, start + panel * 128 + byte,
+                  start && int(panel * 128 + byte) < length);
+    }
+  }
+}
+
 CKJIT_INLINE void prefetch_box(const TensorMap& map, BoxPlace at) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map),
                "r"(at.inner), "r"(at.outer), "r"(at.matrix));
@@ -156,7 +208,7 @@ template <int kPending> CKJIT_INLINE void wait_for_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
 }
 
-// Makes this thread's writes to shared memory visible to the copy engine.
+// Makes the writes to shared memory that this thread has seen visible to the copy engine and wgmma.
 CKJIT_INLINE void publish_to_copy_engine() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

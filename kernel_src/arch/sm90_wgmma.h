@@ -1,8 +1,8 @@
 // Hopper's wgmma: a warpgroup of 128 threads multiplies 64 rows by kN, over 32 bytes of k, from
-// shared memory.
+// shared memory. The 64 rows may also come from registers.
 #pragma once
 
-#include "common/numeric.h"
+#include "common/vector.h"
 
 namespace ckjit::sm90 {
 
@@ -25,7 +25,7 @@ template <int kWarpgroups> CKJIT_INLINE void sync_at(int barrier) {
 
 CKJIT_INLINE void sync_warpgroup(int warpgroup) { sync_at<1>(kFirstWarpgroup + warpgroup); }
 
-// Two warpgroups, 0 and 1, hand each other the turn.
+// Warpgroups hand each other the turn. A third has the barrier of the first's `sync_warpgroup`.
 CKJIT_INLINE void await_turn(int warpgroup) { sync_at<2>(kFirstTurn + warpgroup); }
 
 CKJIT_INLINE void give_turn(int warpgroup) {
@@ -51,12 +51,15 @@ template <int kPending> CKJIT_INLINE void wait_for_multiplies() {
 }
 
 // Keeps the compiler from moving a use of the accumulators above the wait for them.
-template <class Sum, int kCount> CKJIT_INLINE void pin(Sum (&totals)[kCount]) {
+template <int kCount, class Number> CKJIT_INLINE void pin(Number* values) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if constexpr (kSame<Sum, int>) asm volatile("" : "+r"(totals[i])::"memory");
-    else asm volatile("" : "+f"(totals[i])::"memory");
+    if constexpr (kSame<Number, float>) asm volatile("" : "+f"(values[i])::"memory");
+    else asm volatile("" : "+r"(values[i])::"memory");
   }
+}
+template <class Sum, int kCount> CKJIT_INLINE void pin(Sum (&totals)[kCount]) {
+  pin<kCount>(&totals[0]);
 }
 
 // The instruction names every accumulator register. They are the operands from 3 on, of which f
@@ -123,7 +126,7 @@ template <class Sum, int kCount> CKJIT_INLINE void pin(Sum (&totals)[kCount]) {
 // totals = a @ b + (keep ? totals : 0). A warp has 16 rows, in which value i of a lane lies at row
 // lane / 4 + i / 2 % 2 * 8 and column i / 4 * 8 + lane % 4 * 2 + i % 2.
 template <class Element, int kN, bool kAAlongK, bool kBAlongK>
-CKJIT_INLINE void multiply(SumOf<Element> (&totals)[kN / 2], u64 a, u64 b, int keep) {
+CKJIT_INLINE void multiply(SumOf<Element>* totals, u64 a, u64 b, int keep) {
   static_assert(sizeof(Element) == 2 || (kAAlongK && kBAlongK), "only 16-bit types transpose");
   static_assert(kN % (kSame<SumOf<Element>, int> ? 16 : 8) == 0 && 16 <= kN && kN <= 256);
   CKJIT_WGMMA(16, "%11, %12") CKJIT_WGMMA(24, "%15, %16") CKJIT_WGMMA(32, "%19, %20")
@@ -137,6 +140,34 @@ CKJIT_INLINE void multiply(SumOf<Element> (&totals)[kN / 2], u64 a, u64 b, int k
   CKJIT_WGMMA(208, "%107, %108") CKJIT_WGMMA(216, "%111, %112") CKJIT_WGMMA(224, "%115, %116")
   CKJIT_WGMMA(232, "%119, %120") CKJIT_WGMMA(240, "%123, %124") CKJIT_WGMMA(248, "%127, %128")
   CKJIT_WGMMA(256, "%131, %132")
+}
+
+#define CKJIT_HELD_WGMMA_OF(width, kind, fragment, transposes)                               \
+  asm volatile("{ .reg .pred keep;\n setp.ne.b32 keep, %0, 0;\n"                             \
+               "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." kind                    \
+               " {" CKJIT_SUMS_##width(CKJIT_NAMES, CKJIT_MORE_NAMES) "}, {" fragment        \
+               "}, %2, keep, 1, 1, " transposes "; }"                                        \
+               : "+r"(keep), "+l"(unused), "+l"(b)                                           \
+                 CKJIT_SUMS_##width(CKJIT_FLOATS, CKJIT_FLOATS)                              \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "n"(int(!kBAlongK)))
+#define CKJIT_HELD_WGMMA(width, first, second, third, fourth, transposes)                    \
+  if constexpr (kN != width) {                                                               \
+  } else if constexpr (kSame<Element, f16>)                                                  \
+    CKJIT_HELD_WGMMA_OF(width, "f16.f16", CKJIT_NAMES(first, second, third, fourth),         \
+                        "%" #transposes);                                                    \
+  else CKJIT_HELD_WGMMA_OF(width, "bf16.bf16", CKJIT_NAMES(first, second, third, fourth),    \
+                           "%" #transposes);
+
+// The same with a in registers, as mma.sync has it. They must not change until it is waited for.
+template <class Element, int kN, bool kBAlongK>
+CKJIT_INLINE void multiply_held(float* totals, const Array<u32, 4>& a, u64 b, int keep) {
+  static_assert(sizeof(Element) == 2 && (kN == 16 || (kN % 32 == 0 && kN <= 256)));
+  u64 unused = 0;
+  CKJIT_HELD_WGMMA(16, 11, 12, 13, 14, 15) CKJIT_HELD_WGMMA(32, 19, 20, 21, 22, 23)
+  CKJIT_HELD_WGMMA(64, 35, 36, 37, 38, 39) CKJIT_HELD_WGMMA(96, 51, 52, 53, 54, 55)
+  CKJIT_HELD_WGMMA(128, 67, 68, 69, 70, 71) CKJIT_HELD_WGMMA(160, 83, 84, 85, 86, 87)
+  CKJIT_HELD_WGMMA(192, 99, 100, 101, 102, 103) CKJIT_HELD_WGMMA(224, 115, 116, 117, 118, 119)
+  CKJIT_HELD_WGMMA(256, 131, 132, 133, 134, 135)
 }
 // clang-format on
 

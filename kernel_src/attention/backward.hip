@@ -1,12 +1,6 @@
 // The gradients of a tile of rows, or of a tile of keys. Each sum is made by one wave, so there are
-// no atomics, and every run gives the same bits. The price is that both compute the weights:
-//
-//   weights = exp(logits - lse)                dv = weights^T dout
-//   dlogits = weights (dout v^T - deltas)      dq = dlogits k          dk = dlogits^T q
-//
-// The two are mirror images. A block owns tokens of q and dout, and passes over those of k and v,
-// or the other way. Below, "first" is q or k, and "second" is dout or v.
-#include "attention/scores.h"
+// no atomics, and every run gives the same bits. The price is that both compute the weights.
+#include "attention/gradients.h"
 #include "attention/tiles.h"
 
 using namespace ckjit;
@@ -34,10 +28,6 @@ using OwnSecond = OwnTokens<Config, ValueDepth, kWaveRows, HOLDS>;
 template <bool kTurned> using First = TokenTile<Config, KeyDepth, kColumns, kTurned>;
 template <bool kTurned> using Second = TokenTile<Config, ValueDepth, kColumns, kTurned>;
 using Logits = AccumulatorTile<Config::Mma, kWaveRows, kColumns>;
-
-struct alignas(8) RowFacts {
-  float lse, delta;
-};
 
 // Where each lies in shared memory.
 constexpr int kAtFirst = OwnFirst::kLastingBytes + OwnSecond::kLastingBytes;
@@ -67,10 +57,6 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
     return [&, are_keys](int token) {
       return are_keys ? sequence.key_of(array, token) : sequence.row_of(array, token);
     };
-  };
-  const auto facts_of = [&](int row) -> RowFacts {
-    const float log = *sequence.row_of(lse, row);  // A row with no key has weights of 0.
-    return {log == -infinity() ? infinity() : log, *sequence.row_of(deltas, row)};
   };
 
   char* const shared = block_storage<kSharedBytes>();
@@ -102,14 +88,10 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
       else tokens.load(sequence.key_of(array, from), array.tokens.row_stride, others.end - from);
     });
     const int row = from + threadIdx.x % kColumns;
-    if (kOwnsKeys) coming = row < others.end ? facts_of(row) : RowFacts{infinity(), 0};
+    if (kOwnsKeys) coming = RowFacts::of(sequence, lse, deltas, row, others.end);
   };
 
-  const int first_own = work.own.first + wave_index() * kWaveRows, last_own = work.own.end - 1;
-  const Interval own = {first_own, first_own + kWaveRows};
-  const auto of_lane = Logits::rows_of_lane(first_own);
-  const auto of_rows = array_of<Logits::kRowsOfLane>(
-      [&](int row) { return kOwnsKeys ? RowFacts{} : facts_of(lesser(of_lane[row], last_own)); });
+  const SoftmaxGradient<Logits, kOwnsKeys> softmax(work, lse, deltas);
   AccumulatorTile<Config::Mma, kWaveRows, KeyDepth::kPadded> first_sums;
   AccumulatorTile<Config::Mma, kWaveRows, ValueDepth::kPadded> second_sums;
   load(others.first);
@@ -120,39 +102,12 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
     load(from + kColumns);
     sync_shared();
 
-    const auto row_at = [&](int row, int column) {
-      return kOwnsKeys ? from + column : of_lane[row];
-    };
-    const auto key_at = [&](int row, int column) {
-      return kOwnsKeys ? of_lane[row] : from + column;
-    };
-    const auto facts_at = [&](int row, int column) {
-      return kOwnsKeys ? of_columns[column] : of_rows[row];
-    };
     Logits capped = own_first.times<kColumns>(first.tile);
-    capped.transform([&](float product, int, int) { return scores.capped(product); });
-    Logits weights = capped;
-    weights.transform_in_rows([&](float logit, int row, int column) {
-      const auto* mask =
-          sequence.row_of(scores.mask, lesser(row_at(row, column), sequence.rows - 1));
-      logit = scores.masked(logit, mask, lesser(key_at(row, column), sequence.keys - 1));
-      return activation::exponential(logit - facts_at(row, column).lse);
-    });
-    const Interval passing = {from, from + kColumns};
-    if (!sequence.sees_all(kOwnsKeys ? passing : own, kOwnsKeys ? own : passing)) {
-      weights.transform_in_rows([&](float weight, int row, int column) {
-        const int query = sequence.query_of(row_at(row, column));
-        return sequence.sees(query, key_at(row, column)) ? weight : 0;
-      });
-    }
+    const Logits weights = softmax.weights(capped, scores, sequence, from, of_columns);
     if (kGivesSecond) add_weighted(second_sums, weights, turned_second.tile);
     if (kGivesFirst) {
       Logits gradients = own_second.times<kColumns>(second.tile);
-      gradients.transform_in_rows(
-          [&](float product, int row, int column, float weight, float logit) {
-            return weight * (product - facts_at(row, column).delta) * scores.slope(logit);
-          },
-          weights, capped);
+      softmax.differentiate(gradients, weights, capped, scores, of_columns);
       add_weighted(first_sums, gradients, turned_first.tile);
     }
     sync_shared();

@@ -1,6 +1,7 @@
 // From a query's product with a key to its logit.
 #pragma once
 
+#include "arch/schedule.h"
 #include "attention/sequences.h"
 #include "common/activations.h"
 
@@ -38,6 +39,21 @@ template <class Mask, int kRank, bool kIsCapped> struct Scoring {
     }
   }
 };
+
+// Gives `outside` to each sum whose token is not in interval_of(its row). The tile's columns are
+// the tokens from `first` on.
+template <class Tile, class IntervalOf>
+CKJIT_INLINE void keep_within(Tile& tile, float outside, int first, IntervalOf interval_of) {
+  const auto intervals = array_of<Tile::kRowsOfLane>(interval_of);
+  // A column is the lane's first, and a constant.
+  const int of_lane = Tile::first_column_of_lane();
+  const auto shifts = array_of<Tile::kRowsOfLane>(
+      [&](int row) { return schedule::opaque(u32(first + of_lane - intervals[row].first)); });
+  tile.transform_in_rows([&](float sum, int row, int column) {
+    const auto [start, end] = intervals[row];
+    return shifts[row] + (column - of_lane) < u32(end < start ? 0 : end - start) ? sum : outside;
+  });
+}
 
 struct Plus {
   using State = float;

@@ -78,6 +78,7 @@ template <int kRank> struct Work {
 // Each type is that of an array of indices, or Absent. Whatever those hold, no token lies outside
 // its array.
 template <int kRank, class QueryStart, class KeyStart, class Length, class Page> struct Sequences {
+  using Found = Sequence<kRank>;
   static constexpr bool kIsPacked = kGiven<QueryStart>, kIsPaged = kGiven<Page>;
 
   Batches<kRank> batches;
@@ -91,10 +92,14 @@ template <int kRank, class QueryStart, class KeyStart, class Length, class Page>
   // The grid has `tiles` blocks for each head and each unpacked sequence. The last rows come first,
   // since under a causal mask they have the most keys. `own` may be empty.
   template <int kTile, bool kOwnsKeys> CKJIT_INLINE Work<kRank> work(u32 tiles) const {
-    const u32 blocks = tiles * u32(key_heads) * u32(kIsPacked ? 1 : count);
-    const u32 block = blockIdx.z * gridDim.x + blockIdx.x;
+    const u32 blocks = tiles * heads(), block = blockIdx.z * gridDim.x + blockIdx.x;
     if (block >= blocks) return {};
-    const u32 number = tile::gather_by_chiplet(block, blocks);
+    return work<kTile, kOwnsKeys>(tiles, tile::gather_by_chiplet(block, blocks));
+  }
+
+  CKJIT_INLINE u32 heads() const { return u32(key_heads) * u32(kIsPacked ? 1 : count); }
+
+  template <int kTile, bool kOwnsKeys> CKJIT_INLINE Work<kRank> work(u32 tiles, u32 number) const {
     int tile = kOwnsKeys ? number % tiles : tiles - 1 - number % tiles;
     u32 which = number / tiles / u32(key_heads);
     if constexpr (kIsPacked) {

@@ -59,7 +59,7 @@ using SplitSum = ClusterSum<kClusterK, Config::kSharers, kConsumerWarps, kSlabs,
 constexpr int kThreads = THREADS;
 constexpr bool kHandsRegisters = kThreads % kWarpgroupThreads == 0;
 // After the ring's barriers come those of a cluster's sum, or of a lone block's claim.
-constexpr int kRingEnd = Config::kBarrierStart + Config::kStages * 16, kSwizzleAlignment = 1024;
+constexpr int kRingEnd = Config::kBarrierStart + Config::kStages * 16;
 constexpr int kSharedBytes = kRingEnd + 16 + kSwizzleAlignment;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 
@@ -82,10 +82,7 @@ __global__ void __launch_bounds__(kThreads, 1) __cluster_dims__(kCluster, 1, 1)
     prefetch(b);
     if constexpr (Config::kProducts > 1) prefetch(gate);
     if constexpr (kStores == kByCopyEngine) prefetch(c_map);
-    for (Ring fresh = ring; fresh.phase == 0; fresh.advance()) {
-      fresh.filled().initialise(1);
-      fresh.emptied().initialise(kConsumerWarps / Config::kTakers * Config::kSharers);
-    }
+    ring.initialise(1, kConsumerWarps / Config::kTakers * Config::kSharers);
     if constexpr (kClusterK > 1) split_sum.initialise();
     claim.initialise(placement);
     Barrier::publish_initialised();

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "arch/sm90_wgmma.h"
-#include "gemm/sm90_ring.h"
+#include "tile/sm90_ring.h"
 
 namespace ckjit::gemm {
+
+using namespace tile;
 
 template <class Config> class Consumer {
   using Element = typename Config::Element;

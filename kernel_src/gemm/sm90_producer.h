@@ -1,7 +1,7 @@
 // The one thread of Hopper's kernel that copies operands into the rings of a cluster's blocks.
 #pragma once
 
-#include "gemm/sm90_ring.h"
+#include "tile/sm90_ring.h"
 #include "gemm/sm90_scheduler.h"
 
 namespace ckjit::gemm {

@@ -8,8 +8,9 @@
 
 namespace ckjit::tile {
 
-// When the sums are scaled: never, once, or after each block of k.
-enum Scaling { kUnscaled, kAtEnd, kEachBlock };
+// When the sums are scaled: never, once, or after each block of k. Or else the weights are, and are
+// rounded to the operands' type.
+enum Scaling { kUnscaled, kAtEnd, kEachBlock, kInWeights };
 
 // gfx942 multiplies only FNUZ, in which the bytes of OCP's e4m3 mean half as much.
 template <class Operand, class Value> inline constexpr bool kIsHalved =
@@ -33,7 +34,7 @@ template <class Half> struct PairDecoder {
   static CKJIT_INLINE u32 int4(u32 word, int pair, float zero) {
     if constexpr (kHasPairArithmetic<Half>) {
       const u32 offset = Half(-(zero + (1 << kMantissa))).bits * kBoth;
-      return fma_pairs<Half>(word >> 4 * pair & 15 * kBoth | kCounting, kOne, offset);
+      return fma_pairs<Half>(masked_with(word >> 4 * pair, 15 * kBoth, kCounting), kOne, offset);
     } else {
       // A byte becomes a float in one instruction, unless the compiler knows more of it.
       zero = bit_cast<float>(schedule::hidden(bit_cast<u32>(zero)));
@@ -48,6 +49,7 @@ template <class Half> struct PairDecoder {
   }
 
   static CKJIT_INLINE u32 e4m3(u32 word, int pair) {
+    if constexpr (kConvertsFloat8) return e4m3_pair<Half>(word >> 16 * pair);
     const u32 bytes = spread_bytes(word, pair), size = bytes & 0x7f * kBoth;
     const u32 nan = (size + kBoth & 0x80 * kBoth) * 0xf0;
     return rebiased<7>(size << (kMantissa - 3) | nan | bytes << 8 & kSign);
@@ -58,8 +60,8 @@ template <class Half> struct PairDecoder {
     if constexpr (kHasPairArithmetic<Half>) {
       // The low seven bits, less the 128 that the highest stands for.
       const u32 bytes = spread_bytes(word, pair);
-      return fma_pairs<Half>(bytes & 0x80 * kBoth | kCounting, kOne | kSign,
-                             bytes & 0x7f * kBoth | kCounting);
+      return fma_pairs<Half>(masked_with(bytes, 0x80 * kBoth, kCounting), kOne | kSign,
+                             masked_with(bytes, 0x7f * kBoth, kCounting));
     } else {
       const auto value = [&](int i) -> Widened<Half> { return Byte(word >> 8 * (2 * pair + i)); };
       return as_bfloat_pair(value(0), value(1));

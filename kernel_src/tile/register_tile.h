@@ -36,6 +36,7 @@ template <class Mma, int kRows, int kColumns> struct AccumulatorTile {
   using Sum = typename Mma::Sum;
   using A = OperandTile<Mma, kA, kRows>;
   using B = OperandTile<Mma, kB, kColumns>;
+  static constexpr int kHeight = kRows, kWidth = kColumns;
   static constexpr int kDown = A::kPieces, kAcross = B::kPieces;
   // A number for each row in which this lane has sums. The lanes of a row hold the same.
   static constexpr int kRowsOfLane = kDown * Mma::kRowsOfLane;
@@ -86,6 +87,8 @@ template <class Mma, int kRows, int kColumns> struct AccumulatorTile {
     });
     return rows;
   }
+
+  static CKJIT_INLINE int first_column_of_lane() { return Mma::column(lane_index(), 0); }
 
   // Replaces each sum with function(sum, its row's value).
   template <class Function>

@@ -57,10 +57,15 @@ template <int kTileM, int kTileN> struct GridScheduler {
   u32 tile_rows, tile_columns, batches;
 
   static CKJIT_INLINE bool splits_k() { return gridDim.y > 1; }
-  CKJIT_INLINE bool has_work() const { return block() < tile_rows * tile_columns * batches; }
+  static CKJIT_INLINE u32 block() { return blockIdx.z * gridDim.x + blockIdx.x; }
 
-  CKJIT_INLINE BlockWork work() const {
-    const u32 tiles = tile_rows * tile_columns, tile = gather_by_chiplet(block(), tiles * batches);
+  // A persistent block gives the number of each block that it stands for.
+  CKJIT_INLINE bool has_work(u32 number = block()) const {
+    return number < tile_rows * tile_columns * batches;
+  }
+
+  CKJIT_INLINE BlockWork work(u32 number = block()) const {
+    const u32 tiles = tile_rows * tile_columns, tile = gather_by_chiplet(number, tiles * batches);
     const TilePlace place = place_in_bands<8>(tile % tiles, tile_rows, tile_columns);
     const i64 row = i64(place.row) * kTileM, column = i64(place.column) * kTileN;
     const i64 first_k = blockIdx.y * split_depth;
@@ -68,9 +73,6 @@ template <int kTileM, int kTileN> struct GridScheduler {
     return {tile / tiles, blockIdx.y, row, column, first_k, lesser(k - first_k, split_depth),
             extent};
   }
-
- private:
-  static CKJIT_INLINE u32 block() { return blockIdx.z * gridDim.x + blockIdx.x; }
 };
 
 }  // namespace ckjit::tile

@@ -17,6 +17,7 @@ inline constexpr i64 kPastTheGroups = -1;
 // A GridScheduler whose batches are groups. Its grid has room for the most tiles that any sizes of
 // the groups could need. Rows past the last group come as the batch kPastTheGroups.
 template <Grouping kGrouping, int kTileM, int kTileN> struct GroupScheduler {
+  static constexpr int kRows = kTileM, kColumns = kTileN;
   GridScheduler<kTileM, kTileN> grid;
   const Span* spans;
 
@@ -25,8 +26,8 @@ template <Grouping kGrouping, int kTileM, int kTileN> struct GroupScheduler {
     if (kGrouping == kGroupedRows) grid.tile_rows = list->count, grid.batches = 1;
   }
 
-  CKJIT_INLINE BlockWork work() const {
-    BlockWork work = grid.work();
+  CKJIT_INLINE BlockWork work(u32 number = GridScheduler<kTileM, kTileN>::block()) const {
+    BlockWork work = grid.work(number);
     if (kGrouping == kGroupedRows) {
       const Span span = spans[work.row / kTileM];
       work.batch = span.group, work.row = span.first, work.extent.rows = span.count;
@@ -36,18 +37,22 @@ template <Grouping kGrouping, int kTileM, int kTileN> struct GroupScheduler {
     return work;
   }
 
+  static CKJIT_INLINE bool is_past(const BlockWork& work) {
+    return kGrouping == kGroupedRows && work.batch == u32(kPastTheGroups);
+  }
+
   // Writes zeros instead of a product, if these are rows that no group has.
   template <int kThreads, class Epilogue>
   static CKJIT_INLINE bool clears(const BlockWork& work, const Epilogue& epilogue) {
-    const bool is_past = kGrouping == kGroupedRows && work.batch == u32(kPastTheGroups);
+    if (!is_past(work)) return false;
 #pragma unroll 1
-    for (u32 element = threadIdx.x; is_past && element < kTileM * kTileN; element += kThreads) {
+    for (u32 element = threadIdx.x; element < kTileM * kTileN; element += kThreads) {
       const int row = element / kTileN, column = element % kTileN;
       if (row >= work.extent.rows || column >= work.extent.columns) continue;
       *epilogue.c.at({{}, work.row + row, work.column + column}) =
           convert<typename Epilogue::Out>(0.0f);
     }
-    return is_past;
+    return true;
   }
 };
 

@@ -27,7 +27,7 @@ from ckjit.targets import Target
 class Attention(Operation[AttentionProblem]):
     data = "q"
     narrowed: ClassVar[tuple[str, ...]] = ("q", "k", "v")
-    algorithm_fields: ClassVar[Choices] = {"algorithm": (*ALGORITHMS, "packed")}
+    algorithm_fields: ClassVar[Choices] = {"algorithm": (*ALGORITHMS, "sm90", "packed")}
     id_differences = r"_d[qkv]+\d.*"
     products: ClassVar[tuple[int, int]] = (1, 1)
     """Those over q's depth, and over v's, that the mathematics needs."""

@@ -106,7 +106,7 @@ class AttentionProblem:
 
     def takes_vectors(self, name: str) -> bool:
         """Whether each token is whole, aligned vectors."""
-        layout, (head, token, step) = self.layouts[name], self._own_strides(name)
+        layout, (head, token, step) = self.layouts[name], self.own_strides(name)
         steps = math.gcd(head, token, layout.shape[-1], *self.batch_axes[1][name])
         is_whole = steps * layout.dtype.itemsize % VECTOR_BYTES == 0
         return layout.aligned and step == 1 and is_whole and not self.is_general
@@ -115,7 +115,7 @@ class AttentionProblem:
         """Returns an array's Heads, or a null one."""
         if name not in self.layouts:
             return self._heads(0, (0, 0, 0), (0,) * self.rank)
-        return self._heads(Slot(name), self._own_strides(name), self.batch_axes[1][name])
+        return self._heads(Slot(name), self.own_strides(name), self.batch_axes[1][name])
 
     def dense_heads(self, slot: Slot, pitch: int) -> Struct:
         """Returns those of workspace with `pitch` elements for each of `row_walk`."""
@@ -155,7 +155,7 @@ class AttentionProblem:
             layout = layout.with_axis(len(layout.shape) + 1 - from_end)
         return layout.with_rank(max(len(layout.shape), 3 + len(self.shapes.sequences)))
 
-    def _own_strides(self, name: str) -> tuple[int, ...]:
+    def own_strides(self, name: str) -> tuple[int, ...]:
         shape, strides, *_ = self._as_heads(name)
         return tuple(
             stride * (size > 1) for size, stride in zip(shape[-3:], strides[-3:], strict=True)

@@ -7,7 +7,7 @@ from ckjit.support.arithmetic import power_of_two_from, round_up
 from ckjit.targets import Target
 
 DEPTH_UNIT, FEWEST_ROWS = 32, 16
-_STAGING_BYTES, _FACT_BYTES = 1024, 8
+_STAGING_BYTES, FACT_BYTES = 1024, 8
 # In a thread's registers: for tiles on their way, for a block's own tokens, and for sums.
 _LOADING, _LOADING_FEW_ROWS, _HOLDING, _SUMMING = 32, 64, 32, 128
 # The rest hold addresses and fragments.
@@ -39,6 +39,8 @@ class Tiling(NamedTuple):
     columns: int
     holds: bool
     """Whether its own tokens stay in registers."""
+    copies: bool = False
+    """Whether the others go straight to shared memory."""
 
     @property
     def rows(self) -> int:
@@ -46,7 +48,11 @@ class Tiling(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.waves}x{self.wave_rows}x{self.columns}" + "_held" * self.holds
+        return (
+            f"{self.waves}x{self.wave_rows}x{self.columns}"
+            + "_held" * self.holds
+            + "_async" * self.copies
+        )
 
 
 class Fitting(NamedTuple):
@@ -85,7 +91,11 @@ class Fitting(NamedTuple):
             tiling.columns * self._bytes(kind.passing),
         )
         largest = tiling.rows * max(self._bytes((kind.own[0], 0)), self._bytes((0, kind.own[1])))
-        lasting = own * (not tiling.holds) + passing + kind.owns_keys * tiling.columns * _FACT_BYTES
+        lasting = (
+            own * (tiling.copies or not tiling.holds)
+            + passing
+            + kind.owns_keys * tiling.columns * FACT_BYTES
+        )
         return max(largest, tiling.waves * _STAGING_BYTES, lasting)
 
     def sum_registers(self, kind: Pass, wave_rows: int = FEWEST_ROWS) -> int:

@@ -14,8 +14,8 @@ from ckjit.ops.gemm.repack import Repacked, repacked
 from ckjit.ops.gemm.sm90 import Sm90Gemm
 from ckjit.ops.gemm.sm90_cost import Blocks
 from ckjit.ops.gemm.space import GemmSpace
-from ckjit.ops.gemm.tensor_maps import copy_engine_reads, copy_engine_writes
 from ckjit.products.problem import GemmProblem, Signature
+from ckjit.products.tensor_maps import copy_engine_reads, copy_engine_writes
 from ckjit.products.tiled import PIPELINES_WITH_STAGES, TiledGemm, loads_vectors
 from ckjit.products.tiled_ranking import rank_tiled
 from ckjit.products.types import OPERAND_TYPES, RESULT_TYPES, natural_result

@@ -10,9 +10,9 @@ from ckjit.ops.gemm.repack import Repacked, repacked
 from ckjit.ops.gemm.skinny import SkinnyGemm, skinny_instances
 from ckjit.ops.gemm.sm90 import Sm90Gemm
 from ckjit.ops.gemm.sm90_tilings import every_hopper_instance, hopper_instances
-from ckjit.ops.gemm.tensor_maps import copy_engine_reads, copy_engine_writes
 from ckjit.products.access import Access, slower_operands
 from ckjit.products.problem import GemmProblem
+from ckjit.products.tensor_maps import copy_engine_reads, copy_engine_writes
 from ckjit.products.tiled import SHORT_ROWS, TiledGemm, fastest_access, loads_vectors
 from ckjit.products.tilings import one_wave_instances, tiled_instances
 from ckjit.support.arithmetic import round_up

@@ -7,7 +7,7 @@ from typing import Any
 
 from ckjit.arrays.dtypes import BF16, FP16, DType
 from ckjit.core.instance import Instance, Rejection
-from ckjit.core.plan import CLAIMS, PARTIALS, Launch, Plan
+from ckjit.core.plan import CLAIMS, PARTIALS, UNUSED_TENSOR_MAP, Launch, Plan
 from ckjit.jit.template import built_in_kernel
 from ckjit.ops.gemm import sm90_cost
 from ckjit.ops.gemm.sm90_block import FP8_TYPES, Block
@@ -19,18 +19,17 @@ from ckjit.ops.gemm.sm90_placement import (
     placement_pays,
     walk,
 )
-from ckjit.ops.gemm.tensor_maps import (
+from ckjit.products.epilogue import Epilogue
+from ckjit.products.problem import SIGNATURE_PATTERN, GemmProblem, Signature
+from ckjit.products.split import SPLIT_PATTERN, Split, split_suffix
+from ckjit.products.tensor_maps import (
     LINE_BYTES,
-    UNUSED_TENSOR_MAP,
     copy_engine_reads,
     copy_engine_writes,
     source_of,
     stages_result,
     tensor_map_of,
 )
-from ckjit.products.epilogue import Epilogue
-from ckjit.products.problem import SIGNATURE_PATTERN, GemmProblem, Signature
-from ckjit.products.split import SPLIT_PATTERN, Split, split_suffix
 from ckjit.runtime.device import Start
 from ckjit.support.arithmetic import ceil_div, round_up
 from ckjit.support.values import value_class

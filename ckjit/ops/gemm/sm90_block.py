@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from ckjit.arrays.dtypes import DType
 from ckjit.core.instance import Rejection
-from ckjit.ops.gemm.tensor_maps import BOX_ROWS, LINE_BYTES
 from ckjit.products.problem import Signature
+from ckjit.products.tensor_maps import BOX_ROWS, LINE_BYTES
 from ckjit.support.arithmetic import ceil_div, round_up
 
 SHARED_BYTES, MAX_STAGES = 227 * 1024, 16

@@ -15,9 +15,9 @@ import numpy as np
 from ckjit.core.matrix import Matrix
 from ckjit.ops.gemm.sm90_block import FINE_STEP, FP8_TYPES, Block
 from ckjit.ops.gemm.sm90_placement import placement_pays
-from ckjit.ops.gemm.tensor_maps import BOX_ROWS, LINE_BYTES
 from ckjit.products.problem import GemmProblem
 from ckjit.products.split import Split
+from ckjit.products.tensor_maps import BOX_ROWS, LINE_BYTES
 from ckjit.support.arithmetic import ceil_div, round_up
 from ckjit.targets import Target
 

@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from ckjit.ops.gemm.sm90_block import FINE_STEP, MAX_SIDE, Block
-from ckjit.ops.gemm.tensor_maps import BOX_ROWS
+from ckjit.products.tensor_maps import BOX_ROWS
 
 _MOST_TILES = 24
 _HEIGHTS, _SHORTEST = (128, 192, 256), 80

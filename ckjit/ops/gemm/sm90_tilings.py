@@ -8,8 +8,8 @@ from ckjit.ops.gemm.sm90 import Sm90Gemm, unsupported_operands
 from ckjit.ops.gemm.sm90_block import FP8_TYPES, Block
 from ckjit.ops.gemm.sm90_cost import Blocks
 from ckjit.ops.gemm.sm90_layer_tiles import large_tiles, layer_tiles
-from ckjit.ops.gemm.tensor_maps import copy_engine_writes
 from ckjit.products.problem import GemmProblem, Signature
+from ckjit.products.tensor_maps import copy_engine_writes
 from ckjit.targets import Dim3, Target
 
 

@@ -3,9 +3,15 @@
 
 #include "arch/sm90_copy.h"
 
-namespace ckjit::gemm {
+namespace ckjit::tile {
 
-inline constexpr int kLineBytes = 128;
+inline constexpr int kLineBytes = 128, kSwizzleAlignment = 1024;
+
+// The block's shared memory, of which the first bytes are skipped for the swizzle's sake.
+template <int kBytes> CKJIT_INLINE char* aligned_storage() {
+  char* const storage = block_storage<kBytes>();
+  return storage + -shared_address(storage) % kSwizzleAlignment;
+}
 
 // A position in it. A stage holds a line of k for each row of A, and then of B. Its two barriers
 // lie among the others', kBarrierStart from the first stage.
@@ -21,6 +27,13 @@ template <int kStages, int kRowsOfA, int kRowsOfB, int kBarrierStart> struct Sta
   CKJIT_INLINE Barrier filled() const { return {shared + kBarrierStart + stage * 16}; }
   CKJIT_INLINE Barrier emptied() const { return {filled().address + 8}; }
 
+  CKJIT_INLINE void initialise(u32 fillers, u32 emptiers) const {
+    for (StageRing fresh = *this; fresh.phase == 0; fresh.advance()) {
+      fresh.filled().initialise(fillers);
+      fresh.emptied().initialise(emptiers);
+    }
+  }
+
   CKJIT_INLINE void advance() {
     if (++stage < kStages) return;
     stage = 0;
@@ -33,4 +46,4 @@ template <int kStages, int kRowsOfA, int kRowsOfB, int kBarrierStart> struct Sta
   }
 };
 
-}  // namespace ckjit::gemm
+}  // namespace ckjit::tile

@@ -11,7 +11,6 @@ from ckjit.products.problem import GemmProblem
 from ckjit.support.arithmetic import round_up
 
 LINE_BYTES, BOX_ROWS = 128, 64
-UNUSED_TENSOR_MAP = bytes(128)
 _MAX_SIDE, _MAX_PITCH_BYTES = 2**31 - 1024, 2**40
 _SOURCE = struct.Struct("<iii")
 # With this many tiles or fewer that read it, an operand passes through L2 only once.

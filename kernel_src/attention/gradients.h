@@ -1,0 +1,89 @@
+// The softmax again, from its log, and its gradient:
+//
+//   weights = exp(logits - lse)                dv = weights^T dout
+//   dlogits = weights (dout v^T - deltas)      dq = dlogits k          dk = dlogits^T q
+//
+// The passes for dq, and for dk and dv, are mirror images. A block owns tokens of q and dout, and
+// passes over those of k and v, or the other way. "First" is q or k, and "second" is dout or v.
+#pragma once
+
+#include "arch/schedule.h"
+#include "attention/scores.h"
+#include "tile/register_tile.h"
+
+namespace ckjit::attention {
+
+struct alignas(8) RowFacts {
+  float lse, delta;
+
+  // A row with no key has weights of 0, and so has one from `end` on.
+  template <int kRank>
+  static CKJIT_INLINE RowFacts of(const Sequence<kRank>& sequence,
+                                  const Heads<const float, kRank>& lse,
+                                  const Heads<const float, kRank>& deltas, int row, int end) {
+    if (row >= end) return {infinity(), 0};
+    const float log = *sequence.row_of(lse, row);
+    return {log == -infinity() ? infinity() : log, *sequence.row_of(deltas, row)};
+  }
+};
+
+// For a wave's own tokens. If those are keys, `of_columns` has the facts of the rows that pass.
+template <class Logits, bool kOwnsKeys> class SoftmaxGradient {
+ public:
+  template <int kRank>
+  CKJIT_INLINE SoftmaxGradient(const Work<kRank>& work, const Heads<const float, kRank>& lse,
+                               const Heads<const float, kRank>& deltas)
+      : first_own_(work.own.first + wave_index() * Logits::kHeight) {
+    if (kOwnsKeys) return;
+    of_rows_ = array_of<Logits::kRowsOfLane>(
+        [&](int row) { return RowFacts::of(work.sequence, lse, deltas, own(row), work.own.end); });
+  }
+
+  // From the products with the tokens from `from` on, which it caps.
+  template <class Scores, int kRank>
+  CKJIT_INLINE Logits weights(Logits& products, const Scores& scores,
+                              const Sequence<kRank>& sequence, int from,
+                              const RowFacts* of_columns) const {
+    products.transform([&](float product, int, int) { return scores.capped(product); });
+    Logits weights = products;
+    weights.transform_in_rows([&](float logit, int row, int column) {
+      const int of_q = kOwnsKeys ? from + column : own(row), key = kOwnsKeys ? own(row) : from + column;
+      const auto* mask = sequence.row_of(scores.mask, lesser(of_q, sequence.rows - 1));
+      logit = scores.masked(logit, mask, lesser(key, sequence.keys - 1));
+      return activation::exponential(logit - facts(row, column, of_columns).lse);
+    });
+    const Interval owned = {first_own_, first_own_ + Logits::kHeight};
+    const Interval passing = {from, from + Logits::kWidth};
+    if (!sequence.sees_all(kOwnsKeys ? passing : owned, kOwnsKeys ? owned : passing)) {
+      schedule::keep_branch();
+      keep_within(weights, 0, from, [&](int row) {
+        const Interval token = {own(row), own(row) + 1};
+        return kOwnsKeys ? sequence.rows_that_see(token) : sequence.keys_seen_by(token);
+      });
+    }
+    return weights;
+  }
+
+  // Turns the weights' gradients into those of the logits.
+  template <class Scores>
+  CKJIT_INLINE void differentiate(Logits& gradients, const Logits& weights, const Logits& capped,
+                                  const Scores& scores, const RowFacts* of_columns) const {
+    gradients.transform_in_rows(
+        [&](float gradient, int row, int column, float weight, float logit) {
+          return weight * (gradient - facts(row, column, of_columns).delta) * scores.slope(logit);
+        },
+        weights, capped);
+  }
+
+ private:
+  CKJIT_INLINE int own(int row) const { return Logits::rows_of_lane(first_own_)[row]; }
+
+  CKJIT_INLINE RowFacts facts(int row, int column, const RowFacts* of_columns) const {
+    return kOwnsKeys ? of_columns[column] : of_rows_[row];
+  }
+
+  int first_own_;
+  Array<RowFacts, Logits::kRowsOfLane> of_rows_;
+};
+
+}  // namespace ckjit::attention

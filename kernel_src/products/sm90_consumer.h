@@ -1,0 +1,184 @@
+// A warpgroup of products/sm90.hip, as it multiplies its slabs by kLength rows of one tile.
+#pragma once
+
+#include "arch/sm90_wgmma.h"
+#include "products/sm90_stage.h"
+#include "tile/shared_tile.h"
+
+namespace ckjit::products {
+
+// The multiplies go in batches of a few steps. While a batch runs the next is decoded,
+// and while sums are scaled the other warpgroup multiplies.
+template <class Config, int kLength> class Consumer {
+  using Layout = StageLayout<Config>;
+  using Operand = typename Config::Operand;
+  using Left = typename Config::Left;
+  using Value = typename Left::Value;
+  using Fragment = Array<u32, 4>;
+  using OfRows = Array<float, 2>;  // A lane has sums in two rows of a slab.
+  static constexpr Scaling kScaling = Config::kScaling;
+  static constexpr bool kDecodes = !kSame<Value, Operand>;
+  static constexpr int kSlabs = Config::kSlabs, kValues = kLength / 2;
+  static constexpr int kStepDepth = 32 / sizeof(Operand), kStepsInLine = kLineBytes / 32;
+  static constexpr int kGroupSteps = Config::kScaleDepth / kStepDepth;
+  // Sums that are scaled take a slab at a time. Otherwise ptxas needs all of them in every batch.
+  static constexpr int kPasses = kScaling == kEachBlock ? kSlabs : 1, kTogether = kSlabs / kPasses;
+  static constexpr int kBatchSteps = kScaling == kEachBlock ? kMin<kGroupSteps, 4> : 4;
+  static constexpr int kBatches = Config::kDepth / kStepDepth / kBatchSteps;
+  using Batch = Array<Fragment, kBatchSteps>;
+
+ public:
+  static CKJIT_INLINE void consume(Stage<Config>& stage, int steps, int warp,
+                                   SlabSums<Config>& totals) {
+    SumOf<Operand> of_group[kValues];
+    OfRows scales[kTogether];
+    Batch held[2][kTogether];
+    sm90::Barrier previous;
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+#pragma unroll
+      for (int i = 0; i < kValues; ++i) totals[slab][i] = 0;
+      if (kScaling != kEachBlock) sm90::pin<kValues>(totals[slab]);
+    }
+    int step = 0;
+#pragma unroll 1
+    do {
+      stage.filled().wait(stage.phase);
+      if (Config::kGathers) sm90::publish_to_copy_engine();
+#pragma unroll
+      for (int turn = 0; turn < kPasses * kBatches; ++turn) {
+        const int pass = turn / kBatches, first = turn % kBatches * kBatchSteps;
+        const int group = first / kGroupSteps, first_slab = warp / 4 * kSlabs + pass;
+#pragma unroll
+        for (int i = 0; i < kTogether; ++i) {
+          const int row = (first_slab + i) * kSlabRows + warp % 4 * 16 + lane_index() / 4;
+          scales[i] = scales_of(stage, group, row);
+          if constexpr (kDecodes) {
+            held[turn % 2][i] = decoded(stage, row, first);
+            sm90::pin<4 * kBatchSteps>(&held[turn % 2][i][0][0]);
+          }
+        }
+        sm90::begin_multiplies();
+        if constexpr (kScaling == kEachBlock) {
+          multiply(of_group, stage, first_slab, first, held[turn % 2][0], first % kGroupSteps > 0);
+          sm90::commit_multiplies();
+          if ((first + kBatchSteps) % kGroupSteps > 0) continue;
+          add_scaled(totals[pass], of_group, scales[0], stage.right_scales(group), [&] {
+            if (turn + 1 == kPasses * kBatches) stage.emptied().arrive_as_warp();
+          });
+        } else {
+#pragma unroll
+          for (int i = 0; i < kSlabs; ++i)
+            multiply(totals[i], stage, first_slab + i, first, held[turn % 2][i], true);
+          sm90::commit_multiplies();
+          sm90::wait_for_multiplies<1>();
+          if (turn == 0 && step > 0) previous.arrive_as_warp();
+        }
+      }
+      previous = stage.emptied();
+      stage.advance();
+    } while (++step < steps);
+    if constexpr (kScaling != kEachBlock) {
+      sm90::wait_for_multiplies<0>();
+      previous.arrive_as_warp();
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        sm90::pin<kValues>(totals[slab]);
+#pragma unroll
+        for (int i = 0; i < kValues * (kScaling == kAtEnd); ++i)
+          totals[slab][i] *= scales[slab][i / 2 % 2];
+      }
+    }
+  }
+
+ private:
+  template <int kStored> static CKJIT_INLINE OfRows of_rows(const float* first, float otherwise) {
+    return array_of<2>([&](int i) { return kStored > 0 ? first[8 * i] : otherwise; });
+  }
+
+  static CKJIT_INLINE OfRows scales_of(const Stage<Config>& stage, int group, int row) {
+    return of_rows<Layout::kLeftScales>(stage.left_scales(group) + row, 1);
+  }
+
+  template <class Sum> static CKJIT_INLINE void multiply(Sum* sums, const Stage<Config>& stage,
+                                                         int slab, int first, const Batch& held,
+                                                         bool keep) {
+    // A step is 32 bytes along a line, or 16 lines; descriptors count in 16 bytes.
+    constexpr int kLeftStep = (Config::kLeftAlongK ? 32 : 16 * kLineBytes) / 16;
+    const u64 left = sm90::describe_matrix(stage.a() + slab * Layout::kSlabBytes, 0);
+    const u64 right = sm90::describe_matrix(stage.b(), 0);
+#pragma unroll
+    for (int i = 0; i < kBatchSteps; ++i) {
+      const int step = first + i;
+      const u64 at =
+          right + (step / kStepsInLine * Layout::kPanelBytes + step % kStepsInLine * 32) / 16;
+      if constexpr (kDecodes) {
+        sm90::multiply_held<Operand, kLength, true>(sums, held[i], at, keep || i > 0);
+      } else {
+        sm90::multiply<Operand, kLength, Config::kLeftAlongK, true>(sums, left + step * kLeftStep,
+                                                                    at, keep || i > 0);
+      }
+    }
+  }
+
+  // Calls finished() once the stage's memory is no longer needed.
+  template <class Sum, class Notify>
+  static CKJIT_INLINE void add_scaled(float* totals, Sum (&sums)[kValues], OfRows scales,
+                                      const float* of_right, Notify finished) {
+    constexpr bool kByColumn = Layout::kRightScales > 0 && !Config::kRightSharesScale;
+    if (Config::kRightSharesScale) scales = {{scales[0] * *of_right, scales[1] * *of_right}};
+    sm90::wait_for_multiplies<0>();
+    sm90::pin(sums);
+    if (!kByColumn) finished();
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) {
+      const float of_column = kByColumn ? of_right[i / 4 * 8 + lane_index() % 4 * 2 + i % 2] : 1;
+      totals[i] += float(sums[i]) * of_column * scales[i / 2 % 2];
+    }
+    if (kByColumn) finished();
+  }
+
+  // A lane needs the same pair of every eight k, in two rows. The lanes of a row read alike.
+  static CKJIT_INLINE auto decoded(const Stage<Config>& stage, int row, int first_step) {
+    using Decoder = PairDecoder<Operand>;
+    const SharedTile<u8, Layout::kLeftRows, Layout::kLeftLine> tile{stage.left()};
+    const int pair = lane_index() % 4;
+    const auto packed = array_of<kBatchSteps>([&](int i) {
+      if constexpr (kIsPacked<Value>) {
+        const char* const at = tile.below(i % 2 * 8).at(row, (first_step + i) / 2 * 16);
+        return bit_cast<Array<u32, 4>>(sm90::load_shared_128(shared_address(at)));
+      } else {
+        return 0;
+      }
+    });
+    const auto exact = [&](int eight, int half, OfRows zeros) -> u32 {
+      if constexpr (kIsPacked<Value>) {
+        const u32 word = packed[eight / 4 * 2 + half][eight % 4];
+        return kSame<Value, Int4Word> ? Decoder::int4(word, pair, zeros[half])
+                                      : Decoder::fp4(word, pair);
+      } else {
+        const u32 bytes = *reinterpret_cast<const u16*>(
+            tile.below(8 * half).at(row, first_step * 16 + eight * 8 + pair * 2));
+        if constexpr (Layout::kZeros == 0 && kSame<Value, e4m3fn>) return Decoder::e4m3(bytes, 0);
+        if constexpr (Layout::kZeros == 0 && kSame<Value, signed char>)
+          return Decoder::int8(bytes, 0);
+        const auto value = [&](int i) {
+          return convert<float>(bit_cast<Value>(u8(bytes >> 8 * i))) - zeros[half];
+        };
+        return sm90::pack_pair<Operand>(value(0), value(1));
+      }
+    };
+    return array_of<kBatchSteps>([&](int step) {
+      const int group = (first_step + step) / kGroupSteps;
+      const auto scales = scales_of(stage, group, row);
+      const auto zeros = of_rows<Layout::kZeros>(stage.zeros(group) + row, kImpliedZero<Value>);
+      return array_of<4>([&](int i) {
+        const u32 both = exact(2 * step + i / 2, i % 2, zeros);
+        const u32 scale = sm90::pack_pair<Operand>(scales[i % 2], scales[i % 2]);
+        return kScaling == kInWeights ? fma_pairs<Operand>(both, scale, Decoder::kSign) : both;
+      });
+    });
+  }
+};
+
+}  // namespace ckjit::products
