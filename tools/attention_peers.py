@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from attention_workloads import Attention
+from attention_workloads import FLASH, Attention
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -31,7 +31,8 @@ def make_inputs(workload: Attention, device: str = "cuda") -> dict[str, Any]:
 
 def ours(workload: Attention) -> Contender:
     def attend(q: Any, k: Any, v: Any, block_table: Any = None, **_: Any) -> Any:
-        return ckjit.torch.attention(q, k, v, block_table=block_table, **workload.call()[1])
+        options = workload.call()[1] | {"instance": _instance(workload)}
+        return ckjit.torch.attention(q, k, v, block_table=block_table, **options)
 
     return _stepped(workload, attend)
 
@@ -39,7 +40,7 @@ def ours(workload: Attention) -> Contender:
 def peers(workload: Attention) -> dict[str, Contender]:
     """Neither back end has windows, so such a row is timed beside the whole causal call."""
     backends = {"flash": SDPBackend.FLASH_ATTENTION}
-    if workload.group != "attention-portable" and torch.version.cuda:
+    if workload not in FLASH and torch.version.cuda:
         backends["cudnn"] = SDPBackend.CUDNN_ATTENTION
     return {
         name: _stepped(workload, partial(_attend, workload, it)) for name, it in backends.items()
@@ -63,6 +64,14 @@ def exact(workload: Attention, inputs: dict[str, Any]) -> Any:
             (out,) = torch.autograd.grad(out, own, inputs["dout"][:, head].double())
         found.append(out.detach())
     return torch.stack(found, 1)
+
+
+def _instance(workload: Attention) -> str | None:
+    if workload not in FLASH:
+        return None
+    if workload.group == "attention-staged":
+        return "staged"
+    return "large" if workload.depth <= 128 else "medium"
 
 
 def _attend(

@@ -67,5 +67,7 @@ ATTENTION: list[Workload] = [
     *(Attention("attention-more", 2, 32, 8, 8192, 128, True, window=it) for it in (None, 1024)),
     Attention("attention-more", *_DECODE[1], queries=1, page_size=16),
 ]
-FLASH: list[Workload] = [Attention("attention-portable", *sizes) for sizes in _PREFILL]
+FLASH: list[Workload] = [
+    Attention(f"attention-{it}", *sizes) for it in ("portable", "staged") for sizes in _PREFILL
+]
 """Timed against PyTorch's flash back end alone, which has the same instructions."""

@@ -74,7 +74,11 @@ QUANTIZED: list[Workload] = [
     *(Product("quant-int4-decode", *sizes, "int4") for sizes in _DECODE),
     Product("quant-int4-prefill", 256, 28672, 4096, "int4"),
     Product("quant-int4-prefill", 2048, 4096, 14336, "int4"),
-    *(Product("quant-8bit", m, 8192, 2048, it) for it in ("int8", "fp8") for m in (1, 64, 2048)),
+    *(
+        Product("quant-8bit", m, 8192, 2048, it)
+        for it in ("int8", "fp8")
+        for m in (1, 16, 64, 256, 2048)
+    ),
     *(Product("quant-grouped", rows, 1536, 2048, groups=128) for rows in (32768, 512)),
     Product("quant-grouped", 4096, 4096, 14336, groups=8),
     *(Product("quant-moe", tokens, 768, 2048, groups=128, top=8) for tokens in (4096, 32, 1)),

@@ -14,13 +14,14 @@ from ckjit.products.groups import A_ROWS, SPANS, most_tiles
 from ckjit.products.product import Product
 from ckjit.products.reading import ANY_DEPTH, Reading, is_halved
 from ckjit.products.split import Split
-from ckjit.products.tiled import SHORT_ROWS, TiledGemm, grid_for
+from ckjit.products.tiled import TiledGemm, grid_for
 from ckjit.runtime.device import Start
 from ckjit.support.values import value_class
 from ckjit.targets import Dim3, Target
 
 # An int32 holds the sum of fewer products of int8.
 _INT8_DEPTH = 2**17
+_SCALING_WORDS = {"kAtEnd": "once", "kEachBlock": "blocks", "kInWeights": "weights"}
 
 
 class ProductKernel(ABC):
@@ -52,9 +53,8 @@ class GpuKernel(ProductKernel):
         return "kEachBlock" if reading.depth < ANY_DEPTH or could_wrap else "kAtEnd"
 
     def _when_scaled(self, problem: Product) -> str:
-        words = {"kAtEnd": "_scaled-once", "kEachBlock": "_scaled-blocks"}
-        words["kInWeights"] = "_scaled-weights"
-        return words.get(self.scaling(problem), "")
+        word = _SCALING_WORDS.get(self.scaling(problem))
+        return f"_scaled-{word}" if word else ""
 
     def _plan(
         self,
@@ -65,6 +65,7 @@ class GpuKernel(ProductKernel):
         operands: tuple[Any, ...],
         *last: Any,
         blocks: int = 0,
+        suffix: str = "",
         **parameters: object,
     ) -> Plan:
         """`block` has the threads, and the dynamic shared memory. `blocks` are persistent ones."""
@@ -72,7 +73,7 @@ class GpuKernel(ProductKernel):
         kernel = shared_kernel(
             op,
             f"products/{self.algorithm}.hip",
-            self.name(problem) + epilogue.suffix,
+            self.name(problem) + suffix + epilogue.suffix,
             EPILOGUE_DEFINITION=epilogue.definition,
             PRODUCTS=problem.products,
             SCALING=self.scaling(problem),
@@ -143,16 +144,17 @@ class StreamedKernel(GpuKernel):
     waves: int
     steps: int
     step_depth: int
+    short_rows: int
 
     @property
     def tile(self) -> Dim3:
-        m, n = (self.rows, SHORT_ROWS) if self.a_is_long else (SHORT_ROWS, self.rows)
+        m, n = (self.rows, self.short_rows) if self.a_is_long else (self.short_rows, self.rows)
         return m, n, self.waves * self.steps * self.step_depth
 
     def name(self, problem: Product) -> str:
         return (
             f"streamed_{problem.name}_in_{self.reading.operand.name}_long-{'ba'[self.a_is_long]}"
-            f"{self._when_scaled(problem)}_rows{self.rows}_waves{self.waves}_steps{self.steps}x{self.step_depth}"
+            f"{self._when_scaled(problem)}_rows{self.rows}x{self.short_rows}_waves{self.waves}_steps{self.steps}x{self.step_depth}"
         )
 
     def plan(self, op: str, problem: Product, target: Target, compute_units: int) -> Plan:
@@ -167,6 +169,7 @@ class StreamedKernel(GpuKernel):
             LONG_STACK=many[0].cpp,
             OPERAND_TYPE=self.reading.operand,
             A_IS_LONG=self.a_is_long,
+            SHORT_ROWS=self.short_rows,
             LONG_ROWS=self.rows,
             WAVES=self.waves,
             STEPS=self.steps,

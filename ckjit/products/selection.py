@@ -25,7 +25,7 @@ from ckjit.targets import Target
 
 # The streamed kernel reads the weights again for each 16 tokens.
 _MOST_STREAMED_ROWS = 4 * SHORT_ROWS
-_TILES_TO_A_UNIT = 4
+_TILES_TO_A_UNIT, _NVIDIA_SHORT_ROWS = 4, 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,20 +81,10 @@ def _gpu_kernels(problem: Product, target: Target) -> list[ProductKernel]:
         return [general_kernel(problem, target)]
     # Uneven groups have some of twice the mean.
     tokens = 2 * rows_in_group(problem) if problem.groups else min(problem.m, problem.n)
-    streamed = _streamed(problem, reading, target) if tokens <= _MOST_STREAMED_ROWS else []
-    tiled = _tiled(problem, reading, target)
-    first = streamed[: tokens <= SHORT_ROWS]
-    return list(
-        dict.fromkeys(
-            [
-                *first,
-                *tiled,
-                *sm90_kernels(problem, reading, target),
-                *streamed,
-                general_kernel(problem, target),
-            ]
-        )
-    )
+    streamed = _streamed(problem, reading, tokens, target) if tokens <= _MOST_STREAMED_ROWS else []
+    own, tiled = sm90_kernels(problem, reading, target), _tiled(problem, reading, target)
+    first = streamed[: tokens <= (_NVIDIA_SHORT_ROWS if own and not problem.groups else SHORT_ROWS)]
+    return list(dict.fromkeys([*first, *own, *tiled, *streamed, general_kernel(problem, target)]))
 
 
 def _tiled(problem: Product, reading: Reading, target: Target) -> list[TiledKernel]:
@@ -124,7 +114,9 @@ def _as_loaded(reading: Reading, tiling: TiledGemm) -> Reading:
     return reading._replace(**slower)  # type: ignore[arg-type]
 
 
-def _streamed(problem: Product, reading: Reading, target: Target) -> list[StreamedKernel]:
+def _streamed(
+    problem: Product, reading: Reading, tokens: int, target: Target
+) -> list[StreamedKernel]:
     a_is_long = problem.m > problem.n and problem.products == 1 and not problem.groups
     short, long = problem.stored[1::-1] if a_is_long else problem.stored[:2]
     lanes, depth = direct_lanes(target, reading.operand)
@@ -139,14 +131,24 @@ def _streamed(problem: Product, reading: Reading, target: Target) -> list[Stream
         and step_depth >= lanes * depth
     ):
         return []
-    deep, light, wide = (
-        StreamedKernel(reading, a_is_long, rows, waves, steps // problem.products, step_depth)
-        for rows, waves, steps in ((16, 8, 4), (16, 4, 4), (32, 4, 2))
+    # An NVIDIA lane loads two rows, and with four steps of 4-bit codes would run out of registers.
+    is_nvidia = target.platform == "cuda"
+    is_short = is_nvidia and tokens * (2 if problem.groups else 1) <= _NVIDIA_SHORT_ROWS
+    short_rows = _NVIDIA_SHORT_ROWS if is_short else SHORT_ROWS
+    most = 2 if is_nvidia and long.packing else 4
+    deep, light, wide, broad = (
+        StreamedKernel(
+            reading, a_is_long, rows, waves, steps // problem.products, step_depth, short_rows
+        )
+        for rows, waves, steps in ((16, 8, most), (16, 4, most), (32, 4, 2), (32, 8, 2))
     )
     tiles = math.prod(problem.tiles(light.tile))
     if problem.groups:
         tiles = ceil_div(problem.n, light.rows) * min(problem.m, problem.batches)
-    best = wide if tiles >= 2 * _TILES_TO_A_UNIT * target.compute_units else light
-    if tiles < _TILES_TO_A_UNIT * target.compute_units and problem.k >= deep.tile[2]:
+    enough = _TILES_TO_A_UNIT * target.compute_units
+    best = wide if tiles >= 2 * enough else light
+    if is_nvidia and enough < 2 * tiles <= 2 * enough and problem.k >= broad.tile[2]:
+        best = broad
+    elif tiles < enough and problem.k >= deep.tile[2]:
         best = deep
     return list(dict.fromkeys([best, deep, light, wide]))

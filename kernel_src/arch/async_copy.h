@@ -26,6 +26,9 @@ class CopySource {
 #endif
 };
 
+// Another lane's address. Only NVIDIA's copies have a use for it.
+template <class Element> CKJIT_INLINE Element* address_in_lane(Element* own, int lane);
+
 // Ends a group of copies.
 CKJIT_INLINE void commit_copies();
 
@@ -44,6 +47,10 @@ CKJIT_INLINE void CopySource::copy(char* target, u32 offset, bool inside) const 
       : "r"(shared_address(target) + threadIdx.x % kWaveSize * 16), "l"(base_ + offset),
         "r"(u32(exists_ && inside))
       : "memory");
+}
+
+template <class Element> CKJIT_INLINE Element* address_in_lane(Element* own, int lane) {
+  return reinterpret_cast<Element*>(__shfl_sync(~0u, u64(own), lane));
 }
 
 CKJIT_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

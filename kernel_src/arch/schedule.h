@@ -22,6 +22,14 @@ CKJIT_INLINE void fence() {
 #endif
 }
 
+// The loads so far start by this point, which the whole wave must reach. To save registers,
+// NVIDIA's compiler would put each off until its use.
+CKJIT_INLINE void issue_loads() {
+#if defined(CKJIT_NVIDIA)
+  __syncwarp();
+#endif
+}
+
 // `value` is computed by this point. Plain arithmetic would sink past fences, and keep all its
 // operands in registers meanwhile.
 template <class Number> CKJIT_INLINE void settle(Number& value) {

@@ -35,19 +35,18 @@ using Softmax = RunningSoftmax<Scores, Config::Mma, kWaveRows, SCALE_IS_POSITIVE
 // last.
 __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
     attention_forward(Geometry geometry, Scores scores, Input q, Input k, Input v,
-                      Heads<const SINK_TYPE, kRank> sinks, Heads<OUT_TYPE, kRank> out,
-                      Heads<float, kRank> partials, Heads<float, kRank> lse, i64 partials_step,
-                      i64 lse_step, u32 tiles, int key_depth, int value_depth,
-                      bool out_takes_vectors) {
+                      Scores::Spans spans, Heads<const SINK_TYPE, kRank> sinks,
+                      Heads<OUT_TYPE, kRank> out, Heads<float, kRank> partials,
+                      Heads<float, kRank> lse, i64 partials_step, i64 lse_step, u32 tiles,
+                      int key_depth, int value_depth, bool out_takes_vectors) {
   await_earlier_kernels();
   admit_next_kernel(gridDim.y > 1);
   const auto work = geometry.work<kWaves * kWaveRows, false>(tiles);
   const Sequence<kRank>& sequence = work.sequence;
   if (work.own.first >= work.own.end) return;
-  const Interval seen = sequence.keys_seen_by(work.own);
-  const int share =
-      u32(seen.end - seen.first + gridDim.y * kKeys - 1) / (gridDim.y * kKeys) * kKeys;
-  const int start = seen.first + blockIdx.y * share, end = lesser(seen.end, start + share);
+  const SharedSpan span = spans.shared_by(work);
+  const Interval seen = sequence.share_of_keys<kKeys>(work.own, span.of_any);
+  const int start = seen.first, end = seen.end;
 
   char* const shared = block_storage<kSharedBytes>();
   Keys keys(shared + kAtKeys, {key_depth}, k.tokens.column_stride);
@@ -63,7 +62,7 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
   sync_shared();
   if (!Keys::kIsCopied && start < end) values.fill(of_v, start);
 
-  Softmax softmax(work.own);
+  Softmax softmax(work.own, spans, span);
   Totals totals;
 #pragma unroll 1
   for (int first = start; first < end; first += kKeys) {
@@ -81,11 +80,12 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
 
   softmax.finish(totals, scores, sequence, sinks, lse, blockIdx.y * lse_step);
   if (gridDim.y > 1) {
-    write_rows<float>(totals, shared, work.own, ValueDepth::kPadded, 1, true, [&](int row) {
-      return sequence.row_of(partials, row) + blockIdx.y * partials_step;
-    });
+    write_rows<float, kSharedBytes / kWaves>(
+        totals, shared, work.own, ValueDepth::kPadded, 1, true,
+        [&](int row) { return sequence.row_of(partials, row) + blockIdx.y * partials_step; });
   } else {
-    write_rows<OUT_TYPE>(totals, shared, work.own, value_depth, out.tokens.column_stride,
-                         out_takes_vectors, [&](int row) { return sequence.row_of(out, row); });
+    write_rows<OUT_TYPE, kSharedBytes / kWaves>(totals, shared, work.own, value_depth,
+                                                out.tokens.column_stride, out_takes_vectors,
+                                                [&](int row) { return sequence.row_of(out, row); });
   }
 }

@@ -68,7 +68,7 @@ template <class Config, class Depth, int kTokens, bool kTurned> class CopiedKeys
   }
 
   template <class Source> CKJIT_INLINE void fill(const Source& source, int first) const {
-    if (source.end - first >= kTokens) copy<false>(source, first);
+    if (!Source::kIsPaged && source.end - first >= kTokens) copy<false>(source, first);
     else if (first < source.end) copy<true>(source, first);
     commit_copies();
   }
@@ -88,16 +88,23 @@ template <class Config, class Depth, int kTokens, bool kTurned> class CopiedKeys
     const u32 pitch = source.array.tokens.row_stride * sizeof(Element);
     const auto bytes = [](const Element* at) { return reinterpret_cast<const char*>(at); };
     char* const target = tile.bytes + wave_start_;
+    // The lanes that share a token each look up the page of another load.
+    constexpr int kSharers = kMin < kLoads,
+                  kTurned ? kMin<Depth::kStored, 64> / 8 : Depth::kStored / 8 >
+        ;
+    const auto pages = array_of<kLoads / kSharers>([&](int i) {
+      const Position round = position_of((i * kSharers + lane_index() % kSharers) * kRoundBytes);
+      return bytes(source.at(lesser<int>(first + own.row + round.row, source.end - 1)));
+    });
 #pragma unroll
     for (int load = 0; load < kLoads; ++load) {
       const Position round = position_of(load * kRoundBytes);
       const u32 token = own.row + round.row, index = own.column ^ round.column;
       const bool inside = (!kRagged || int(token) < source.end - first) && depth_.has(index);
       if constexpr (Source::kIsPaged) {
-        const Element* from =
-            source.at(kRagged ? lesser<int>(first + token, source.end - 1) : first + token);
-        CopySource(bytes(from), from)
-            .copy(target + load * kRoundBytes, index * sizeof(Element), inside);
+        const char* from = address_in_lane(pages[load / kSharers],
+                                           lane_index() / kSharers * kSharers + load % kSharers);
+        CopySource(from, from).copy(target + load * kRoundBytes, index * sizeof(Element), inside);
       } else {
         CopySource(bytes(source.at(first)) + u64(pitch) * round.row, true)
             .copy(target + load * kRoundBytes, own.row * pitch + index * u32(sizeof(Element)),

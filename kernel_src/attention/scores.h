@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arch/schedule.h"
-#include "attention/sequences.h"
+#include "attention/mask_spans.h"
 #include "common/activations.h"
 
 namespace ckjit::attention {
@@ -10,7 +10,9 @@ namespace ckjit::attention {
 inline constexpr float kLog2E = 1.44269504f;
 
 template <class Mask, int kRank, bool kIsCapped> struct Scoring {
-  static constexpr bool kOnlyScales = !kGiven<Mask> && !kIsCapped;
+  static constexpr bool kHasMask = kGiven<Mask>, kAddsMask = kHasMask && !kSame<Mask, bool>;
+  static constexpr bool kOnlyScales = !kAddsMask && !kIsCapped;
+  using Spans = MaskSpans<Mask, kRank>;
 
   Heads<const Mask, kRank> mask;
   alignas(8) float scale;

@@ -28,7 +28,16 @@ template <class Element, int kRank> struct Heads {
 // Rows or keys, from `first` up to `end`.
 struct Interval {
   int first, end;
+
+  CKJIT_INLINE Interval within(Interval other) const {
+    return {first < other.first ? other.first : first, lesser(end, other.end)};
+  }
+  CKJIT_INLINE Interval joined(Interval other) const {
+    return {lesser(first, other.first), end < other.end ? other.end : end};
+  }
 };
+
+inline constexpr Interval kEveryToken = {0, 1 << 30}, kNoToken = {1 << 30, 0};
 
 // One sequence, with one head of its keys.
 template <int kRank> struct Sequence {
@@ -62,6 +71,15 @@ template <int kRank> struct Sequence {
     return {clamped(query_of(of_rows.first) + lowest, 0, keys),
             clamped(query_of(of_rows.end - 1) + highest + 1, 0, keys)};
   }
+  // This block's part of those, in whole tiles. Blocks along the grid's y split them.
+  template <int kTile>
+  CKJIT_INLINE Interval share_of_keys(Interval of_rows, Interval unmasked) const {
+    const auto [first, end] = keys_seen_by(of_rows).within(unmasked);
+    if (gridDim.y == 1 || first >= end) return {first, end};
+    const int share = u32(end - first + gridDim.y * kTile - 1) / (gridDim.y * kTile) * kTile;
+    const int start = first + blockIdx.y * share;
+    return {start, lesser(end, start + share)};
+  }
   CKJIT_INLINE Interval rows_that_see(Interval of_keys) const {
     const int queries = of_keys.first < keys ? query_of(rows) : 0, size = group.value;
     return {clamped(of_keys.first - highest, 0, queries) * size,
@@ -80,6 +98,8 @@ template <int kRank> struct Work {
 template <int kRank, class QueryStart, class KeyStart, class Length, class Page> struct Sequences {
   using Found = Sequence<kRank>;
   static constexpr bool kIsPacked = kGiven<QueryStart>, kIsPaged = kGiven<Page>;
+  // Whether a sequence has all the tokens of its arrays.
+  static constexpr bool kIsWhole = !kIsPacked && !kIsPaged && !kGiven<Length>;
 
   Batches<kRank> batches;
   Divisor<u64> group, page_size;

@@ -122,29 +122,28 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
       WarpSums<Element, ValueDepth::kPadded> second_sums;
       if (others.first < others.end) {
         const int own_end = kOwnsKeys ? sequence.keys : sequence.rows;
-        await_tokens(own, !(kOwnsKeys ? keys_have_maps : rows_have_maps) ||
-                              work.own.first + kOwned > own_end);
+        await_tokens(own,
+                     OwnFirst::is_gathered<Geometry>(kOwnsKeys ? keys_have_maps : rows_have_maps,
+                                                     work.own.first, own_end));
         const bool has_maps = kOwnsKeys ? rows_have_maps : keys_have_maps;
         int from = others.first;
 #pragma unroll 1
         do {
           Logits capped, gradients;
-          await_tokens(passing, !has_maps || from + kColumns > others.end);
+          await_tokens(passing, First::is_gathered<Geometry>(has_maps, from, others.end));
           OwnFirst{own.a()}.multiply(capped, warp / 4, First{passing.a()});
           OwnSecond{own.b()}.multiply(gradients, warp / 4, Second{passing.b()});
           wait_for_multiplies<1>();
           pin_sums(capped);
           Logits weights = softmax.weights(capped, scores, sequence, from, of_columns());
           pin_sums(weights);
-          if constexpr (kOwnsKeys && EARLY)
+          if constexpr (kOwnsKeys)
             Second{passing.b()}.add_to(second_sums, Second::rounded(weights));
-          wait_for_multiplies<kOwnsKeys && EARLY>();
+          wait_for_multiplies<kOwnsKeys>();
           pin_sums(gradients);
           if (from + kColumns >= others.end) release(own);
           softmax.differentiate(gradients, weights, capped, scores, of_columns());
           const auto shares = First::rounded(gradients);
-          if constexpr (kOwnsKeys && !EARLY)
-            Second{passing.b()}.add_to(second_sums, Second::rounded(weights));
           First{passing.a()}.add_to(first_sums, shares);
           wait_for_multiplies<0>();
           pin_sums(first_sums);

@@ -30,14 +30,12 @@ constexpr int kAtBarriers = kAtStaging + Block::kWarps * kWarpStagingBytes;
 constexpr int kSharedBytes = kAtBarriers + 16 * (kOwnStages + 2 * kStages) + kSwizzleAlignment;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 
-__global__ void __launch_bounds__(Block::kThreads, 1)
-    attention_forward_sm90(const __grid_constant__ TensorMap q_map,
-                           const __grid_constant__ TensorMap k_map,
-                           const __grid_constant__ TensorMap v_map, Geometry geometry,
-                           Scores scores, Input q, Input k, Input v,
-                           Heads<const SINK_TYPE, kRank> sinks, Heads<Element, kRank> out,
-                           Heads<float, kRank> lse, Schedule schedule, int key_depth,
-                           int value_depth, bool rows_have_maps, bool keys_have_maps) {
+__global__ void __launch_bounds__(Block::kThreads, 1) attention_forward_sm90(
+    const __grid_constant__ TensorMap q_map, const __grid_constant__ TensorMap k_map,
+    const __grid_constant__ TensorMap v_map, Geometry geometry, Scores scores, Input q, Input k,
+    Input v, Scores::Spans spans, Heads<const SINK_TYPE, kRank> sinks, Heads<Element, kRank> out,
+    Heads<float, kRank> partials, Heads<float, kRank> lse, i64 partials_step, i64 lse_step,
+    Schedule schedule, int key_depth, int value_depth, bool rows_have_maps, bool keys_have_maps) {
   const u32 shared = shared_address(aligned_storage<kSharedBytes>());
   StageRing<kOwnStages, Queries::kLines, 0, kAtBarriers> queries{shared};
   StageRing<kStages, Keys::kLines, 0, kAtBarriers + 16 * kOwnStages - kAtKeys> keys{shared +
@@ -51,14 +49,15 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
   }
   sync_shared();
   await_earlier_kernels();
-  admit_next_kernel();
+  admit_next_kernel(true);
   const int warp = wave_index();
 
   if (warp >= Block::kWarps) {
     shrink_registers<Block::kOfProducer>();
     const auto bring_keys = [&](auto tokens, auto ring, Source<Element, kRank> source) {
       schedule.for_each<kRows, false>(geometry, [&](const Work<kRank>& work) {
-        const Interval seen = work.sequence.keys_seen_by(work.own);
+        const Interval seen =
+            work.sequence.share_of_keys<kKeys>(work.own, spans.shared_by(work).of_any);
 #pragma unroll 1
         for (int first = seen.first; first < seen.end; first += kKeys, ring.advance()) {
           ring.emptied().wait(ring.phase ^ 1);
@@ -70,7 +69,8 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
     };
     if (warp == Block::kWarps) {
       schedule.for_each<kRows, false>(geometry, [&](const Work<kRank>& work) {
-        const Interval seen = work.sequence.keys_seen_by(work.own);
+        const Interval seen =
+            work.sequence.share_of_keys<kKeys>(work.own, spans.shared_by(work).of_any);
         if (seen.first >= seen.end) return;
         queries.emptied().wait(queries.phase ^ 1);
         Queries{queries.a()}.load<false>(
@@ -87,18 +87,20 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
   } else {
     grow_registers<Block::kOfConsumer>();
     const int warpgroup = warp / 4, next = (warpgroup + 1) % kConsumers;
-    if (TURNS && next == 0) give_turn(0);
+    if (next == 0) give_turn(0);
     schedule.for_each<kRows, false>(geometry, [&](const Work<kRank>& work) {
       const Sequence<kRank>& sequence = work.sequence;
-      const Interval seen = sequence.keys_seen_by(work.own);
-      Softmax softmax(work.own);
+      const SharedSpan span = spans.shared_by(work);
+      const Interval seen = sequence.share_of_keys<kKeys>(work.own, span.of_any);
+      Softmax softmax(work.own, spans, span);
       WarpSums<Element, ValueDepth::kPadded> totals;
       if (seen.first < seen.end) {
         WarpSums<Element, kKeys> logits;
         const auto is_gathered = [&](int first) {
-          return !keys_have_maps || first + kKeys > sequence.keys;
+          return Keys::is_gathered<Geometry>(keys_have_maps, first, sequence.keys);
         };
-        await_tokens(queries, !rows_have_maps || work.own.first + kRows > sequence.rows);
+        await_tokens(queries,
+                     Queries::is_gathered<Geometry>(rows_have_maps, work.own.first, sequence.rows));
         await_tokens(keys, is_gathered(seen.first));
         Queries{queries.a()}.multiply(logits, warpgroup, Keys{keys.a()});
         wait_for_multiplies<0>();
@@ -110,11 +112,11 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
         if (first < seen.end) await_tokens(keys, is_gathered(first));
 #pragma unroll 1
         for (; first < seen.end; first += kKeys) {
-          if (TURNS) await_turn(warpgroup);
+          await_turn(warpgroup);
           Queries{queries.a()}.multiply(logits, warpgroup, Keys{keys.a()});
           await_tokens(values, !keys_have_maps);
           Values{values.a()}.add_to(totals, shares);
-          if (TURNS) give_turn(next);
+          give_turn(next);
           wait_for_multiplies<1>();
           pin_sums(logits);
           release(keys);
@@ -135,9 +137,15 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
         pin_sums(totals);
         release(values);
       }
-      softmax.finish(totals, scores, sequence, sinks, lse);
-      write_vectors<Element>(totals, shared + kAtStaging + warp * kWarpStagingBytes, work.own,
-                             value_depth, [&](int row) { return sequence.row_of(out, row); });
+      softmax.finish(totals, scores, sequence, sinks, lse, blockIdx.y * lse_step);
+      if (gridDim.y > 1) {
+        write_pairs<Element>(totals, work.own, [&](int row) {
+          return sequence.row_of(partials, row) + blockIdx.y * partials_step;
+        });
+      } else {
+        write_vectors<Element>(totals, shared + kAtStaging + warp * kWarpStagingBytes, work.own,
+                               value_depth, [&](int row) { return sequence.row_of(out, row); });
+      }
     });
   }
 }

@@ -31,16 +31,20 @@ template <class Element, class Depth, int kTokens> struct SwizzledTokens {
   static constexpr int kBytes = kPanels * kPanelBytes, kLines = kBytes / kLineBytes;
   u32 address;
 
-  // A whole warp brings the rows, or the keys, from `first` on, and must then arrive. Those past the
-  // sequence's end may be anything, so the copy engine cannot bring a tile that has any.
+  // The copy engine stops only at an array's end. What follows a sequence there may be anything.
+  template <class Geometry> static CKJIT_INLINE bool is_gathered(bool has_map, int first, int end) {
+    return !has_map || (!Geometry::kIsWhole && first + kTokens > end);
+  }
+
+  // A whole warp brings the rows, or the keys, from `first` on, and must then arrive.
   template <bool kAreKeys, class Geometry, int kRank>
   CKJIT_INLINE void load(const Source<Element, kRank>& source, const Geometry& geometry,
                          const Sequence<kRank>& sequence, int first, sm90::Barrier filled) const {
     const int end = kAreKeys ? sequence.keys : sequence.rows;
-    if (source.has_map && first + kTokens <= end) {
+    if (!is_gathered<Geometry>(source.has_map, first, end)) {
       const int head = kAreKeys ? sequence.key_head : sequence.head_of(first);
-      const int token = kAreKeys ? sequence.first_key + first
-                                 : sequence.first_query + sequence.query_of(first);
+      const int token =
+          kAreKeys ? sequence.first_key + first : sequence.first_query + sequence.query_of(first);
       const int batch = source.array.tokens.batch_strides[0] ? sequence.batch[0] : 0;
       if (!sm90::is_elected()) return;
       filled.expect(kBytes);
@@ -120,6 +124,22 @@ template <class Ring> CKJIT_INLINE void release(Ring& ring) {
   ring.advance();
 }
 
+// Writes a warp's rows of those that its block owns, as floats with their padding.
+template <class Element, int kDepth, class Address>
+CKJIT_INLINE void write_pairs(WarpSums<Element, kDepth>& totals, Interval own, Address address) {
+  const auto rows = totals.rows_of_lane(own.first + wave_index() * 16);
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    if (rows[row] >= own.end) continue;
+    float* const to = address(rows[row]) + totals.first_column_of_lane();
+#pragma unroll
+    for (int column = 0; column < kDepth; column += 8) {
+      const float* const pair = sums_in(totals) + column / 2 + 2 * row;
+      Vector<float, 2>::pack({{pair[0], pair[1]}}).store(to + column);
+    }
+  }
+}
+
 inline constexpr int kWarpStagingBytes = 16 * kLineBytes;
 
 // Writes a warp's rows of those that its block owns, as whole vectors.
@@ -132,7 +152,9 @@ CKJIT_INLINE void write_vectors(WarpSums<Element, kDepth>& totals, u32 staging, 
   const auto rows = array_of<4>([&](int i) {
     return reinterpret_cast<Element*>(__shfl_sync(~0u, of_lane, 4 * i + lane / 8)) + lane % 8 * 8;
   });
-  const auto at = [&](u32 row, u32 chunk) { return staging + row * kLineBytes + (chunk ^ row % 8) * 16; };
+  const auto at = [&](u32 row, u32 chunk) {
+    return staging + row * kLineBytes + (chunk ^ row % 8) * 16;
+  };
 #pragma unroll
   for (int column = 0; column < kDepth; column += 64) {
 #pragma unroll

@@ -21,8 +21,13 @@ template <class Scores, class Mma, int kWaveRows, bool kScaleIsPositive> class R
 
  public:
   // `of_block` has the rows of all the waves.
-  CKJIT_INLINE RunningSoftmax(Interval of_block)
-      : first_row_(of_block.first + wave_index() * kWaveRows), last_row_(of_block.end - 1) {}
+  CKJIT_INLINE RunningSoftmax(Interval of_block, const typename Scores::Spans& spans,
+                              SharedSpan shared)
+      : spans_(spans),
+        unmasked_(shared.of_all),
+        reads_mask_(!shared.is_exact),
+        first_row_(of_block.first + wave_index() * kWaveRows),
+        last_row_(of_block.end - 1) {}
 
   // Turns products with the keys from `first` on into weights. `rescale` must follow.
   template <class Logits, int kRank> CKJIT_INLINE void weigh(Logits& logits, const Scores& scores,
@@ -96,21 +101,34 @@ template <class Scores, class Mma, int kWaveRows, bool kScaleIsPositive> class R
   template <class Logits, int kRank>
   CKJIT_INLINE void to_logits(Logits& logits, const Scores& scores, const Sequence<kRank>& sequence,
                               int first) const {
-    if constexpr (!kDefersScale) {
-      logits.transform_in_rows([&](float product, int row, int column) {
+    if (!kDefersScale)
+      logits.transform([&](float product, int, int) { return scores.capped(product); });
+    if (Scores::kHasMask && reads_mask_) {
+      const auto masked = [&](float logit, int row, int column) {
         const auto* mask = sequence.row_of(scores.mask, row_at(row));
-        return scores.masked(scores.capped(product), mask,
-                             lesser(first + column, sequence.keys - 1));
-      });
+        return scores.masked(logit, mask, lesser(first + column, sequence.keys - 1));
+      };
+      if constexpr (Scores::kAddsMask) logits.transform_in_rows(masked);
+      else if constexpr (Scores::kHasMask)
+        logits.keep_where([&](int row, int column) { return masked(0, row, column) == 0; },
+                          -infinity());
     }
     const Interval own = {lesser(first_row_, last_row_),
                           lesser(first_row_ + kWaveRows, last_row_ + 1)};
-    if (sequence.sees_all(own, {first, first + Logits::kWidth})) return;
+    const int end = first + Logits::kWidth;
+    const bool has_spans = Scores::kHasMask && !reads_mask_;
+    const bool is_unmasked = !has_spans || (unmasked_.first <= first && end <= unmasked_.end);
+    if (is_unmasked && sequence.sees_all(own, {first, end})) return;
     schedule::keep_branch();
-    keep_within(logits, -infinity(), first,
-                [&](int row) { return sequence.keys_seen_by({row_at(row), row_at(row) + 1}); });
+    keep_within(logits, -infinity(), first, [&](int row) {
+      const Interval seen = sequence.keys_seen_by({row_at(row), row_at(row) + 1});
+      return has_spans ? seen.within(sequence.row_of(spans_.of_rows, row_at(row))->keys) : seen;
+    });
   }
 
+  const typename Scores::Spans& spans_;
+  Interval unmasked_;
+  bool reads_mask_;
   int first_row_, last_row_;
   RowValues origins_ = array_of<kRowsOfLane>([](int) { return -infinity(); });
   RowValues sums_ = {};  // Of this lane's columns.

@@ -179,16 +179,17 @@ template <class Element, class Address> struct RowWriter {
   }
 };
 
-inline constexpr int kStagingBytes = 1024;  // For each wave.
+inline constexpr int kStagingBytes = 1024;  // For each wave, at least.
 
 // Writes a wave's rows of those that its block owns. No wave may still be reading shared memory.
-template <class Out, class Mma, int kRows, int kDepth, class Address>
+template <class Out, int kRoom = kStagingBytes, class Mma, int kRows, int kDepth, class Address>
 CKJIT_INLINE void write_rows(const AccumulatorTile<Mma, kRows, kDepth>& totals, char* shared,
                              Interval own, int depth, i64 depth_stride, bool in_vectors,
                              Address address) {
+  constexpr int kBytes = kRoom / kStagingBytes * kStagingBytes;
   const int first = own.first + wave_index() * kRows;
-  TileStore<AccumulatorTile<Mma, kRows, kDepth>>::template store<kStagingBytes>(
-      totals, shared + wave_index() * kStagingBytes, RowWriter<Out, Address>{address, depth_stride},
+  TileStore<AccumulatorTile<Mma, kRows, kDepth>>::template store<kBytes>(
+      totals, shared + wave_index() * kBytes, RowWriter<Out, Address>{address, depth_stride},
       {first, 0}, {own.end - first, depth}, in_vectors);
 }
 

@@ -8,7 +8,7 @@
 //
 // wgmma makes a slab 64 rows high, and any multiple of 8 long. Transposed, it computes b.T @ a.T,
 // so that a slab is 64 columns of the result.
-#include "gemm/sm90_box_store.h"
+#include "tile/sm90_box_store.h"
 #include "gemm/sm90_cluster_sum.h"
 #include "gemm/sm90_consumer.h"
 #include "gemm/sm90_direct_store.h"

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "arch/sm90_wgmma.h"
-#include "gemm/sm90_strip.h"
+#include "tile/sm90_strip.h"
 
 namespace ckjit::gemm {
+
+using namespace tile;
 
 // Of every 64 rows of the result, each quarter has a block that owns it, and stores it. The others
 // send it their sums, into the memory where its operands lay. It adds them in the order of k,

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "common/straddling.h"
-#include "gemm/sm90_strip.h"
+#include "tile/sm90_strip.h"
 #include "tile/shared_tile.h"
 
 namespace ckjit::gemm {
+
+using namespace tile;
 
 // 16-bit results with contiguous rows are finished in registers, and leave shared memory by the
 // copy engine or, if they are not aligned, row by row. For the others, the sums pass through it.

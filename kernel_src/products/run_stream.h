@@ -8,8 +8,9 @@
 
 namespace ckjit::tile {
 
-// In a step, the lane has kRun consecutive k of each row. Rows are whole, aligned vectors.
-template <class Rows, class Direct, int kRepeats, int kRun> class RunStream {
+// In a step, the lane has kRun consecutive k of each row. Rows are whole, aligned vectors. Of each
+// 16, only the first kUsedRows matter.
+template <class Rows, class Direct, int kRepeats, int kRun, int kUsedRows = 16> class RunStream {
   using Stack = typename Rows::Stack;
   using Value = typename Stack::Value;
   using Scale = typename Stack::Scale;
@@ -45,14 +46,17 @@ template <class Rows, class Direct, int kRepeats, int kRun> class RunStream {
     }
   }
 
-  // The step from `k` on. Only one with kRagged may pass the end, where its bits are zeros. kOnce
-  // says that no other block reads these rows.
-  template <bool kRagged, bool kOnce> CKJIT_INLINE Step load(int k) const {
-    Step step;
+  // The step from first + ahead on, of which the last is a constant. Only one with kRagged may pass
+  // the end, where its bits are zeros. kOnce says that no other block reads these rows.
+  template <bool kRagged, bool kOnce> CKJIT_INLINE Step load(int first, int ahead = 0) const {
+    const int k = first + ahead;
+    Step step = {};
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
+      if (Direct::row(0, row % Direct::kRows) >= kUsedRows) continue;
       step.values[row] = array_of<kVectors>([&](int i) {
-        const Value* from = values_[row] + u32(k + i * kCodes) / kCodesIn<Value>;
+        const Value* from =
+            values_[row] + u32(first) / kCodesIn<Value> + (ahead + i * kCodes) / kCodesIn<Value>;
         if (kRagged && k + in_step() + i * kCodes >= depth_) return Loaded{};
         if constexpr (kOnce && sizeof(Loaded) == 16 && kVectors == 1) {
           return Loaded{load_from_run(reinterpret_cast<const Bits128*>(from))};

@@ -16,22 +16,27 @@ template <class Config, int kLength> class Consumer {
   using Value = typename Left::Value;
   using Fragment = Array<u32, 4>;
   using OfRows = Array<float, 2>;  // A lane has sums in two rows of a slab.
+  struct Scales {
+    OfRows factors, zeros;
+  };
   static constexpr Scaling kScaling = Config::kScaling;
   static constexpr bool kDecodes = !kSame<Value, Operand>;
+  static constexpr bool kScalesSteps = Layout::kIsScaled && kScaling != kAtEnd;
   static constexpr int kSlabs = Config::kSlabs, kValues = kLength / 2;
   static constexpr int kStepDepth = 32 / sizeof(Operand), kStepsInLine = kLineBytes / 32;
   static constexpr int kGroupSteps = Config::kScaleDepth / kStepDepth;
   // Sums that are scaled take a slab at a time. Otherwise ptxas needs all of them in every batch.
   static constexpr int kPasses = kScaling == kEachBlock ? kSlabs : 1, kTogether = kSlabs / kPasses;
-  static constexpr int kBatchSteps = kScaling == kEachBlock ? kMin<kGroupSteps, 4> : 4;
-  static constexpr int kBatches = Config::kDepth / kStepDepth / kBatchSteps;
+  static constexpr int kSteps = Config::kDepth / kStepDepth;
+  static constexpr int kBatchSteps =
+      kMin<(kDecodes ? kSteps / 2 : kSteps), (kScaling == kEachBlock ? kGroupSteps : kSteps)>;
+  static constexpr int kBatches = kSteps / kBatchSteps;
   using Batch = Array<Fragment, kBatchSteps>;
 
  public:
   static CKJIT_INLINE void consume(Stage<Config>& stage, int steps, int warp,
                                    SlabSums<Config>& totals) {
     SumOf<Operand> of_group[kValues];
-    OfRows scales[kTogether];
     Batch held[2][kTogether];
     sm90::Barrier previous;
 #pragma unroll
@@ -40,9 +45,20 @@ template <class Config, int kLength> class Consumer {
       for (int i = 0; i < kValues; ++i) totals[slab][i] = 0;
       if (kScaling != kEachBlock) sm90::pin<kValues>(totals[slab]);
     }
+    const auto row_in = [&](int slab) {
+      return slab * kSlabRows + warp % 4 * 16 + lane_index() / 4;
+    };
     int step = 0;
 #pragma unroll 1
     do {
+      if (kScalesSteps && stage.first_group == 0) stage.chunk.filled().wait(stage.chunk.phase);
+      // Read any later, they would hold up a multiply.
+      const auto scales = array_of<kSlabs>([&](int slab) {
+        return array_of<Layout::kGroups>([&](int group) {
+          return kScalesSteps ? scales_of(stage, group, row_in(warp / 4 * kSlabs + slab))
+                              : Scales{{{1, 1}}, {{kImpliedZero<Value>, kImpliedZero<Value>}}};
+        });
+      });
       stage.filled().wait(stage.phase);
       if (Config::kGathers) sm90::publish_to_copy_engine();
 #pragma unroll
@@ -51,10 +67,9 @@ template <class Config, int kLength> class Consumer {
         const int group = first / kGroupSteps, first_slab = warp / 4 * kSlabs + pass;
 #pragma unroll
         for (int i = 0; i < kTogether; ++i) {
-          const int row = (first_slab + i) * kSlabRows + warp % 4 * 16 + lane_index() / 4;
-          scales[i] = scales_of(stage, group, row);
+          const int row = row_in(first_slab + i);
           if constexpr (kDecodes) {
-            held[turn % 2][i] = decoded(stage, row, first);
+            held[turn % 2][i] = decoded(stage, row, first, scales[pass + i]);
             sm90::pin<4 * kBatchSteps>(&held[turn % 2][i][0][0]);
           }
         }
@@ -63,41 +78,68 @@ template <class Config, int kLength> class Consumer {
           multiply(of_group, stage, first_slab, first, held[turn % 2][0], first % kGroupSteps > 0);
           sm90::commit_multiplies();
           if ((first + kBatchSteps) % kGroupSteps > 0) continue;
-          add_scaled(totals[pass], of_group, scales[0], stage.right_scales(group), [&] {
-            if (turn + 1 == kPasses * kBatches) stage.emptied().arrive_as_warp();
-          });
+          add_scaled(totals[pass], of_group, scales[pass][group].factors, stage.right_scales(group),
+                     [&] {
+                       if (turn + 1 == kPasses * kBatches) release(stage.emptied());
+                     });
         } else {
 #pragma unroll
           for (int i = 0; i < kSlabs; ++i)
             multiply(totals[i], stage, first_slab + i, first, held[turn % 2][i], true);
           sm90::commit_multiplies();
           sm90::wait_for_multiplies<1>();
-          if (turn == 0 && step > 0) previous.arrive_as_warp();
+          if (turn == 0 && step > 0) release(previous);
         }
       }
       previous = stage.emptied();
       stage.advance();
+      if (kScalesSteps &&
+          ((stage.first_group += Layout::kGroups) == Layout::kChunkGroups || step + 1 == steps))
+        release_chunk(stage);
     } while (++step < steps);
     if constexpr (kScaling != kEachBlock) {
       sm90::wait_for_multiplies<0>();
-      previous.arrive_as_warp();
+      release(previous);
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
         sm90::pin<kValues>(totals[slab]);
-#pragma unroll
-        for (int i = 0; i < kValues * (kScaling == kAtEnd); ++i)
-          totals[slab][i] *= scales[slab][i / 2 % 2];
       }
+    }
+    if constexpr (kScaling == kAtEnd) {
+      stage.chunk.filled().wait(stage.chunk.phase);
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        const OfRows scales = scales_of(stage, 0, row_in(warp / 4 * kSlabs + slab)).factors;
+#pragma unroll
+        for (int i = 0; i < kValues; ++i) totals[slab][i] *= scales[i / 2 % 2];
+      }
+      release_chunk(stage);
     }
   }
 
  private:
+  static CKJIT_INLINE void release_chunk(Stage<Config>& stage) {
+    stage.chunk.emptied().arrive_as_warp();
+    stage.chunk.advance();
+    stage.first_group = 0;
+  }
+
+  // Both blocks of a cluster write into this stage, so each must hear that it is free.
+  static CKJIT_INLINE void release(sm90::Barrier emptied) {
+    if constexpr (Config::kCluster == 1) return emptied.arrive_as_warp();
+    sync_wave();
+    if (lane_index() < Config::kCluster) emptied.arrive_at(lane_index());
+  }
+
   template <int kStored> static CKJIT_INLINE OfRows of_rows(const float* first, float otherwise) {
     return array_of<2>([&](int i) { return kStored > 0 ? first[8 * i] : otherwise; });
   }
 
-  static CKJIT_INLINE OfRows scales_of(const Stage<Config>& stage, int group, int row) {
-    return of_rows<Layout::kLeftScales>(stage.left_scales(group) + row, 1);
+  static CKJIT_INLINE Scales scales_of(const Stage<Config>& stage, int group, int row) {
+    const OfRows own = of_rows<Layout::kLeftScales>(stage.left_scales(group) + row, 1);
+    const float shared = Layout::kRightScales == 1 ? *stage.right_scales(group) : 1;
+    return {{{own[0] * shared, own[1] * shared}},
+            of_rows<Layout::kZeros>(stage.zeros(group) + row, kImpliedZero<Value>)};
   }
 
   template <class Sum> static CKJIT_INLINE void multiply(Sum* sums, const Stage<Config>& stage,
@@ -121,25 +163,24 @@ template <class Config, int kLength> class Consumer {
     }
   }
 
-  // Calls finished() once the stage's memory is no longer needed.
+  // Calls multiplied() once the operands are no longer needed.
   template <class Sum, class Notify>
   static CKJIT_INLINE void add_scaled(float* totals, Sum (&sums)[kValues], OfRows scales,
-                                      const float* of_right, Notify finished) {
-    constexpr bool kByColumn = Layout::kRightScales > 0 && !Config::kRightSharesScale;
-    if (Config::kRightSharesScale) scales = {{scales[0] * *of_right, scales[1] * *of_right}};
+                                      const float* of_right, Notify multiplied) {
+    constexpr bool kByColumn = Layout::kRightScales > 1;
     sm90::wait_for_multiplies<0>();
     sm90::pin(sums);
-    if (!kByColumn) finished();
+    multiplied();
 #pragma unroll
     for (int i = 0; i < kValues; ++i) {
       const float of_column = kByColumn ? of_right[i / 4 * 8 + lane_index() % 4 * 2 + i % 2] : 1;
       totals[i] += float(sums[i]) * of_column * scales[i / 2 % 2];
     }
-    if (kByColumn) finished();
   }
 
   // A lane needs the same pair of every eight k, in two rows. The lanes of a row read alike.
-  static CKJIT_INLINE auto decoded(const Stage<Config>& stage, int row, int first_step) {
+  static CKJIT_INLINE auto decoded(const Stage<Config>& stage, int row, int first_step,
+                                   const Array<Scales, Layout::kGroups>& of_groups) {
     using Decoder = PairDecoder<Operand>;
     const SharedTile<u8, Layout::kLeftRows, Layout::kLeftLine> tile{stage.left()};
     const int pair = lane_index() % 4;
@@ -169,12 +210,10 @@ template <class Config, int kLength> class Consumer {
       }
     };
     return array_of<kBatchSteps>([&](int step) {
-      const int group = (first_step + step) / kGroupSteps;
-      const auto scales = scales_of(stage, group, row);
-      const auto zeros = of_rows<Layout::kZeros>(stage.zeros(group) + row, kImpliedZero<Value>);
+      const Scales& own = of_groups[(first_step + step) / kGroupSteps];
       return array_of<4>([&](int i) {
-        const u32 both = exact(2 * step + i / 2, i % 2, zeros);
-        const u32 scale = sm90::pack_pair<Operand>(scales[i % 2], scales[i % 2]);
+        const u32 both = exact(2 * step + i / 2, i % 2, own.zeros);
+        const u32 scale = sm90::pack_pair<Operand>(own.factors[i % 2], own.factors[i % 2]);
         return kScaling == kInWeights ? fma_pairs<Operand>(both, scale, Decoder::kSign) : both;
       });
     });

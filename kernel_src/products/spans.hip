@@ -7,6 +7,9 @@
 using namespace ckjit;
 using namespace ckjit::tile;
 
+// A group's spans are alike, in these steps, since a tile of few rows is bound by its loads.
+constexpr int kUnit = 32;
+
 CKJIT_INLINE i64 greater(i64 a, i64 b) { return a < b ? b : a; }
 
 // With a `tile_rows` of 0, each group is one span, even if it is empty. With `lists_rest`, a
@@ -26,10 +29,11 @@ __global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
     const i64 first = greater(reached, earlier.before), count = greater(0, end - first);
     const i64 spans = rows ? tile_rows.quotient(count + rows - 1) : group < groups;
     const auto place = sum_before<THREADS>(spans);
+    const i64 size =
+        spans > 1 ? lesser(rows, (count - 1) / (spans * kUnit) * kUnit + kUnit) : count;
 #pragma unroll 1
     for (i64 i = 0; i < spans; ++i) {
-      list[1 + listed + place.before + i] = {first + i * rows,
-                                             rows ? lesser(rows, count - i * rows) : count,
+      list[1 + listed + place.before + i] = {first + i * size, lesser(size, count - i * size),
                                              group < groups ? group : kPastTheGroups};
     }
     reached = greater(reached, earlier.total), listed += place.total;

@@ -17,7 +17,9 @@ constexpr Scaling kScaling = SCALING;
 constexpr bool kAIsLong = A_IS_LONG;
 constexpr int kProducts = PRODUCTS, kLongRows = LONG_ROWS, kRepeats = kLongRows / 16;
 constexpr int kWaves = WAVES, kThreads = kWaves * kWaveSize, kSteps = STEPS;
-constexpr int kTileM = kAIsLong ? kLongRows : 16, kTileN = kAIsLong ? 16 : kLongRows;
+constexpr int kShortRows = SHORT_ROWS;  // NVIDIA's instruction takes 8.
+constexpr int kTileM = kAIsLong ? kLongRows : kShortRows,
+              kTileN = kAIsLong ? kShortRows : kLongRows;
 // A step of k lies within one block of scales.
 constexpr int kStepDepth = STEP_DEPTH, kRun = kStepDepth / Direct::kGroups;
 using Scheduler = GroupScheduler<kGrouping, kTileM, kTileN>;
@@ -27,11 +29,11 @@ using LongRows = Window<LONG_STACK, false>;
 // The weights go in first. A lane then has sums of the same rows of them as it loads, and so needs
 // few of their scales.
 struct Product {
-  using Few = RunStream<ShortRows, Direct, 1, kRun>;
+  using Few = RunStream<ShortRows, Direct, 1, kRun, kShortRows>;
   using Many = RunStream<LongRows, Direct, kRepeats, kRun>;
   static constexpr int kPieces = kProducts * kRepeats;
   // The next step's tokens are on their way meanwhile, if two steps of them fit in the registers.
-  static constexpr bool kLoadsAhead = sizeof(Few::Step::values) <= 64;
+  static constexpr bool kLoadsAhead = sizeof(Few::Step::values) * kShortRows / 16 <= 64;
 
   Few few;
   Array<Many, kProducts> many;
@@ -41,16 +43,18 @@ struct Product {
   // All the weights of kCount steps are in flight at once.
   template <int kCount, bool kRagged> CKJIT_INLINE void add_steps(int first) {
     const auto of_many = array_of<kProducts * kCount>([&](int i) {
-      return many[i / kCount].template load<kRagged, true>(first + i % kCount * kStepDepth);
+      return many[i / kCount].template load<kRagged, true>(first, i % kCount * kStepDepth);
     });
     auto of_few = few.load<kRagged, false>(first);
+    schedule::issue_loads();
 #pragma unroll
     for (int step = 0; step < kCount; ++step) {
       const int k = first + step * kStepDepth;
-      if (!kLoadsAhead && step > 0) of_few = few.load<kRagged, false>(k);
+      if (!kLoadsAhead && step > 0) of_few = few.load<kRagged, false>(first, step * kStepDepth);
       const auto tokens = few.fragments(of_few, 0);
       const auto token_scales = few.column_scales(k);
-      if (kLoadsAhead && step + 1 < kCount) of_few = few.load<kRagged, false>(k + kStepDepth);
+      if (kLoadsAhead && step + 1 < kCount)
+        of_few = few.load<kRagged, false>(first, (step + 1) * kStepDepth);
       schedule::fence();
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
@@ -86,12 +90,14 @@ struct Product {
   }
 };
 
-__global__ void CKJIT_BLOCKS_OF(kThreads, kWaves > 4 ? 2 : 3)
+__global__ void CKJIT_BLOCKS_OF(kThreads, kWaves > 4        ? 2
+                                          : kShortRows < 16 ? 4
+                                                            : 3)
     product_streamed(ShortRows::Stack few, Array<LongRows::Stack, kProducts> many,
                      i64 first_row_of_b, const i32* a_rows, const Span* spans, Epilogue epilogue,
                      float* partials, i64 m, i64 n, i64 k, i64 split_depth, i64 partial_pitch,
                      u32 tile_rows, u32 tile_columns, u32 batches) {
-  await_earlier_kernels();
+  if (kGrouping != kUngrouped) await_earlier_kernels();
   const Scheduler scheduler({m, n, k, split_depth, tile_rows, tile_columns, batches}, spans);
   if (!scheduler.grid.has_work()) return;
   const BlockWork work = scheduler.work();
@@ -109,6 +115,8 @@ __global__ void CKJIT_BLOCKS_OF(kThreads, kWaves > 4 ? 2 : 3)
                   })};
   constexpr int kStretch = kSteps * kStepDepth;
   int first = wave_index() * kStretch;
+  if (kGrouping == kUngrouped) await_earlier_kernels();
+  admit_next_kernel(true);
 #pragma unroll 1
   for (; first + kStretch <= depth; first += kWaves * kStretch) {
     product.add_steps<kSteps, false>(first);
@@ -116,7 +124,6 @@ __global__ void CKJIT_BLOCKS_OF(kThreads, kWaves > 4 ? 2 : 3)
 #pragma unroll 1
   for (; first < depth; first += kStepDepth) product.add_steps<1, true>(first);
   if (kScaling == kAtEnd) product.finish(depth);
-  admit_next_kernel(true);
 
   const WaveSums<float, kProducts, kWaves, kTileM, kTileN> sums{wave_index()};
   const int lane = threadIdx.x % kWaveSize;
@@ -126,6 +133,7 @@ __global__ void CKJIT_BLOCKS_OF(kThreads, kWaves > 4 ? 2 : 3)
     for (int i = 0; i < Mma::kValues; ++i) {
       const int of_many = 16 * (piece % kRepeats) + Mma::row(lane, i);
       const int of_few = Mma::column(lane, i);
+      if (Mma::column(0, i) >= kShortRows) continue;
       sums.at(piece / kRepeats, kAIsLong ? of_many : of_few, kAIsLong ? of_few : of_many) =
           product.total(piece, i);
     }

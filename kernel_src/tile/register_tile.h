@@ -79,6 +79,27 @@ template <class Mma, int kRows, int kColumns> struct AccumulatorTile {
     });
   }
 
+  // Gives `otherwise` to each sum unless keeps(its place in RowValues, column). The answers come
+  // from a rolled loop, in which few loads hold registers.
+  template <class Predicate> CKJIT_INLINE void keep_where(Predicate keeps, Sum otherwise) {
+    constexpr int kInColumn = kDown * Mma::kValues;
+    static_assert(kAcross * kInColumn <= 64);
+    u64 kept = 0;
+#pragma unroll 1
+    for (int n = kAcross - 1; n >= 0; --n) {
+      u32 bits = 0;
+#pragma unroll
+      for (int at = 0; at < kInColumn; ++at) {
+        const int i = at % Mma::kValues, column = n * B::kPieceRows + Mma::column(lane_index(), i);
+        bits |= u32(keeps(row_index(at / Mma::kValues, i), column)) << at;
+      }
+      kept = kept << kInColumn | bits;
+    }
+    for_each_index([&](int m, int n, int i) {
+      if (!(kept >> (n * kInColumn + m * Mma::kValues + i) & 1)) pieces[m][n][i] = otherwise;
+    });
+  }
+
   // The row of each place in RowValues, where the tile's first is `first`.
   static CKJIT_INLINE Array<int, kRowsOfLane> rows_of_lane(int first) {
     Array<int, kRowsOfLane> rows;

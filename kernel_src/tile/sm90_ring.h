@@ -9,8 +9,9 @@ inline constexpr int kLineBytes = 128, kSwizzleAlignment = 1024;
 
 // The block's shared memory, of which the first bytes are skipped for the swizzle's sake.
 template <int kBytes> CKJIT_INLINE char* aligned_storage() {
-  char* const storage = block_storage<kBytes>();
-  return storage + -shared_address(storage) % kSwizzleAlignment;
+  const u32 start = shared_address(block_storage<kBytes>());
+  return static_cast<char*>(
+      __cvta_shared_to_generic(sm90::uniform(start + -start % kSwizzleAlignment)));
 }
 
 // A position in it. A stage holds a line of k for each row of A, and then of B. Its two barriers

@@ -131,6 +131,19 @@ def test_n7_every_option_at_once_with_a_wholly_masked_row(torch, device, mask_ty
     assert not check(torch, arrays, options)[0][1, :, 3].any()
 
 
+@pytest.mark.cpu_and_one_card
+@pytest.mark.parametrize("holes", [False, True])
+def test_keys_that_a_mask_hides_from_a_whole_tile_are_skipped(torch, device, holes):
+    """The mask is causal, with padding on the left. Its first rows have no key."""
+    arrays, keys = drawn(BF16, (2,), queries=70, keys=400), np.arange(400)
+    mask = (keys <= np.arange(130, 200)[:, None]) & (keys >= np.array([3, 140])[:, None, None])
+    mask = (mask & ((keys % 7 > 0) | (not holes)))[:, None]
+    given = [each.copy() for each in arrays]
+    if device.name != "cpu":
+        given[2][1, :, :140] = given[2][:, :, 330:] = np.nan
+    check(torch, arrays, {"mask": mask}, backward=False, given=given)
+
+
 @pytest.mark.hardware
 def test_a_sweep_of_all_the_options(torch, device, thorough):
     random = np.random.default_rng(2)
@@ -246,6 +259,42 @@ def test_n7_scores_so_large_that_one_key_takes_all(device):
 def test_no_queries_or_no_keys(torch, device, queries, keys):
     out, _, *gradients = check(torch, drawn(FP16, queries=queries, keys=keys))
     assert not any(each.any() for each in (out, *gradients))
+
+
+@pytest.mark.hardware
+def test_a_lone_key_has_no_gradient_in_fp32(device):
+    arrays = drawn(FP32, heads=3, queries=150, keys=1, depth=33, value_depth=7)
+    assert not any(each.any() for each in run(arrays, normal((3, 150, 7), FP32), {})[2:4])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("heads", "depth"), [(4, 64), (3, 96), (2, 128), (1, 256)])
+def test_every_instance_over_many_tiles(torch, device, heads, depth):
+    arrays = drawn(BF16, (35,), 2 * heads, 2, 300 // heads, 333, depth)
+    options = {"causal": "bottom_right"}
+    out, lse, *gradients = check(torch, arrays, options)
+    for instance in ckjit.instances("attention", *arrays, **options):
+        found = ckjit.attention(*arrays, **options, instance=instance)
+        np.testing.assert_allclose(f64(found), f64(out), 2.0**-6, 2.0**-7)
+    given = normal(out.shape, BF16, 9), *arrays, out, lse
+    for instance in ckjit.instances("attention_backward", *given, **options):
+        found = ckjit.attention_backward(*given, **options, instance=instance)
+        for ours, wanted in zip(found, gradients, strict=True):
+            np.testing.assert_allclose(f64(ours), f64(wanted), 2.0**-6, 2.0**-6)
+
+
+@pytest.mark.gpu
+def test_131072_tokens_run_both_ways_with_the_same_bits(torch, device):
+    """The last query sees every key, and only it sees the last."""
+    arrays, dout = drawn(BF16, queries=2**17, keys=2**17), normal((2, 2**17, 64), BF16, 9)
+    found, again = (run(arrays, dout, {"causal": True}) for _ in range(2))
+    assert all(a.tobytes() == b.tobytes() for a, b in zip(found, again, strict=True))
+    last = [arrays[0][:, -1:], *arrays[1:]]
+    for ours, exact in zip(
+        found, both_ways(torch, last, dout[:, -1:], {}, torch.float64), strict=True
+    ):
+        error = np.linalg.norm(f64(ours[:, -1]) - exact[:, -1])
+        assert error <= 0.02 * np.linalg.norm(exact[:, -1])
 
 
 def test_a_stream_of_lengths_needs_at_most_four_kernels_and_memory_that_grows_with_them():

@@ -7,6 +7,7 @@ from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.core.naming import element_type, types_in_id
 from ckjit.core.plan import PARTIALS, Launch, Plan, Slot
 from ckjit.jit.template import Kernel, shared_kernel
+from ckjit.ops.attention.mask_spans import mask_spans
 from ckjit.ops.attention.problem import INDEX_ARRAYS, AttentionProblem
 from ckjit.ops.attention.sm90 import Sm90Tiling
 from ckjit.ops.attention.tilings import DEPTH_UNIT, DK, DQ, DV, FORWARD, Fitting, Pass, Tiling
@@ -14,8 +15,8 @@ from ckjit.products.tiled import grid_for
 from ckjit.runtime.device import Start
 
 _LOGS, _DELTAS = Slot("logs"), Slot("deltas")
-# Splits aim for so many waves on a compute unit, each with enough keys to repay its merging.
-_WAVES_TO_A_UNIT, _LEAST_KEYS, _LEAST_KEYS_TO_A_ROW, _MOST_SPLITS = 8, 128, 4, 256
+# A split needs enough keys to repay its merging.
+_LEAST_KEYS_TO_A_ROW, _MOST_SPLITS = 4, 256
 _DELTA_LANES = 8
 # In elements, so that offsets within a tile of keys fit 32 bits.
 _MOST_PITCH = 2**23
@@ -25,11 +26,7 @@ def tile_name(kind: Pass, tiling: Tiling | Sm90Tiling) -> str:
     return ("" if kind is FORWARD else kind.name) + tiling.name
 
 
-def _gradients(kind: Pass) -> tuple[str, str]:
-    return "dk" if kind.owns_keys else "out", "dv"
-
-
-def _in_vectors(problem: AttentionProblem) -> bool:
+def loads_vectors(problem: AttentionProblem) -> bool:
     if not all(0 <= problem.layouts[name].strides[-2] < _MOST_PITCH for name in "kv"):
         return False
     return all(map(problem.takes_vectors, filter(problem.layouts.get, ("q", "k", "v", "dout"))))
@@ -50,7 +47,7 @@ def call_name(problem: AttentionProblem, fitting: Fitting) -> str:
         + "x".join("upto" * (not _is_exact(problem, it)) + str(padded) for it, padded in depths),
     ]
     words += ["capped"] * bool(problem.options.softcap) + ["anyscale"] * (problem.scale <= 0)
-    words += ["strided"] * (not _in_vectors(problem)) + [f"batched{problem.rank}"] * (
+    words += ["strided"] * (not loads_vectors(problem)) + [f"batched{problem.rank}"] * (
         problem.rank > 1
     )
     return "_".join(words)
@@ -62,30 +59,28 @@ class Launches:
     problem: AttentionProblem
     fitting: Fitting
 
-    def forward(self, tiling: Tiling) -> Plan:
+    def forward(self, tiling: Tiling | Sm90Tiling, compute_units: int) -> Plan:
         problem, walk, pitch = self.problem, self.problem.row_walk, self.fitting.depths[1]
         splits = self._splits(tiling)
         lse = problem.dense_heads(_LOGS, 1) if splits > 1 else problem.heads("lse")
-        arrays = *map(problem.heads, ("sinks", "out")), problem.dense_heads(PARTIALS, pitch), lse
-        launch = self._launch(
-            FORWARD,
-            tiling,
-            (*arrays, walk.size * pitch, walk.size),
-            (problem.takes_vectors("out"),),
-            splits,
-            PASSING="CopiedKeys" if tiling.copies else "StagedKeys",
-        )
+        results = problem.heads("out"), problem.dense_heads(PARTIALS, pitch), lse
+        listing, spans = mask_spans(self.op, problem, self.fitting.target)
+        arrays = spans, problem.heads("sinks"), *results, walk.size * pitch, walk.size
+        if isinstance(tiling, Sm90Tiling):
+            launch = self._on_sm90(FORWARD, tiling, arrays, splits, compute_units)
+        else:
+            passing = "CopiedKeys" if tiling.copies else "StagedKeys"
+            switches = (problem.takes_vectors("out"),)
+            launch = self._launch(FORWARD, tiling, arrays, switches, splits, PASSING=passing)
         if splits == 1:
-            return Plan((launch,))
+            return listing.then(Plan((launch,)))
         out = problem.layouts["out"].dtype
         kernel = walk.kernel(self.op, "attention/merge.hip", f"merge_{out.name}", OUT_TYPE=out)
         results = problem.heads("out"), problem.heads("lse")
         merging = walk.launch(kernel, PARTIALS, _LOGS, *results, splits, pitch, problem.depths[1])
         merging = merging._replace(grid=(walk.size, pitch // DEPTH_UNIT, 1))
-        return Plan(
-            (launch, merging),
-            {PARTIALS: 4 * splits * walk.size * pitch, _LOGS: 4 * splits * walk.size},
-        )
+        workspace = {PARTIALS: 4 * splits * walk.size * pitch, _LOGS: 4 * splits * walk.size}
+        return listing.then(Plan((launch, merging), workspace))
 
     def deltas(self) -> Plan:
         problem, walk, result = (
@@ -95,32 +90,39 @@ class Launches:
         )
         in_vectors = problem.takes_vectors("dout") and problem.takes_vectors("result")
         width = VECTOR_BYTES // max(problem.dtype.itemsize, result.itemsize) if in_vectors else 1
+        # In the order of the products, a lone key's gradient cancels exactly.
+        lanes = _DELTA_LANES if self.fitting.on_matrix_cores else 1
         kernel = walk.kernel(
             self.op,
             "attention/deltas.hip",
             f"deltas_{problem.dtype.name}-{result.name}_vector{width}",
             ELEMENT_TYPE=problem.dtype,
             RESULT_TYPE=result,
-            LANES=_DELTA_LANES,
+            LANES=lanes,
             WIDTH=width,
         )
         arguments = problem.heads("dout"), problem.heads("result"), _DELTAS, problem.depths[1]
-        return Plan(
-            (walk.launch(kernel, *arguments, parts=_DELTA_LANES),), {_DELTAS: 4 * walk.size}
-        )
+        return Plan((walk.launch(kernel, *arguments, parts=lanes),), {_DELTAS: 4 * walk.size})
 
-    def backward(self, kind: Pass, tiling: Tiling) -> Launch:
+    def backward(self, kind: Pass, tiling: Tiling | Sm90Tiling, compute_units: int) -> Launch:
+        problem, results = self.problem, ("dk" if kind.owns_keys else "out", "dv")
+        inputs = problem.heads("dout"), problem.heads("lse"), problem.dense_heads(_DELTAS, 1)
+        arrays = *inputs, *map(problem.heads, results)
+        if isinstance(tiling, Sm90Tiling):
+            return self._on_sm90(kind, tiling, arrays, 1, compute_units)
         return self._launch(
             kind,
             tiling,
-            self._backward_arrays(kind),
-            tuple(map(self.problem.takes_vectors, _gradients(kind))),
+            arrays,
+            tuple(map(problem.takes_vectors, results)),
             1,
             GIVES_FIRST=kind is not DV,
             GIVES_SECOND=kind not in (DQ, DK),
         )
 
-    def on_sm90(self, kind: Pass, tiling: Sm90Tiling, compute_units: int) -> Launch:
+    def _on_sm90(
+        self, kind: Pass, tiling: Sm90Tiling, arrays: tuple[Any, ...], splits: int, units: int
+    ) -> Launch:
         problem, shared_bytes = self.problem, tiling.shared_bytes(kind, self.fitting)
         kernel = self._kernel(
             "sm90_",
@@ -130,21 +132,13 @@ class Launches:
             OWN_STAGES=tiling.own_stages,
             STAGES=tiling.stages,
             SHARED_BYTES=shared_bytes,
-            **{"TURNS" if kind is FORWARD else "EARLY": tiling.turns},
         )
-        arrays = tuple(map(problem.heads, ("sinks", "out", "lse")))
-        if kind is not FORWARD:
-            arrays = self._backward_arrays(kind)
         maps, have_maps = tiling.tensor_maps(kind, problem)
-        blocks = min(compute_units, problem.tiles(tiling.rows, kind.owns_keys)[1])
+        blocks = min(units, problem.tiles(tiling.rows, kind.owns_keys)[1])
         inputs = *maps, *problem.structs, *map(problem.heads, "qkv"), *arrays
         arguments = (*inputs, tiling.schedule(kind, problem, blocks), *problem.depths, *have_maps)
-        return Launch(kernel, (blocks, 1, 1), tiling.threads, arguments, shared_bytes, Start.EARLY)
-
-    def _backward_arrays(self, kind: Pass) -> tuple[Any, ...]:
-        problem = self.problem
-        inputs = problem.heads("dout"), problem.heads("lse"), problem.dense_heads(_DELTAS, 1)
-        return (*inputs, *map(problem.heads, _gradients(kind)))
+        grid = blocks, splits, 1
+        return Launch(kernel, grid, tiling.threads, arguments, shared_bytes, Start.EARLY)
 
     def _kernel(
         self, prefix: str, kind: Pass, tiling: Tiling | Sm90Tiling, **parameters: object
@@ -172,13 +166,14 @@ class Launches:
             **parameters,
         )
 
-    def _splits(self, tiling: Tiling) -> int:
+    def _splits(self, tiling: Tiling | Sm90Tiling) -> int:
         problem, blocks = self.problem, max(1, self.problem.tiles(tiling.rows)[1])
-        wanted = _WAVES_TO_A_UNIT * self.fitting.target.compute_units // (blocks * tiling.waves)
+        wanted = tiling.blocks_to_a_unit(self.fitting) * self.fitting.target.compute_units // blocks
         keys = problem.shapes.keys
         keys //= max(1, problem.sequences) if "cu_seqlens_k" in problem.layouts else 1
         keys = min(keys, sum(problem.bounds) + tiling.rows)
-        affordable = keys // max(_LEAST_KEYS, _LEAST_KEYS_TO_A_ROW * tiling.rows)
+        rows = min(tiling.rows, problem.queries * problem.group)
+        affordable = keys // max(tiling.columns, _LEAST_KEYS_TO_A_ROW * rows)
         return 1 if problem.is_general else max(1, min(wanted, affordable, _MOST_SPLITS))
 
     def _launch(
@@ -197,13 +192,13 @@ class Launches:
             kind,
             tiling,
             OUT_TYPE=problem.layouts["out"].dtype,
-            IN_VECTORS=_in_vectors(problem),
+            IN_VECTORS=loads_vectors(problem),
             MMA=fitting.mma(tiling),
             WAVES=tiling.waves,
             WAVE_ROWS=tiling.wave_rows,
             HOLDS=tiling.holds,
             SHARED_BYTES=shared_bytes,
-            WAVES_PER_SIMD=fitting.waves_per_simd(_in_vectors(problem)),
+            WAVES_PER_SIMD=fitting.waves_per_simd(loads_vectors(problem)),
             **parameters,
         )
         tiles, blocks = problem.tiles(tiling.rows, kind.owns_keys)

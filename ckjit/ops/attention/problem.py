@@ -104,6 +104,15 @@ class AttentionProblem:
         tiles = ceil_div(extent, size)
         return tiles, tiles * self.key_heads * self.sequences
 
+    @property
+    def rows(self) -> int:
+        """Of a sequence and one head of its keys; for packed sequences, their mean."""
+        return self.queries * self.group // (max(1, self.sequences) if self.shapes.is_packed else 1)
+
+    def filled_tiles(self, size: int) -> int:
+        """Returns about how many of the call's tiles have any rows."""
+        return self.sequences * self.key_heads * ceil_div(self.rows, size)
+
     def takes_vectors(self, name: str) -> bool:
         """Whether each token is whole, aligned vectors."""
         layout, (head, token, step) = self.layouts[name], self.own_strides(name)
@@ -117,14 +126,16 @@ class AttentionProblem:
             return self._heads(0, (0, 0, 0), (0,) * self.rank)
         return self._heads(Slot(name), self.own_strides(name), self.batch_axes[1][name])
 
-    def dense_heads(self, slot: Slot, pitch: int) -> Struct:
-        """Returns those of workspace with `pitch` elements for each of `row_walk`."""
-        walk, strides = self.row_walk, []
+    def dense_heads(self, slot: Slot, pitch: int, walk: MatrixWalk | None = None) -> Struct:
+        """Returns those of workspace with `pitch` elements for each of a walk, or of `row_walk`."""
+        walk, strides = walk or self.row_walk, []
         step = walk.rows * walk.runs * pitch
         for size in walk.batch_sizes:
             strides.append(step * (size > 1))
             step *= size
-        return self._heads(slot, (walk.runs * pitch, pitch, 1), tuple(strides))
+        return self._heads(
+            slot, (walk.runs * pitch * (walk.rows > 1), pitch * (walk.runs > 1), 1), tuple(strides)
+        )
 
     @property
     def structs(self) -> tuple[Struct, Struct]:

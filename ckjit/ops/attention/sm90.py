@@ -13,6 +13,7 @@ _SLAB_ROWS, _PANEL_DEPTH, _ITEMSIZE, _WARPGROUP_THREADS = 64, 64, 2, 128
 _STAGING_BYTES, _BARRIER_BYTES, _ALIGNMENT_BYTES = 8 * KIB, 16, KIB
 _MOST_STAGES, _MOST_PITCH = 4, 2**39
 _MOST_BACKWARD_DEPTH = 128
+_ROUND_COSTS = {2: 1, 3: 1.2}
 # Of the tokens that pass. What streams through L2 beside them takes several times as much.
 _SECTION_BYTES, _ROUNDS_IN_SECTION = 8 * MIB, 2
 
@@ -24,7 +25,6 @@ class Sm90Tiling(NamedTuple):
     columns: int
     own_stages: int
     stages: int
-    turns: bool = True
 
     @property
     def rows(self) -> int:
@@ -39,13 +39,26 @@ class Sm90Tiling(NamedTuple):
         return f"{self.rows}x{self.columns}_stages{self.own_stages}x{self.stages}"
 
     @classmethod
-    def of(cls, kind: Pass, fitting: Fitting) -> "Sm90Tiling":
-        deepest = max(fitting.depths)
-        columns = 128 if deepest <= (128 if kind is FORWARD else 64) else 64
+    def of(cls, kind: Pass, fitting: Fitting, consumers: int = 2) -> "Sm90Tiling":
+        columns = 128 if max(fitting.depths) <= (128 if kind is FORWARD else 64) else 64
         counts = [(2, stages) for stages in range(_MOST_STAGES, 1, -1)] + [(1, 3), (1, 2)]
-        candidates = (cls(2, columns, *each) for each in counts)
+        candidates = (cls(consumers, columns, *each) for each in counts)
         room = fitting.target.shared_bytes
         return next(it for it in candidates if it.shared_bytes(kind, fitting) <= room)
+
+    @classmethod
+    def forward_ones(cls, problem: AttentionProblem, fitting: Fitting) -> list["Sm90Tiling"]:
+        """The faster first. Shallow heads are bound by the softmax, so a third consumer helps."""
+
+        def cost(tiling: Sm90Tiling) -> float:
+            rounds = ceil_div(problem.filled_tiles(tiling.rows), fitting.target.compute_units)
+            return rounds * _ROUND_COSTS[tiling.consumers]
+
+        counts = list(_ROUND_COSTS)[: 2 if max(fitting.depths) <= _PANEL_DEPTH else 1]
+        return sorted((cls.of(FORWARD, fitting, each) for each in counts), key=cost)
+
+    def blocks_to_a_unit(self, _: Fitting) -> int:
+        return 1
 
     def shared_bytes(self, kind: Pass, fitting: Fitting) -> int:
         first, second = (_ITEMSIZE * round_up(it, _PANEL_DEPTH) for it in fitting.depths)
@@ -61,7 +74,8 @@ class Sm90Tiling(NamedTuple):
         passing = problem.queries * problem.group if kind.owns_keys else problem.shapes.keys
         heads = _SECTION_BYTES // max(1, passing * sum(problem.depths) * _ITEMSIZE)
         heads = max(heads, ceil_div(_ROUNDS_IN_SECTION * blocks, tiles))
-        is_even = min(problem.bounds) >= problem.shapes.keys or problem.shapes.is_packed
+        sees_all = min(problem.bounds) >= problem.shapes.keys and "mask" not in problem.layouts
+        is_even = sees_all or problem.shapes.is_packed
         return struct.pack("<II", tiles, 1 if is_even else max(1, min(heads, total // tiles)))
 
     def tensor_maps(self, kind: Pass, problem: AttentionProblem) -> tuple[list[Any], list[bool]]:

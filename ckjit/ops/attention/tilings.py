@@ -11,6 +11,7 @@ _STAGING_BYTES, FACT_BYTES = 1024, 8
 # In a thread's registers: for tiles on their way, for a block's own tokens, and for sums.
 _LOADING, _LOADING_FEW_ROWS, _HOLDING, _SUMMING = 32, 64, 32, 128
 # The rest hold addresses and fragments.
+_WAVES_TO_A_UNIT, _BYTES_TO_A_UNIT = 8, 2**17
 _IN_ALL = {"cuda": 160, "hip": 148, "cpu": 2**16}
 
 
@@ -48,11 +49,16 @@ class Tiling(NamedTuple):
 
     @property
     def name(self) -> str:
-        return (
-            f"{self.waves}x{self.wave_rows}x{self.columns}"
-            + "_held" * self.holds
-            + "_async" * self.copies
-        )
+        switches = "_held" * self.holds + "_async" * self.copies
+        return f"{self.waves}x{self.wave_rows}x{self.columns}{switches}"
+
+    def blocks_to_a_unit(self, fitting: "Fitting") -> int:
+        """Returns how many keep a compute unit busy. More would only add to the merging."""
+        if self.copies and self.waves == 1:
+            return max(
+                1, _BYTES_TO_A_UNIT // (self.columns * sum(fitting.depths) * fitting.itemsize)
+            )
+        return max(1, _WAVES_TO_A_UNIT // self.waves)
 
 
 class Fitting(NamedTuple):
@@ -107,6 +113,14 @@ class Fitting(NamedTuple):
         least = self.shared_bytes(DK_AND_DV, Tiling(1, FEWEST_ROWS, self._columns[-1], holds=False))
         fits = least <= self.target.shared_bytes and self.sum_registers(DK_AND_DV) <= _SUMMING
         return (DK_AND_DV,) if fits else (DK, DV)
+
+    def copying_tiling(self, rows: int) -> Tiling:
+        """Returns that of the forward pass, where keys and values take no registers."""
+        deepest = max(self.depths)
+        wave_rows = 32 if rows >= 128 and deepest <= 128 else FEWEST_ROWS
+        holds = wave_rows * deepest <= _HOLDING * 64
+        columns = 64 if rows > FEWEST_ROWS or 64 < deepest <= 128 else 32
+        return Tiling(min(4, rows // wave_rows), wave_rows, columns, holds, copies=True)
 
     def tiling(self, kind: Pass, rows: int) -> Tiling:
         """Returns the one nearest to so many rows that fits."""

@@ -12,15 +12,16 @@ from ckjit.products.ordering import in_stored_order
 from ckjit.products.problem import GemmProblem
 from ckjit.products.product import Product
 from ckjit.products.reading import fastest_reading
+from ckjit.products.sm90_selection import sm90_kernels
 from ckjit.quantization.decoding import Decoding
 from ckjit.quantization.stored import Stored
 from ckjit.support.values import value_class
 from ckjit.targets import Target
 
 MOST_TOKENS_WITHOUT_A_COPY = 64
-# The copy costs about what reading 16-bit weights twice does, whatever the tokens. Hopper repays it
-# sooner, since only its plain kernel has its fastest instructions.
-_TOKENS_TO_REPAY_A_COPY, _TOKENS_ON_HOPPER = 1024, 512
+# The copy costs about what reading 16-bit weights twice does, whatever the tokens. Hopper's own
+# kernel for quantised operands is an eighth slower than its plain one, and any other far slower.
+_TOKENS_TO_REPAY_A_COPY, _TOKENS_ON_HOPPER, _TOKENS_BESIDE_ITS_OWN = 1024, 128, 4096
 
 
 @value_class
@@ -78,8 +79,11 @@ def copy_pays(problem: Product, target: Target) -> bool:
     """Not where the values themselves multiply faster than a copy would."""
     if target.has_vector_loops:
         return False
-    reading = fastest_reading(in_stored_order(problem), target)
-    enough = _TOKENS_ON_HOPPER if target.name == "sm_90" else _TOKENS_TO_REPAY_A_COPY
+    ordered, enough = in_stored_order(problem), _TOKENS_TO_REPAY_A_COPY
+    reading = fastest_reading(ordered, target)
+    if target.name == "sm_90":
+        has_own = not reading.is_by_element and sm90_kernels(ordered, reading, target)
+        enough = _TOKENS_BESIDE_ITS_OWN if has_own else _TOKENS_ON_HOPPER
     return reading.is_by_element or (reading.operand.itemsize > 1 and _tokens(problem) >= enough)
 
 

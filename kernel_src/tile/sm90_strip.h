@@ -5,9 +5,7 @@
 #include "arch/sm90_copy.h"
 #include "tile/epilogue.h"
 
-namespace ckjit::gemm {
-
-using namespace tile;
+namespace ckjit::tile {
 
 // Results are staged in boxes of 16 lines of 64, under the copy engine's swizzle. A lane has 16
 // words of each, which are four squares of 16 by 16.
@@ -112,4 +110,4 @@ template <class FusedEpilogue, int kLengthOfStrip, bool kIsTransposed, int kProd
   }
 };
 
-}  // namespace ckjit::gemm
+}  // namespace ckjit::tile

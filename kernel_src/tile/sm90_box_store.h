@@ -2,14 +2,17 @@
 #pragma once
 
 #include "arch/sm90_wgmma.h"
-#include "gemm/sm90_strip.h"
+#include "tile/sm90_strip.h"
 
-namespace ckjit::gemm {
+namespace ckjit::tile {
 
 // A warp has kBuffers boxes of shared memory. A tile's last kHeld stay in registers, and leave
 // while the next tile is multiplied. Transposed, the four strips of a warpgroup make lines of 64
 // together, and each warp sends 16 of every 64 lines.
-template <class Strip, int kSlabs, int kBuffers, int kHeld> class BoxStore {
+//
+// With kGrouped the batches share one result, and the rows past a strip's edge are the next
+// group's.
+template <class Strip, int kSlabs, int kBuffers, int kHeld, bool kGrouped = false> class BoxStore {
   static constexpr bool kTransposed = Strip::kTransposed;
   static constexpr int kLength = Strip::kLength, kWords = kLength / 4;
   static constexpr int kAlong = (kLength + kBoxWidth - 1) / kBoxWidth, kBoxes = kSlabs * kAlong;
@@ -31,7 +34,9 @@ template <class Strip, int kSlabs, int kBuffers, int kHeld> class BoxStore {
   CKJIT_INLINE void store(const Totals& totals, StripOf strip_of) {
     const Strip first = strip_of(0);
     const int back = kTransposed ? warp_ % 4 * 16 : 0;
-    corner_ = {int(first.corner.column) - back, int(first.corner.row), int(first.corner.batch[0])};
+    corner_ = {int(first.corner.column) - back, int(first.corner.row),
+               kGrouped ? 0 : int(first.corner.batch[0])};
+    if constexpr (kGrouped) result_ = &first.epilogue.c;
     rows_ = first.rows;
     columns_ = first.columns + back;
 #pragma unroll
@@ -93,15 +98,28 @@ template <class Strip, int kSlabs, int kBuffers, int kHeld> class BoxStore {
     sync();
     const int row = kTransposed ? along + warp_ % 4 * 16 : slab * 64;
     const int column = kTransposed ? slab * 64 : along;
+    const bool is_cut = kGrouped && rows_ - row < kBoxLines;
+    if (is_cut) write_lines(own, row, column);
     if (sm90::is_elected()) {
       const sm90::BoxPlace place = {corner_.inner + column, corner_.outer + row, corner_.matrix};
-      if (sends_ && (!kTransposed || row < lesser(rows_, kLength)))
+      if (sends_ && !is_cut && (!kTransposed || row < lesser(rows_, kLength)))
         sm90::store_box(map_, place, own, spares_cache_);
       sm90::commit_stores();
     }
   }
 
+  CKJIT_INLINE void write_lines(u32 box, int row, int column) const {
+    const int chunk = lane() % 8, across = column + 8 * chunk;
+#pragma unroll 1
+    for (int line = lane() / 8; line < rows_ - row && across < columns_; line += kWaveSize / 8) {
+      auto* to =
+          result_->template at<true>({{}, corner_.outer + row + line, corner_.inner + across});
+      *reinterpret_cast<Bits128*>(to) = sm90::load_shared_128(swizzled(box, line, chunk));
+    }
+  }
+
   const sm90::TensorMap& map_;
+  const decltype(Strip::Epilogue::c)* result_;
   const u32 buffers_;
   const int warp_;
   const bool sends_, spares_cache_;
@@ -111,4 +129,4 @@ template <class Strip, int kSlabs, int kBuffers, int kHeld> class BoxStore {
   u32 sent_ = 0;
 };
 
-}  // namespace ckjit::gemm
+}  // namespace ckjit::tile

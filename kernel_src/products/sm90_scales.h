@@ -1,0 +1,81 @@
+// The warps of products/sm90.hip that bring its scales and zeros, as floats, from any strides.
+#pragma once
+
+#include "products/sm90_stage.h"
+
+namespace ckjit::products {
+
+// Neighbouring threads take the groups of one row.
+template <class Config, int kWarps, int kInFlight> struct ScaleLoader {
+  using Layout = StageLayout<Config>;
+  using Left = typename Config::Left;
+  static constexpr int kProducts = Config::kProducts, kGroups = Layout::kChunkGroups;
+  static constexpr int kRowsAtOnce = kWarps * kWaveSize / kGroups;
+
+  const Array<Left, kProducts>& left;
+  const typename Config::Right& right;
+  const i32* a_rows;
+  int first_row_of_b;
+  u32 thread;
+
+  CKJIT_INLINE void produce(Stage<Config>& stage, const BlockWork& work) const {
+    const Tile tile = Tile::of<Config::kTransposed>(work);
+    const int end = work.first_k + work.depth, group = thread % kGroups;
+    const int step = Config::kScaling == kAtEnd ? work.depth : kGroups * Config::kScaleDepth;
+#pragma unroll 1
+    for (int first = work.first_k; first < end; first += step, stage.chunk.advance()) {
+      const int k = lesser(first + group * Config::kScaleDepth, end - 1);
+      const auto of_left = [&](auto part) {
+        return [&, part](int nth) {
+          const int slab = u32(nth) / kSlabRows, product = slab % kProducts;
+          const int row = tile.left.row(slab / kProducts * kSlabRows + u32(nth) % kSlabRows);
+          return element_of(left[0], left[product].*part, tile.batch,
+                            row + (product ? 0 : first_row_of_b), k);
+        };
+      };
+      stage.chunk.emptied().wait(stage.chunk.phase ^ 1);
+      const auto right_row = [&](int nth) {
+        const int row = tile.right.row(nth);
+        return element_of(right, right.scales, tile.batch, Config::kGathers ? a_rows[row] : row, k);
+      };
+      copy<Layout::kRightScales>(stage.right_scales(group), right_row, [&] {
+        copy<Layout::kZeros>(stage.zeros(group), of_left(&Left::zeros), [&] {
+          copy<Layout::kLeftScales>(stage.left_scales(group), of_left(&Left::scales), [] {});
+        });
+      });
+      stage.chunk.filled().arrive_as_warp();
+    }
+  }
+
+ private:
+  template <class Stack, class Part>
+  static CKJIT_INLINE auto element_of(const Stack& stack, const Part& part, int batch, u32 row,
+                                      u32 k) {
+    return *part.at({{{batch}},
+                     stack.block_rows.narrowed().quotient(row),
+                     stack.block_columns.narrowed().quotient(k)});
+  }
+
+  // Calls meanwhile() once. Few loads are then still in flight.
+  template <int kRows, class Load, class Meanwhile>
+  CKJIT_INLINE void copy(float* to, Load load, Meanwhile meanwhile) const {
+    constexpr int kLoads = (kRows + kRowsAtOnce - 1) / kRowsAtOnce;
+    constexpr int kBatches = (kLoads + kInFlight - 1) / kInFlight;
+    if constexpr (kBatches != 1) meanwhile();
+    if constexpr (kRows > 0) {
+      constexpr int kBatch = (kLoads + kBatches - 1) / kBatches;
+#pragma unroll 1
+      for (int first = thread / kGroups, batch = 0; batch < kBatches; ++batch) {
+        const auto loaded = array_of<kBatch>(
+            [&](int i) { return load(lesser(first + i * kRowsAtOnce, kRows - 1)); });
+        if constexpr (kBatches == 1) meanwhile();
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i, first += kRowsAtOnce) {
+          if (first < kRows) to[first] = scale_as<float>(loaded[i]);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace ckjit::products
