@@ -31,7 +31,7 @@ def make_inputs(workload: Attention, device: str = "cuda") -> dict[str, Any]:
 
 def ours(workload: Attention) -> Contender:
     def attend(q: Any, k: Any, v: Any, block_table: Any = None, **_: Any) -> Any:
-        options = workload.call()[1] | {"instance": _instance(workload)}
+        options: dict[str, Any] = workload.call()[1] | {"instance": _instance(workload)}
         return ckjit.torch.attention(q, k, v, block_table=block_table, **options)
 
     return _stepped(workload, attend)

@@ -108,6 +108,24 @@ def report(row: str, variant: str, timings: dict[tuple[str, str], Timing]) -> No
     print(line, *own.kernels, sep="\n", flush=True)
 
 
+def measure_together(chosen: list[tuple[str, str]], shows_kernels: bool) -> int:
+    """Returns how many succeeded."""
+    context, timings = multiprocessing.get_context("spawn"), {}
+    with context.Manager() as manager, ProcessPoolExecutor(len(chosen), context) as pool:
+        ready, turn = manager.Barrier(len(chosen)), manager.Lock()
+        futures = {
+            each: pool.submit(measure, each[0], each[1], ready, turn, shows_kernels)
+            for each in chosen
+        }
+        for each, future in futures.items():
+            if error := future.exception():
+                print(*each, "failed:", error.__cause__)
+            else:
+                timings[each] = future.result()
+                report(*each, timings)
+    return len(timings)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Times whole models, with ckjit and without.")
     parser.add_argument("--only", type=re.compile, default="", help="match on 'row variant'")
@@ -121,17 +139,10 @@ def main() -> None:
         sys.exit("this benchmark needs a GPU, and a CUDA or ROCm build of PyTorch")
 
     print(f"PyTorch {torch.__version__}; milliseconds, call by call / as a graph")
-    context, timings = multiprocessing.get_context("spawn"), {}
-    with context.Manager() as manager, ProcessPoolExecutor(len(chosen), context) as pool:
-        shared = manager.Barrier(len(chosen)), manager.Lock(), arguments.kernels
-        futures = {each: pool.submit(measure, *each, *shared) for each in chosen}
-        for each, future in futures.items():
-            if error := future.exception():
-                print(*each, "failed:", error.__cause__)
-            else:
-                timings[each] = future.result()
-                report(*each, timings)
-    sys.exit(len(timings) < len(chosen))
+    # All of them at once would not fit in 80 GB.
+    batches = ([it for it in chosen if ("training" in it[0]) == trains] for trains in (False, True))
+    measured = sum(measure_together(batch, arguments.kernels) for batch in batches if batch)
+    sys.exit(measured < len(chosen))
 
 
 if __name__ == "__main__":

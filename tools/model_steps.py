@@ -50,7 +50,7 @@ def llama_decode(device: str = "cuda") -> Step:
     return Step(model, torch.no_grad()(lambda: model(last, past_key_values=cache).logits), rewind)
 
 
-class GptLayer(nn.Module):
+class GptLayer(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         width = GPT_WIDTH
@@ -67,7 +67,7 @@ class GptLayer(nn.Module):
         return x + self.mlp(x)
 
 
-class Gpt(nn.Module):
+class Gpt(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.tokens = nn.Embedding(GPT_VOCABULARY, GPT_WIDTH)

@@ -115,6 +115,7 @@ class TiledKernel(GpuKernel):
 
     def plan(self, op: str, problem: Product, target: Target, compute_units: int) -> Plan:
         (a, *others), shared_bytes = problem.stored, self.shared_bytes(problem, target)
+        parameters: dict[str, Any] = self.tiling.parameters(target)
         return self._plan(
             op,
             problem,
@@ -127,7 +128,7 @@ class TiledKernel(GpuKernel):
             A_READING=self.reading.cpp(0),
             B_READING=self.reading.cpp(1),
             SHARED_BYTES=shared_bytes,
-            **self.tiling.parameters(target),
+            **parameters,
         )
 
 

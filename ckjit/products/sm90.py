@@ -50,7 +50,6 @@ class Sm90Kernel(GpuKernel):
     cluster: int = 1
     """The blocks that share the left operand."""
     rounds_weights: bool = False
-    once: int = 1
 
     @property
     def tile(self) -> Dim3:
@@ -131,7 +130,7 @@ class Sm90Kernel(GpuKernel):
             (*maps, reduce(add, (each.struct for each in left)), right.struct),
             problem.c_takes_vectors,
             right_rows,
-            readers <= (problem.batches * self.once // 2 if problem.groups else 1),
+            readers <= (problem.batches // 2 if problem.groups else 1),
             not target.can_cache(problem.m * problem.n * problem.c.dtype.itemsize),
             blocks=clusters * self.cluster,
             suffix="_direct" * (not buffers),

@@ -20,10 +20,13 @@ from ckjit.launch.general import record_call
 from ckjit.storage import recording
 from ckjit.torch import autocast, autograd
 from ckjit.torch.compile_cache import tag_compile_cache
+from ckjit.torch.residuals import offer_to_inductor
 from ckjit.torch.schema import Schema, to_arguments
 
 Fake = Callable[[Arguments], tuple[Any, ...]]
 _LIBRARY = torch.library.Library("ckjit", "FRAGMENT")
+_KEYS = torch._C.DispatchKey
+_REACH_KERNEL: dict[int, bool] = {}
 
 
 class CustomOp:
@@ -99,6 +102,7 @@ class CustomOp:
 
     def _fake(self, arguments: Arguments) -> tuple[Any, ...]:
         tag_compile_cache()
+        offer_to_inductor()
         request, tensors = self._described(arguments)
         results = self._empty(request, tensors)
         _record_unless_symbolic(request, tensors, arguments["instance"])
@@ -127,6 +131,9 @@ class CustomOp:
             for name, given in self._named(values).items():
                 for each in given if isinstance(given, list) else [given]:
                     refuse_tangent(each, name)
+        # As in compiled code. A second pass through the dispatcher would cost as much as the call.
+        if not torch.is_grad_enabled() and _reaches_kernel(keys):
+            return self._serve(values, None)
         self._warn_of_autocast(values)  # PyTorch may remember a fake result, and not ask again.
         return self._differentiated(keys, *values)
 
@@ -171,6 +178,14 @@ class CustomOp:
             calls = (self.op(*each_batched(pick)) for pick in picks)
             results = tree_map(lambda *each: torch.stack(each), *calls)
         return results, tree_map(lambda _: 0, results)
+
+
+def _reaches_kernel(keys: Any) -> bool:
+    """Whether no mode, subclass or transform lies between autograd and the device."""
+    if (raw := keys.raw_repr()) not in _REACH_KERNEL:
+        below = (keys & torch._C._after_ADInplaceOrView_keyset).remove(_KEYS.BackendSelect)
+        _REACH_KERNEL[raw] = below.highestPriorityTypeId() in (_KEYS.CPU, _KEYS.CUDA)
+    return _REACH_KERNEL[raw]
 
 
 def _record_unless_symbolic(request: Request, tensors: dict[str, Any], instance: Any) -> None:

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from ckjit.torch.sharding import DISTRIBUTED_TYPES
 
 _TYPES = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor, *DISTRIBUTED_TYPES)
-_FLOATS = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
+FLOATS = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 
 
 def takes(x: Any, *others: Any) -> bool:
@@ -34,5 +34,5 @@ def needs_gradient(*tensors: Any) -> bool:
 
 
 def _is_dense(tensor: Any) -> bool:
-    is_float = type(tensor) in _TYPES and tensor.dtype in _FLOATS
+    is_float = type(tensor) in _TYPES and tensor.dtype in FLOATS
     return is_float and tensor.layout == torch.strided and not tensor.is_nested

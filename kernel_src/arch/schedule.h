@@ -76,6 +76,18 @@ CKJIT_INLINE const char* opaque(const char* global) {
   return global;
 }
 
+// A value that the whole wave has. It can then stay in a scalar register, and NVIDIA's compiler
+// does not work it out again in every turn of a loop.
+CKJIT_INLINE int uniform(int value) {
+#if defined(CKJIT_NVIDIA)
+  return __shfl_sync(~0u, value, 0);
+#elif defined(CKJIT_AMD)
+  return __builtin_amdgcn_readfirstlane(value);
+#else
+  return value;
+#endif
+}
+
 // Keeps a rare branch a branch. NVIDIA's compiler would issue its instructions, switched off.
 CKJIT_INLINE void keep_branch() {
 #if defined(CKJIT_NVIDIA) || defined(CKJIT_AMD)

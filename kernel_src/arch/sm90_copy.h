@@ -28,10 +28,6 @@ CKJIT_INLINE bool is_elected() {
   return elected;
 }
 
-// A value that the whole warp has. ptxas then keeps it, where it would read special registers to
-// work it out again in every turn of a loop.
-CKJIT_INLINE u32 uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
-
 CKJIT_INLINE u32 cluster_rank() {
   u32 rank;
   asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));

@@ -2,6 +2,7 @@
 // windows and padding are no more than that, and then need not be read again.
 #pragma once
 
+#include "arch/schedule.h"
 #include "attention/sequences.h"
 #include "common/block_reduce.h"
 
@@ -34,7 +35,8 @@ template <class Mask, int kRank> struct MaskSpans {
       const MaskSpan own = *work.sequence.row_of(of_rows, row);
       found = SharedSpan::merge(found, {own.keys, own.keys, own.is_exact});
     }
-    return merge_in_wave<SharedSpan>(found, 1, kWaveSize);
+    const auto words = bit_cast<Array<int, 5>>(merge_in_wave<SharedSpan>(found, 1, kWaveSize));
+    return bit_cast<SharedSpan>(array_of<5>([&](int i) { return schedule::uniform(words[i]); }));
   }
 };
 

@@ -36,6 +36,12 @@ CKJIT_INLINE Interval passing_by(const Work<kRank>& work) {
   return kOwnsKeys ? work.sequence.rows_that_see(work.own) : work.sequence.keys_seen_by(work.own);
 }
 
+// The facts are written and read lane by lane, which racecheck follows only if each lane arrives.
+CKJIT_INLINE void arrive(Barrier barrier) {
+  if constexpr (kOwnsKeys) barrier.arrive();
+  else barrier.arrive_as_warp();
+}
+
 __global__ void __launch_bounds__(Block::kThreads, 1)
     attention_backward_sm90(const __grid_constant__ TensorMap q_map,
                             const __grid_constant__ TensorMap k_map,
@@ -55,7 +61,7 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
   };
   if (threadIdx.x == 0) {
     own.initialise(1, Block::kWarps);
-    passing.initialise(2 + kOwnsKeys, Block::kWarps);
+    passing.initialise(kOwnsKeys ? 3 * kWaveSize : 2, Block::kWarps * (kOwnsKeys ? kWaveSize : 1));
   }
   sync_shared();
   await_earlier_kernels();
@@ -75,7 +81,7 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
         for (int from = others.first; from < others.end; from += kColumns, passing.advance()) {
           passing.emptied().wait(passing.phase ^ 1);
           fill(work.sequence, from);
-          passing.filled().arrive_as_warp();
+          arrive(passing.filled());
         }
       });
     };
@@ -148,7 +154,8 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
           wait_for_multiplies<0>();
           pin_sums(first_sums);
           if constexpr (kOwnsKeys) pin_sums(second_sums);
-          release(passing);
+          arrive(passing.emptied());
+          passing.advance();
         } while ((from += kColumns) < others.end);
       }
       const auto write = [&](auto& sums, int depth, const Output& to) {

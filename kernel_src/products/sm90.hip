@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kConsumerThreads + kWarpgroupThreads, kBlocks)
   }
   if (threadIdx.x == 0) {
     stage.initialise(1, kCluster * kConsumerThreads / kWaveSize);
-    stage.chunk.initialise(kScaleWarps, kConsumerThreads / kWaveSize);
+    stage.chunk.initialise(kScaleWarps * kWaveSize, kConsumerThreads);
     Barrier::publish_initialised();
   }
   if constexpr (kCluster > 1) sync_cluster();
@@ -141,7 +141,7 @@ __global__ void __launch_bounds__(kConsumerThreads + kWarpgroupThreads, kBlocks)
                          work.extent.rows - down,
                          work.extent.columns - across};
       };
-      const int steps = uniform(Layout::steps(work));
+      const int steps = schedule::uniform(Layout::steps(work));
       SlabSums<Config> totals;
       consume_rows<kLength>(work.extent.rows, stage, steps, warp, totals);
       if constexpr (kBuffers > 0) {

@@ -119,7 +119,7 @@ template <class Config, int kLength> class Consumer {
 
  private:
   static CKJIT_INLINE void release_chunk(Stage<Config>& stage) {
-    stage.chunk.emptied().arrive_as_warp();
+    stage.chunk.emptied().arrive();
     stage.chunk.advance();
     stage.first_group = 0;
   }

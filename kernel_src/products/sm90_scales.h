@@ -43,7 +43,7 @@ template <class Config, int kWarps, int kInFlight> struct ScaleLoader {
           copy<Layout::kLeftScales>(stage.left_scales(group), of_left(&Left::scales), [] {});
         });
       });
-      stage.chunk.filled().arrive_as_warp();
+      stage.chunk.filled().arrive();
     }
   }
 

@@ -1,6 +1,7 @@
 // The ring of shared stages through which Hopper's producer hands operands to its consumers.
 #pragma once
 
+#include "arch/schedule.h"
 #include "arch/sm90_copy.h"
 
 namespace ckjit::tile {
@@ -11,7 +12,7 @@ inline constexpr int kLineBytes = 128, kSwizzleAlignment = 1024;
 template <int kBytes> CKJIT_INLINE char* aligned_storage() {
   const u32 start = shared_address(block_storage<kBytes>());
   return static_cast<char*>(
-      __cvta_shared_to_generic(sm90::uniform(start + -start % kSwizzleAlignment)));
+      __cvta_shared_to_generic(schedule::uniform(start + -start % kSwizzleAlignment)));
 }
 
 // A position in it. A stage holds a line of k for each row of A, and then of B. Its two barriers

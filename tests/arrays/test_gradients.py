@@ -44,6 +44,13 @@ CALLS = {
     "batchnorm + residual": (lambda ops, x, added: ops.batchnorm(x, residual=added), X, X),
     "batchnorm inference": (inference, X, ROW, ROW, X),
     "rope": (lambda ops, *arrays: ops.rope(*arrays), (2, 3, 5), (3, 2), (3, 2)),
+    "whole rope": (lambda ops, *arrays: ops.rope(*arrays), (2, 3, 4), (3, 4), (3, 4)),
+    "whole inverse rope": (
+        lambda ops, *arrays: ops.rope(*arrays, inverse=True),
+        (3, 4),
+        (4,),
+        (4,),
+    ),
     "inverse rope": (
         lambda ops, *arrays: ops.rope(*arrays, interleaved=True, inverse=True),
         *(X, (2,), (3, 2)),

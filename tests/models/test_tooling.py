@@ -86,3 +86,23 @@ def test_what_cannot_be_an_op_is_named(torch):
         ckjit.torch.template_op(
             "tests::f", ckjit.Template("struct S { int a, b; }; __global__ void f(S s) {}")
         )
+
+
+def test_inductor_moves_a_residual_into_the_norm_after_it(torch):
+    """It runs the pass alone, since the rest of inductor compiles C++ for a minute."""
+    from torch._inductor.fx_passes.post_grad import pass_patterns
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def layers(x, weight):
+        first = x + ckjit.torch.linear(x, weight)
+        normalised, mean, _ = ckjit.torch.layernorm(first, return_stats=True)
+        second = first + ckjit.torch.linear(normalised, weight)
+        doubled = 2 * second  # It reads this sum before the norm does.
+        return first, mean, doubled, ckjit.torch.rmsnorm(second)
+
+    given = torch.randn(5, 16), torch.randn(16, 16)
+    traced = make_fx(layers, tracing_mode="fake")(*given)
+    pass_patterns[1].apply(traced.graph)
+    traced.recompile()
+    assert traced.code.count("aten.add") == 1
+    torch.testing.assert_close(traced(*given), layers(*given))

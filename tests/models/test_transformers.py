@@ -49,7 +49,7 @@ def test_a_tiny_model_and_its_gradients(torch, transformers, place, kind):
         for given in (padded, {"input_ids": padded["input_ids"][:1]}):
             assert_near(ours(**given).logits, theirs(**given).logits)
     experts = {"qwen3_moe": {"moe"}, "gpt_oss": {"grouped_gemm"}}.get(kind, set())
-    assert run == {"gemm", "rmsnorm", "attention", *experts}
+    assert run == {"gemm", "rmsnorm", "attention", *experts, *["rope"] * (kind != "gpt_oss")}
     ours.gradient_checkpointing_enable()
     for model in (ours, theirs):
         model.train()(**padded, labels=padded["input_ids"], use_cache=False).loss.backward()

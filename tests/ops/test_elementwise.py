@@ -137,7 +137,17 @@ def test_rope_in_place_in_a_fused_projection(device, pairs, interleaved, step):
     assert_close(whole, exact, 1e-6)
 
 
-def test_rope_names_angles_that_are_repeated_for_both_halves():
+@pytest.mark.cpu_and_one_card
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_rope_with_angles_for_each_element(device, interleaved):
+    x, cos, sin = (normal(it, BF16, seed) for seed, it in enumerate([(3, 5, 32), (5, 32), (5, 32)]))
+    pairs = f64(x).reshape(3, 5, *((16, 2) if interleaved else (2, 16)))
+    a, b = np.split(pairs, 2, axis := -1 if interleaved else -2)
+    exact = f64(x) * f64(cos) + np.concatenate([-b, a], axis).reshape(x.shape) * f64(sin)
+    assert_close(ckjit.rope(x, cos, sin, interleaved=interleaved), exact, 1e-6)
+
+
+def test_rope_names_too_many_angles():
     x = np.ones((4, 8), FP32)
     with pytest.raises(ValueError, match="one value for each rotated pair"):
-        ckjit.rope(x, x, x)
+        ckjit.rope(x, x[:, :6], x[:, :6])

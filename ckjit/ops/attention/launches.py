@@ -76,8 +76,8 @@ class Launches:
             return listing.then(Plan((launch,)))
         out = problem.layouts["out"].dtype
         kernel = walk.kernel(self.op, "attention/merge.hip", f"merge_{out.name}", OUT_TYPE=out)
-        results = problem.heads("out"), problem.heads("lse")
-        merging = walk.launch(kernel, PARTIALS, _LOGS, *results, splits, pitch, problem.depths[1])
+        merged = problem.heads("out"), problem.heads("lse")
+        merging = walk.launch(kernel, PARTIALS, _LOGS, *merged, splits, pitch, problem.depths[1])
         merging = merging._replace(grid=(walk.size, pitch // DEPTH_UNIT, 1))
         workspace = {PARTIALS: 4 * splits * walk.size * pitch, _LOGS: 4 * splits * walk.size}
         return listing.then(Plan((launch, merging), workspace))

@@ -13,6 +13,7 @@ from ckjit.core.plan import OUT, Launch, Slot
 from ckjit.core.sharding import Sharding, along
 from ckjit.errors import ArgumentError
 from ckjit.launch.function import declares
+from ckjit.ops.rope.pairs import is_whole
 from ckjit.rows.patch_operation import PatchOperation, PatchProblem
 from ckjit.rows.patches import Operand, Patches
 
@@ -24,10 +25,10 @@ class Rope(PatchOperation):
 
     def check_layouts(self, layouts: Layouts, options: Any) -> None:
         x, cos = layouts["x"].shape, layouts["cos"].shape
-        if not (x and cos) or 2 * cos[-1] > x[-1]:
+        if not (x and cos) or not (2 * cos[-1] <= x[-1] or is_whole(x, cos)):
             raise ArgumentError(
                 f"x has the shape {x} and cos {cos}; give cos and sin one value for each rotated "
-                "pair, so at most half of x's last axis"
+                "pair, so at most half of x's last axis, or one for each of its elements"
             )
         if layouts["sin"].shape[-1:] != cos[-1:]:
             raise ArgumentError(f"sin has the shape {layouts['sin'].shape}; end it as cos, {cos}")
@@ -43,21 +44,22 @@ class Rope(PatchOperation):
     def operands(self, problem: PatchProblem) -> tuple[tuple[int, ...], list[Operand]]:
         """Those of out and x are of a pair's first elements, or of whole pairs."""
         layouts = problem.layouts
-        shape = (*layouts["x"].shape[:-1], layouts["cos"].shape[-1])
-        found = []
-        for layout in (layouts["out"], layouts["x"]):
+        shape = (*layouts["x"].shape[:-1], _pairs(problem))
+        found, paired = [], _ARRAYS[: 4 if _is_whole(problem) else 2]
+        for layout in (layouts[name] for name in paired):
             strides = (*layout.strides[:-1], layout.strides[-1] * (1 + problem.options.interleaved))
-            own = Operand.of(layout._replace(shape=shape, strides=strides), shape)
+            halved = layout._replace(shape=(*layout.shape[:-1], shape[-1]), strides=strides)
+            own = Operand.of(halved, shape)
             if _moves_whole_pairs(problem):
                 found.append(Operand([it // 2 for it in own.strides], 2 * own.itemsize, True))
             else:
                 found.append(own._replace(aligned=_is_aligned(layout, _gap(problem, layout))))
-        return shape, found + [Operand.of(layouts[name], shape) for name in ("cos", "sin")]
+        return shape, found + [Operand.of(layouts[name], shape) for name in _ARRAYS[len(paired) :]]
 
     def start_of_id(self, problem: PatchProblem) -> str:
         types = types_in_id(problem.layouts, ("out", "cos", "sin"), always=_ARRAYS)
         switches = "_inverse" * problem.options.inverse + "_pairs" * _moves_whole_pairs(problem)
-        return f"rope_{types}{switches}"
+        return f"rope_{types}{switches}{'_whole' * _is_whole(problem)}"
 
     def launches(self, problem: PatchProblem, patches: Patches) -> list[Launch]:
         layouts = problem.layouts
@@ -65,20 +67,28 @@ class Rope(PatchOperation):
         rotation = patches.launch(
             "rope/rope.hip",
             self.start_of_id(problem),
-            (*map(Slot, _ARRAYS), _gap(problem, out), _gap(problem, x)),
+            (*map(Slot, _ARRAYS), *(_gap(problem, layouts[name]) for name in _ARRAYS)),
             **{f"{name.upper()}_TYPE": layouts[name].dtype for name in _ARRAYS},
             REAL_TYPE=checks.real_type(x.dtype, out.dtype),
+            IS_WHOLE=_is_whole(problem),
             IS_INVERSE=problem.options.inverse,
             MOVES_WHOLE_PAIRS=_moves_whole_pairs(problem),
         )
-        has_rest = problem.is_general or 2 * layouts["cos"].shape[-1] < x.shape[-1]
+        has_rest = problem.is_general or 2 * _pairs(problem) < x.shape[-1]
         return [rotation, _copy_of_rest(problem)] if has_rest else [rotation]
+
+
+def _is_whole(problem: PatchProblem) -> bool:
+    return is_whole(problem.layouts["x"].shape, problem.layouts["cos"].shape)
+
+
+def _pairs(problem: PatchProblem) -> int:
+    return problem.layouts["cos"].shape[-1] // (1 + _is_whole(problem))
 
 
 def _gap(problem: PatchProblem, layout: Layout) -> int:
     """From a pair's first element to its second."""
-    pairs = problem.layouts["cos"].shape[-1]
-    return layout.strides[-1] * (1 if problem.options.interleaved else pairs)
+    return layout.strides[-1] * (1 if problem.options.interleaved else _pairs(problem))
 
 
 def _is_aligned(layout: Layout, offset: int) -> bool:
@@ -91,13 +101,13 @@ def _moves_whole_pairs(problem: PatchProblem) -> bool:
         return layout.aligned and inner == 1 and not any(stride % 2 for stride in outer)
 
     both = (problem.layouts["out"], problem.layouts["x"])
-    can_pair = problem.options.interleaved and not problem.is_general
+    can_pair = problem.options.interleaved and not (problem.is_general or _is_whole(problem))
     return can_pair and all(map(has_aligned_pairs, both))
 
 
 def _copy_of_rest(problem: PatchProblem) -> Launch:
     out, x = both = problem.layouts["out"], problem.layouts["x"]
-    rotated = 2 * problem.layouts["cos"].shape[-1]
+    rotated = 2 * _pairs(problem)
     shape, starts = (
         (*x.shape[:-1], x.shape[-1] - rotated),
         [rotated * it.strides[-1] for it in both],
@@ -134,4 +144,6 @@ def rope(
     cos and sin broadcast to x's shape but for the last axis, which has one value for each of n
     pairs. Pair i is the elements i and n + i, or with `interleaved` 2i and 2i + 1. The rest of x is
     copied. `inverse` turns the other way, which is also the gradient. `out` may be x itself.
+
+    If their last axis is x's own, as transformers has them, each result takes those at its place.
     """

@@ -1,6 +1,12 @@
 """Where the rotated pairs lie in x."""
 
+from collections.abc import Sequence
 from typing import Any
+
+
+def is_whole(x_shape: Sequence[int], cos_shape: Sequence[int]) -> bool:
+    """Whether cos has a value for each element, and not for each pair."""
+    return bool(cos_shape[-1] == x_shape[-1] > 0 and x_shape[-1] % 2 == 0)
 
 
 def pairs_of(count: int, interleaved: bool) -> tuple[Any, Any]:

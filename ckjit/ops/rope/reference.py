@@ -14,7 +14,7 @@ from ckjit.core.reference import (
     Workload,
     integer_list,
 )
-from ckjit.ops.rope.pairs import pairs_of
+from ckjit.ops.rope.pairs import is_whole, pairs_of
 
 Interleaved = Annotated[bool, typer.Option("--interleaved", help="A pair's elements are adjacent.")]
 
@@ -41,12 +41,17 @@ class RopeReference(Reference):
 
     def expected(self, call: HostCall) -> list[Expected]:
         x, options = call.arrays["x"], call.options
-        first, second = pairs_of(call.arrays["cos"].shape[-1], options.interleaved)
-        a, b, cos, sin = map(
-            call.widen, (x[first], x[second], call.arrays["cos"], call.arrays["sin"])
+        cos, sin = (call.widen(call.arrays[name]) for name in ("cos", "sin"))
+        whole = is_whole(x.shape, cos.shape)
+        first, second = pairs_of(cos.shape[-1] // (1 + whole), options.interleaved)
+        a, b = call.widen(x[first]), call.widen(x[second])
+        cos_a, cos_b, sin_a, sin_b = (
+            it[at] if whole else it for it in (cos, sin) for at in (first, second)
         )
-        sin = 0 - sin if options.inverse else sin
+        if options.inverse:
+            sin_a, sin_b = 0 - sin_b, 0 - sin_a
         exact, size = x.astype(np.float64), np.zeros(x.shape)
-        exact[first], exact[second] = a * cos - b * sin, b * cos + a * sin
-        size[first] = size[second] = (np.abs(a) + np.abs(b)) * (np.abs(cos) + np.abs(sin))
+        exact[first], exact[second] = a * cos_a - b * sin_a, b * cos_b + a * sin_b
+        size[first] = (np.abs(a) + np.abs(b)) * (np.abs(cos_a) + np.abs(sin_a))
+        size[second] = (np.abs(a) + np.abs(b)) * (np.abs(cos_b) + np.abs(sin_b))
         return [Expected(exact, call.error_share("x") * size)]

@@ -23,6 +23,7 @@ from ckjit.torch.eligibility import have_type, needs_gradient, takes
 from ckjit.torch.functions import FUNCTIONS
 from ckjit.torch.swaps.probing import agree, probing, stand_in
 from ckjit.torch.swaps.report import Report, Unsuited, change
+from ckjit.torch.swaps.rotary import swap_rotary
 
 _NAMES = {"sdpa": "ckjit_sdpa", "eager": "ckjit_eager"}
 _UNDERSTOOD = {"module", "query", "key", "value", "attention_mask", "scaling", "dropout", "softcap"}
@@ -119,7 +120,7 @@ def swap_attention(report: Report, modules: dict[str, Any]) -> None:
                 report.left[name] = str(reason)
             else:
                 change(report, module, "_ckjit_attention", original)
-                report.swapped[name] = "attention"
+                report.swapped[name] = "attention" + " and rope" * swap_rotary(report, module)
         if any(name in report.swapped for name in group):
             change(report, config, "_attn_implementation_internal", _NAMES[replaced])
 

@@ -6,7 +6,7 @@ are checked too.
 
 import copy
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ckjit.torch.swaps.report import Unsuited
 
 _ARITHMETIC = "add sub rsub mul div neg pow _to_copy clone detach alias view _unsafe_view expand"
+_CHANGES = "it changes its own state, or its input"
 
 
 class Step(NamedTuple):
@@ -60,17 +61,27 @@ def stand_in(module: Any, training: bool = False, **members: Any) -> Any:
 
 def traced(twin: Any, x: Any, allowed: Collection[str]) -> tuple[Any, list[Step]]:
     """Returns its result and its steps, each of which is arithmetic or among those `allowed`."""
-    before, given = dict(vars(twin)), x.clone()
+    before = dict(vars(twin))
+    result, steps = traced_call(twin.forward, [x], allowed)
+    if any(before.get(name) is not it for name, it in vars(twin).items()):
+        raise Unsuited(_CHANGES)
+    if not isinstance(result, torch.Tensor):
+        raise Unsuited("its result is not one tensor")
+    return result, steps
+
+
+def traced_call(
+    function: Any, tensors: Sequence[Any], allowed: Collection[str]
+) -> tuple[Any, list[Step]]:
+    """The same for a function of tensors, with any result."""
+    given = [each.clone() for each in tensors]
     with torch.no_grad(), _Recorder() as recorder:
-        result = twin.forward(given)
+        result = function(*given)
     for name, _ in recorder.steps:
         if name not in allowed and name not in _ARITHMETIC.split():
             raise Unsuited(f"its formula has {name}, which ckjit's has not")
-    has_changed = any(before.get(name) is not it for name, it in vars(twin).items())
-    if has_changed or not torch.equal(given, x):
-        raise Unsuited("it changes its own state, or its input")
-    if not isinstance(result, torch.Tensor):
-        raise Unsuited("its result is not one tensor")
+    if not all(map(torch.equal, given, tensors)):
+        raise Unsuited(_CHANGES)
     return result, recorder.steps
 
 
