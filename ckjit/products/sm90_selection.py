@@ -61,7 +61,7 @@ def _shapes(problem: Product, reading: Reading, transposed: bool) -> list[Sm90Ke
     is_narrow, is_decoded = reading.operand.itemsize == 1, left.values.dtype is not reading.operand
     if right.values.dtype is not reading.operand or right.zero or left.values.dtype is DType.int4:
         return []
-    if is_narrow and (is_decoded or left.zero):
+    if not right.values.along_rows or (is_narrow and (is_decoded or left.zero)):
         return []
     if not transposed and (problem.products > 1 or problem.groups or not (is_narrow or is_decoded)):
         return []

@@ -46,7 +46,11 @@ def _as_one_node(x: Any, weight: Any, bias: Any) -> Any:
     if bias is not None:
         is_plain = is_plain and type(bias) in PLAIN_TENSORS and bias.shape == weight.shape[:1]
     try:
-        return _apply_linear(x, weight, bias) if is_plain and not is_watched() else None
+        return (
+            _apply_linear(*autocast.narrowed(x), weight, bias)
+            if is_plain and not is_watched()
+            else None
+        )
     except REFUSALS:
         return None
 
@@ -95,19 +99,22 @@ def linear_if_taken(x: Any, weight: Any, bias: Any) -> Any:
 class _Linear(torch.autograd.Function):  # type: ignore[misc]
     """The usual layer as one node. With gemm's, the transposing takes a fifth of a small step.
 
-    So do autocast's conversions, which it makes by itself. Its products give each gradient's type.
+    So do autocast's conversions of the parameters, whose gradients it gives in their own types.
     """
 
     @staticmethod
     def forward(ctx: Any, x: Any, weight: Any, bias: Any) -> Any:
-        ctx.types = x.dtype, weight.dtype, None if bias is None else bias.dtype
-        ctx.save_for_backward(*(narrow := autocast.narrowed(x, weight)))
-        x, weight = narrow
-        return ckjit.gemm(x, weight.t(), bias=bias)
+        (narrow,) = autocast.narrowed(weight)
+        ctx.save_for_backward(x, weight, narrow)
+        ctx.types = weight.dtype, None if bias is None else bias.dtype
+        return ckjit.gemm(x, narrow.t(), bias=bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> Any:
-        saved = (*ctx.saved_tensors, ctx.types, ctx.needs_input_grad)
+        x, weight, narrow = ctx.saved_tensors
+        if torch.is_grad_enabled():  # A second derivative must reach the weight.
+            narrow = weight.to(narrow.dtype)
+        saved = (x, narrow, ctx.types, ctx.needs_input_grad)
         is_traced = torch.compiler.is_dynamo_compiling() or torch.is_grad_enabled()
         if not is_traced and type(gradient) is torch.Tensor and not is_watched():
             try:
@@ -122,9 +129,9 @@ def _gradients(ops: Any, gradient: Any, x: Any, weight: Any, types: Any, needs: 
     if x.ndim != 2:
         rows, x = (each[None].flatten(0, -2) for each in (gradient, x))
     return (
-        ops.gemm(gradient, weight, dtype=types[0]) if of_x else None,
-        ops.gemm(rows.t(), x, dtype=types[1]) if of_weight else None,
-        ops.reduce(rows, "sum", 0, dtype=types[2]) if of_bias else None,
+        ops.gemm(gradient, weight, dtype=x.dtype) if of_x else None,
+        ops.gemm(rows.t(), x, dtype=types[0]) if of_weight else None,
+        ops.reduce(rows, "sum", 0, dtype=types[1]) if of_bias else None,
     )
 
 

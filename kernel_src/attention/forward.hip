@@ -53,6 +53,7 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
   Values values(keys.tile.bytes + Keys::kBytes, {value_depth}, v.tokens.column_stride);
   const KeySource<Geometry, Input> of_k{geometry, sequence, k, end},
       of_v{geometry, sequence, v, end};
+  // Staged tiles may lie where the queries do at first, and have no registers to spare for them.
   keys.prepare(of_k, start);
   if (Keys::kIsCopied) values.prepare(of_v, start);
   const Queries queries(shared, {key_depth}, q.tokens.column_stride, work.own,

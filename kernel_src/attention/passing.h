@@ -85,13 +85,12 @@ template <class Config, class Depth, int kTokens, bool kTurned> class CopiedKeys
   template <bool kRagged, class Source>
   CKJIT_INLINE void copy(const Source& source, int first) const {
     const Position own = position_of(schedule::opaque(threadIdx.x) % Config::kThreads * 16);
-    const u32 pitch = source.array.tokens.row_stride * sizeof(Element);
+    const u32 pitch = schedule::opaque_on_amd(source.array.tokens.row_stride * sizeof(Element));
     const auto bytes = [](const Element* at) { return reinterpret_cast<const char*>(at); };
-    char* const target = tile.bytes + wave_start_;
+    char* const target = tile.bytes + schedule::opaque_on_amd(wave_start_);
     // The lanes that share a token each look up the page of another load.
-    constexpr int kSharers = kMin < kLoads,
-                  kTurned ? kMin<Depth::kStored, 64> / 8 : Depth::kStored / 8 >
-        ;
+    constexpr int kLineDepth = kTurned ? kMin<Depth::kStored, 64> : Depth::kStored;
+    constexpr int kSharers = kMin<kLoads, kLineDepth / kVectorWidth<Element>>;
     const auto pages = array_of<kLoads / kSharers>([&](int i) {
       const Position round = position_of((i * kSharers + lane_index() % kSharers) * kRoundBytes);
       return bytes(source.at(lesser<int>(first + own.row + round.row, source.end - 1)));
@@ -106,9 +105,11 @@ template <class Config, class Depth, int kTokens, bool kTurned> class CopiedKeys
                                            lane_index() / kSharers * kSharers + load % kSharers);
         CopySource(from, from).copy(target + load * kRoundBytes, index * sizeof(Element), inside);
       } else {
-        CopySource(bytes(source.at(first)) + u64(pitch) * round.row, true)
-            .copy(target + load * kRoundBytes, own.row * pitch + index * u32(sizeof(Element)),
-                  inside);
+        // NVIDIA has scalar registers to spare for the rounds' offsets, and AMD has vector ones.
+        const u32 in_base = schedule::kHoistsWholeAddresses ? round.row : 0;
+        CopySource(bytes(source.at(first)) + u64(pitch) * in_base, true)
+            .copy(target + load * kRoundBytes,
+                  (token - in_base) * pitch + index * u32(sizeof(Element)), inside);
       }
     }
   }

@@ -94,8 +94,9 @@ template <class Scores, class Mma, int kWaveRows, bool kScaleIsPositive> class R
     static CKJIT_INLINE float merge(float a, float b) { return max_of_numbers(a, b); }
   };
 
+  // Worked out where it is needed, since most tiles do not.
   CKJIT_INLINE int row_at(int row) const {
-    return lesser(Rows::rows_of_lane(first_row_)[row], last_row_);
+    return lesser(Rows::rows_of_lane(schedule::opaque_on_amd(first_row_))[row], last_row_);
   }
 
   template <class Logits, int kRank>

@@ -30,9 +30,8 @@ struct Config {
   // A stage's k, and those of it that share a scale.
   static constexpr int kDepth = DEPTH, kScaleDepth = SCALE_DEPTH, kChunkGroups = CHUNK_GROUPS;
   static constexpr bool kTransposed = TRANSPOSED, kLeftAlongK = LEFT_ALONG_K, kGathers = GATHERS;
-  static constexpr bool kRightSharesScale = RIGHT_SHARES_SCALE;
+  static constexpr bool kRightSharesScale = RIGHT_SHARES_SCALE, kIsGrouped = GROUPING != kUngrouped;
   static constexpr int kCluster = CLUSTER;
-  static constexpr bool kIsGrouped = GROUPING != kUngrouped;
 };
 
 using Layout = StageLayout<Config>;
@@ -46,7 +45,7 @@ constexpr int kConsumerThreads = kConsumers * kWarpgroupThreads, kBlocks = BLOCK
 constexpr int kScaleWarps = kMax<1, 4 - Producer<Config>::kWarps>;
 constexpr bool kHandsRegisters = Config::kSlabs * kLength > 64;
 
-// With no buffers, the result is not one that the copy engine can write.
+// With no buffers, k is split, or the result is not one that the copy engine can write.
 constexpr int kBuffers = STAGING_BUFFERS, kResultSlabs = Config::kSlabs / Config::kProducts;
 using WarpStrip = Strip<Epilogue, kLength, kTransposed, Config::kProducts>;
 using Boxes = BoxStore<WarpStrip, kResultSlabs, kMax<1, kBuffers>, 0, kGrouping == kGroupedRows>;

@@ -2,23 +2,17 @@
 #pragma once
 
 #include "arch/sm90_wgmma.h"
-#include "products/sm90_stage.h"
-#include "tile/shared_tile.h"
+#include "products/sm90_decoding.h"
 
 namespace ckjit::products {
 
-// The multiplies go in batches of a few steps. While a batch runs the next is decoded,
-// and while sums are scaled the other warpgroup multiplies.
+// The multiplies go in batches of a few steps. While a batch runs the next is decoded, and while
+// sums are scaled the other warpgroup multiplies.
 template <class Config, int kLength> class Consumer {
   using Layout = StageLayout<Config>;
   using Operand = typename Config::Operand;
-  using Left = typename Config::Left;
-  using Value = typename Left::Value;
+  using Value = typename Layout::Value;
   using Fragment = Array<u32, 4>;
-  using OfRows = Array<float, 2>;  // A lane has sums in two rows of a slab.
-  struct Scales {
-    OfRows factors, zeros;
-  };
   static constexpr Scaling kScaling = Config::kScaling;
   static constexpr bool kDecodes = !kSame<Value, Operand>;
   static constexpr bool kScalesSteps = Layout::kIsScaled && kScaling != kAtEnd;
@@ -56,7 +50,7 @@ template <class Config, int kLength> class Consumer {
       const auto scales = array_of<kSlabs>([&](int slab) {
         return array_of<Layout::kGroups>([&](int group) {
           return kScalesSteps ? scales_of(stage, group, row_in(warp / 4 * kSlabs + slab))
-                              : Scales{{{1, 1}}, {{kImpliedZero<Value>, kImpliedZero<Value>}}};
+                              : RowScales{{{1, 1}}, {{kImpliedZero<Value>, kImpliedZero<Value>}}};
         });
       });
       stage.filled().wait(stage.phase);
@@ -69,7 +63,7 @@ template <class Config, int kLength> class Consumer {
         for (int i = 0; i < kTogether; ++i) {
           const int row = row_in(first_slab + i);
           if constexpr (kDecodes) {
-            held[turn % 2][i] = decoded(stage, row, first, scales[pass + i]);
+            held[turn % 2][i] = decoded_steps<kBatchSteps>(stage, row, first, scales[pass + i]);
             sm90::pin<4 * kBatchSteps>(&held[turn % 2][i][0][0]);
           }
         }
@@ -101,9 +95,7 @@ template <class Config, int kLength> class Consumer {
       sm90::wait_for_multiplies<0>();
       release(previous);
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) {
-        sm90::pin<kValues>(totals[slab]);
-      }
+      for (int slab = 0; slab < kSlabs; ++slab) sm90::pin<kValues>(totals[slab]);
     }
     if constexpr (kScaling == kAtEnd) {
       stage.chunk.filled().wait(stage.chunk.phase);
@@ -135,7 +127,7 @@ template <class Config, int kLength> class Consumer {
     return array_of<2>([&](int i) { return kStored > 0 ? first[8 * i] : otherwise; });
   }
 
-  static CKJIT_INLINE Scales scales_of(const Stage<Config>& stage, int group, int row) {
+  static CKJIT_INLINE RowScales scales_of(const Stage<Config>& stage, int group, int row) {
     const OfRows own = of_rows<Layout::kLeftScales>(stage.left_scales(group) + row, 1);
     const float shared = Layout::kRightScales == 1 ? *stage.right_scales(group) : 1;
     return {{{own[0] * shared, own[1] * shared}},
@@ -176,47 +168,6 @@ template <class Config, int kLength> class Consumer {
       const float of_column = kByColumn ? of_right[i / 4 * 8 + lane_index() % 4 * 2 + i % 2] : 1;
       totals[i] += float(sums[i]) * of_column * scales[i / 2 % 2];
     }
-  }
-
-  // A lane needs the same pair of every eight k, in two rows. The lanes of a row read alike.
-  static CKJIT_INLINE auto decoded(const Stage<Config>& stage, int row, int first_step,
-                                   const Array<Scales, Layout::kGroups>& of_groups) {
-    using Decoder = PairDecoder<Operand>;
-    const SharedTile<u8, Layout::kLeftRows, Layout::kLeftLine> tile{stage.left()};
-    const int pair = lane_index() % 4;
-    const auto packed = array_of<kBatchSteps>([&](int i) {
-      if constexpr (kIsPacked<Value>) {
-        const char* const at = tile.below(i % 2 * 8).at(row, (first_step + i) / 2 * 16);
-        return bit_cast<Array<u32, 4>>(sm90::load_shared_128(shared_address(at)));
-      } else {
-        return 0;
-      }
-    });
-    const auto exact = [&](int eight, int half, OfRows zeros) -> u32 {
-      if constexpr (kIsPacked<Value>) {
-        const u32 word = packed[eight / 4 * 2 + half][eight % 4];
-        return kSame<Value, Int4Word> ? Decoder::int4(word, pair, zeros[half])
-                                      : Decoder::fp4(word, pair);
-      } else {
-        const u32 bytes = *reinterpret_cast<const u16*>(
-            tile.below(8 * half).at(row, first_step * 16 + eight * 8 + pair * 2));
-        if constexpr (Layout::kZeros == 0 && kSame<Value, e4m3fn>) return Decoder::e4m3(bytes, 0);
-        if constexpr (Layout::kZeros == 0 && kSame<Value, signed char>)
-          return Decoder::int8(bytes, 0);
-        const auto value = [&](int i) {
-          return convert<float>(bit_cast<Value>(u8(bytes >> 8 * i))) - zeros[half];
-        };
-        return sm90::pack_pair<Operand>(value(0), value(1));
-      }
-    };
-    return array_of<kBatchSteps>([&](int step) {
-      const Scales& own = of_groups[(first_step + step) / kGroupSteps];
-      return array_of<4>([&](int i) {
-        const u32 both = exact(2 * step + i / 2, i % 2, own.zeros);
-        const u32 scale = sm90::pack_pair<Operand>(own.factors[i % 2], own.factors[i % 2]);
-        return kScaling == kInWeights ? fma_pairs<Operand>(both, scale, Decoder::kSign) : both;
-      });
-    });
   }
 };
 

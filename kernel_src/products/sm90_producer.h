@@ -12,11 +12,9 @@ template <class Config> struct Producer {
   using Left = typename Config::Left;
   using Right = typename Config::Right;
   static constexpr int kProducts = Config::kProducts, kLength = Config::kLength;
-  // A barrier tells only two phases apart, so no warp may be more than a ring ahead.
-  static constexpr int kWarps = kMin < !Layout::kIsScaled ? 4
-                                : Config::kIsGrouped      ? 2
-                                                          : 1,
-                       Config::kStages > ;
+  static constexpr int kWarps =
+      !Layout::kIsScaled ? kMin<4, Config::kStages> : 1 + Config::kIsGrouped;
+  static_assert(kWarps <= Config::kStages, "a barrier tells only two phases apart");
 
   const sm90::TensorMap &left_map, &gate_map, &right_map;
   const Array<Left, kProducts>& left;

@@ -119,7 +119,9 @@ class Fitting(NamedTuple):
         deepest = max(self.depths)
         wave_rows = 32 if rows >= 128 and deepest <= 128 else FEWEST_ROWS
         holds = wave_rows * deepest <= _HOLDING * 64
-        columns = 64 if rows > FEWEST_ROWS or 64 < deepest <= 128 else 32
+        # On AMD a lone wave's copies of a longer tile would spill its scalar registers.
+        is_long = rows > FEWEST_ROWS or (64 < deepest <= 128 and self.target.platform == "cuda")
+        columns = 64 if is_long else 32
         return Tiling(min(4, rows // wave_rows), wave_rows, columns, holds, copies=True)
 
     def tiling(self, kind: Pass, rows: int) -> Tiling:
