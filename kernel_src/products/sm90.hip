@@ -44,10 +44,12 @@ using Scheduler = GroupScheduler<kGrouping, kTransposed ? kCluster * kLength : k
 constexpr int kConsumerThreads = kConsumers * kWarpgroupThreads, kBlocks = BLOCKS;
 constexpr int kScaleWarps = kMax<1, 4 - Producer<Config>::kWarps>;
 constexpr bool kHandsRegisters = Config::kSlabs * kLength > 64;
+constexpr int kProducerRegisters = Layout::kIsScaled || sizeof(Config::Operand) == 1 ? 40 : 56;
+constexpr int kConsumerRegisters = (504 - kProducerRegisters) / kConsumers;
 
 // With no buffers, k is split, or the result is not one that the copy engine can write.
 constexpr int kBuffers = STAGING_BUFFERS, kResultSlabs = Config::kSlabs / Config::kProducts;
-using WarpStrip = Strip<Epilogue, kLength, kTransposed, Config::kProducts>;
+using WarpStrip = Strip<Epilogue, kLength, kTransposed, Config::kProducts, !Config::kIsGrouped>;
 using Boxes = BoxStore<WarpStrip, kResultSlabs, kMax<1, kBuffers>, 0, kGrouping == kGroupedRows>;
 constexpr int kBoxesBytes = kConsumers * 4 * kBuffers * kBoxBytes;
 constexpr int kSharedBytes = kSwizzleAlignment + kBoxesBytes + Layout::kBytes +
@@ -111,7 +113,7 @@ __global__ void __launch_bounds__(kConsumerThreads + kWarpgroupThreads, kBlocks)
 
   const Scheduler scheduler(grid, spans);
   if (warp >= 4 * kConsumers) {
-    if constexpr (kHandsRegisters) shrink_registers<40>();
+    if constexpr (kHandsRegisters) shrink_registers<kProducerRegisters>();
     int turn = warp - 4 * kConsumers;
     const auto for_each_tile = [&](auto visit) {
       for (u32 tile = first_tile; scheduler.grid.has_work(tile); tile += clusters) {
@@ -128,7 +130,7 @@ __global__ void __launch_bounds__(kConsumerThreads + kWarpgroupThreads, kBlocks)
       for_each_tile([&](const BlockWork& work) { loader.produce(stage, work); });
     }
   } else {
-    if constexpr (kHandsRegisters) grow_registers<232>();
+    if constexpr (kHandsRegisters) grow_registers<kConsumerRegisters>();
     for (u32 tile = first_tile; scheduler.grid.has_work(tile); tile += clusters) {
       const BlockWork work = own_part(scheduler.work(tile));
       if (Scheduler::clears<kConsumerThreads>(work, epilogue)) continue;

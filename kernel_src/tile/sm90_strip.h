@@ -27,7 +27,9 @@ CKJIT_INLINE void stage_box(const u32* words, u32 box) {
 }
 
 // 16 rows of kLength results or, if kTransposed, 16 columns. A gate's sums follow the product's.
-template <class FusedEpilogue, int kLengthOfStrip, bool kIsTransposed, int kProducts> struct Strip {
+template <class FusedEpilogue, int kLengthOfStrip, bool kIsTransposed, int kProducts,
+          bool kHasBeta = true>
+struct Strip {
   using Epilogue = FusedEpilogue;
   using At = typename Epilogue::At;
   static constexpr int kLength = kLengthOfStrip, kValues = kLength / 2;
@@ -81,7 +83,7 @@ template <class FusedEpilogue, int kLengthOfStrip, bool kIsTransposed, int kProd
       if constexpr (kProducts == 1) return scaled;
       else return epilogue.gated(place(run), scaled, run_of<kRun>(sums, kValues + first(run)));
     });
-    if (__builtin_expect(epilogue.beta.value != 0, false)) {
+    if (kHasBeta && __builtin_expect(epilogue.beta.value != 0, false)) {
       own = opaque_lane();
       runs = array_of<kRuns>([&](int run) { return epilogue.with_c(place(run), runs[run]); });
     }
