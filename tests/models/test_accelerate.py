@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 
 import pytest
 
@@ -183,3 +184,19 @@ def test_layers_with_other_behaviour_are_left():
     report = ckjit.torch.accelerate(model)
     assert not report.swapped
     assert {"0", "1", "2", "3", "4", "4.out_proj"} <= set(report.left)
+
+
+def test_a_rotation_is_swapped_only_if_it_is_the_usual_one(torch, transformers, monkeypatch):
+    sizes = {"vocab_size": 50, "hidden_size": 32, "intermediate_size": 16, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 2, "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2}
+    tokens = torch.arange(6)[None]
+    for kind, swapped in (("cohere", "attention"), ("llama", "attention and rope")):
+        theirs = transformers.AutoModel.from_config(
+            transformers.AutoConfig.for_model(kind, **sizes)
+        )
+        ours, report = accelerated_copy(shaken(theirs))
+        assert report.swapped["layers.0.self_attn"] == swapped
+        assert_near(ours(tokens)[0], theirs(tokens)[0])
+    file = sys.modules[type(theirs).__module__]
+    monkeypatch.setattr(file, "apply_rotary_pos_emb", lambda q, k, *_: (q, 2 * k))
+    assert_near(ours(tokens)[0], theirs(tokens)[0])

@@ -69,6 +69,22 @@ def test_generating(torch, transformers, kind, cache):
         assert_near(found, expected)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_generating_in_pytorchs_own_graphs(torch, transformers, place, quantize):
+    """With a static cache on a GPU, transformers compiles each step in the mode reduce-overhead."""
+    ours, _ = accelerated_copy(tiny(torch, transformers, "llama").to(place), quantize=quantize)
+    options = {"max_new_tokens": 6, "output_logits": True, "return_dict_in_generate": True}
+    expected, found = (
+        torch.stack(
+            ours.generate(**left_padded(torch, place), cache_implementation=it, **options).logits
+        )
+        for it in ("dynamic", "static")
+    )
+    assert hasattr(ours, "_compiled_call")
+    assert_near(found, expected)
+
+
 @pytest.mark.parametrize("kind", ["gemma", "qwen3_moe"])
 def test_one_graph_and_autocast(torch, transformers, kind):
     ours, _ = accelerated_copy(theirs := tiny(torch, transformers, kind))
