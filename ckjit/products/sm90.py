@@ -30,7 +30,7 @@ _CHUNKS, _CHUNK_GROUPS, _BANKS = 2, 8, 32
 # Microseconds on an H100. 128 of k cost so much for each row of a slab, or where the rows are few,
 # mostly so much for the slab: in 16 bits, and in 8.
 _WIDE_ROW, _WIDE_SLAB, _NARROW_ROW, _NARROW_SLAB = 0.0059, 0.4, 0.0036, 0.2
-_LARGE_TILE, _EXACT_TILE, _SCALE_BY_COLUMN = 0.95, 1.04, 1.1
+_LARGE_TILE, _EXACT_TILE = 0.95, 1.04
 _TILE_END, _ROW_END, _SPLIT, _SUM = 0.4, 0.004, 1.2, 1.3e-6
 
 
@@ -89,8 +89,6 @@ class Sm90Kernel(GpuKernel):
             per_row * rows,
         )
         step *= _LARGE_TILE if rows >= 256 else 1 if self.rounds_weights else _EXACT_TILE
-        if self._operands(problem)[0].scale and not self._right_shares_scale(problem):
-            step *= _SCALE_BY_COLUMN
         blocks = math.prod(problem.tiles(self.tile)) * self.cluster * splits
         depth = Split.of(problem, splits, self.depth).depth
         tile = step * depth / CODED_DEPTH + _TILE_END + _ROW_END * rows

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "arch/async_copy.h"
-#include "arch/prefetch.h"
 #include "attention/tiles.h"
 
 namespace ckjit::attention {
@@ -26,20 +25,6 @@ template <class Geometry, class Input> struct KeySource {
       return reinterpret_cast<decltype(array.tokens.data)>(origin) + key * array.tokens.row_stride;
   }
 };
-
-// The block asks for the first tile of some keys or values.
-template <class Config, int kTokens, class Sequence, class Input>
-CKJIT_INLINE void prefetch_keys(const Sequence& sequence, const Input& array, Interval keys,
-                                int depth) {
-  constexpr int kStep = kPrefetchedBytes / sizeof(typename Config::Element);
-  const int end = lesser(keys.end, keys.first + kTokens);
-#pragma unroll 1
-  for (int key = keys.first + threadIdx.x; key < end; key += Config::kThreads) {
-#pragma unroll 1
-    for (int index = 0; index < depth; index += kStep)
-      prefetch_line(sequence.key_of(array, key) + index);
-  }
-}
 
 // Through registers, which hold the next tile meanwhile.
 template <class Config, class Depth, int kTokens, bool kTurned> struct StagedKeys

@@ -39,8 +39,6 @@ template <class Config> struct Producer {
       if (sm90::is_elected()) load_boxes(stage, tile, k);
       if constexpr (Config::kGathers) gather(stage, tile, gathered, k, end);
       stage.filled().arrive_as_warp();
-      if constexpr (Config::kIsGrouped && Config::kCluster > 1)
-        prefetch_share(tile, k + kAhead * Config::kDepth, end);
     }
   }
 
@@ -55,16 +53,6 @@ template <class Config> struct Producer {
   }
 
  private:
-  // A cluster has only half as many weights in its rings, too few to keep memory busy.
-  static constexpr int kAhead = 4;
-
-  CKJIT_INLINE void prefetch_share(Tile tile, int k, int end) const {
-    if (k >= end || !sm90::is_elected()) return;
-    for_each_slab(tile, k, [](int slab, const auto& map, sm90::BoxPlace at) {
-      if (slab % Config::kCluster == sm90::cluster_rank()) sm90::prefetch_box(map, at);
-    });
-  }
-
   template <class Stack> static CKJIT_INLINE int matrix_of(const Stack& stack, int batch) {
     return stack.values.batch_strides[0] == 0 ? 0 : batch;
   }
