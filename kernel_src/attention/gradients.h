@@ -17,10 +17,10 @@ struct alignas(8) RowFacts {
   float lse, delta;
 
   // A row with no key has weights of 0, and so has one from `end` on.
-  template <int kRank>
-  static CKJIT_INLINE RowFacts of(const Sequence<kRank>& sequence,
-                                  const Heads<const float, kRank>& lse,
-                                  const Heads<const float, kRank>& deltas, int row, int end) {
+  template <int kRank> static CKJIT_INLINE RowFacts of(const Sequence<kRank>& sequence,
+                                                       const Heads<const float, kRank>& lse,
+                                                       const Heads<const float, kRank>& deltas,
+                                                       int row, int end) {
     if (row >= end) return {infinity(), 0};
     const float log = *sequence.row_of(lse, row);
     return {log == -infinity() ? infinity() : log, *sequence.row_of(deltas, row)};
@@ -47,7 +47,8 @@ template <class Logits, bool kOwnsKeys> class SoftmaxGradient {
     products.transform([&](float product, int, int) { return scores.capped(product); });
     Logits weights = products;
     weights.transform_in_rows([&](float logit, int row, int column) {
-      const int of_q = kOwnsKeys ? from + column : own(row), key = kOwnsKeys ? own(row) : from + column;
+      const int of_q = kOwnsKeys ? from + column : own(row),
+                key = kOwnsKeys ? own(row) : from + column;
       const auto* mask = sequence.row_of(scores.mask, lesser(of_q, sequence.rows - 1));
       logit = scores.masked(logit, mask, lesser(key, sequence.keys - 1));
       return activation::exponential(logit - facts(row, column, of_columns).lse);

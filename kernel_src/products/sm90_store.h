@@ -20,10 +20,10 @@ template <class Config> struct SlabStore {
   int warp;
 
   // The loop stays rolled, however much code the epilogue is.
-  template <class Epilogue>
-  CKJIT_INLINE void write(const SlabSums<Config>& totals, const BlockWork& work,
-                          const Epilogue& epilogue, Partials<float> partials,
-                          bool in_vectors) const {
+  template <class Epilogue> CKJIT_INLINE void write(const SlabSums<Config>& totals,
+                                                    const BlockWork& work, const Epilogue& epilogue,
+                                                    Partials<float> partials,
+                                                    bool in_vectors) const {
     constexpr int kBoxesAlong = Config::kLength / kAlong, kOwnSlabs = Config::kSlabs / kProducts;
 #pragma unroll 1
     for (int box = 0; box < kOwnSlabs * kBoxesAlong; ++box) {
