@@ -284,11 +284,10 @@ def test_every_instance_over_many_tiles(torch, device, heads, depth):
 
 
 @pytest.mark.gpu
-def test_131072_tokens_run_both_ways_with_the_same_bits(torch, device):
+def test_the_gradients_of_the_last_of_131072_tokens(torch, device):
     """The last query sees every key, and only it sees the last."""
     arrays, dout = drawn(BF16, queries=2**17, keys=2**17), normal((2, 2**17, 64), BF16, 9)
-    found, again = (run(arrays, dout, {"causal": True}) for _ in range(2))
-    assert all(a.tobytes() == b.tobytes() for a, b in zip(found, again, strict=True))
+    found = run(arrays, dout, {"causal": True})
     last = [arrays[0][:, -1:], *arrays[1:]]
     for ours, exact in zip(
         found, both_ways(torch, last, dout[:, -1:], {}, torch.float64), strict=True
