@@ -74,9 +74,9 @@ def from_remote(arch: str, hash: str, compiler_build: str | None) -> Entry | Non
     remote = named_remote()
     if entry := remote and remote.entry(arch, hash, compiler_build):
         counters.remote_hits += 1
-        _in_memory[arch, hash] = entry
         if not settings.frozen():
             _keep(entry)
+        _in_memory[arch, hash] = entry
     return entry or None
 
 
@@ -87,9 +87,10 @@ def build_once(arch: str, hash: str, compiler_build: str, build: Callable[[], En
         key = arch, hash, compiler_build
         if entry := recall(arch, hash) or read(*key) or from_remote(*key):
             return entry
-        entry = _in_memory[arch, hash] = build()
+        entry = build()
         counters.compiles += 1
         _keep(entry)
+        _in_memory[arch, hash] = entry  # Last, so that a thread that runs it can also ship it.
     return entry
 
 

@@ -10,6 +10,7 @@ import ckjit
 from ckjit.errors import CompileError
 from ckjit.jit import background
 from ckjit.jit.compilers import Compiler
+from ckjit.storage.store import Store
 from tests.support import FP16, assert_rounded, f64, files_in, integers, run_script, wait_for
 
 X = integers((9, 70), FP16)
@@ -53,6 +54,24 @@ def test_a_call_runs_at_once_on_another_kernel_and_later_on_its_own(compiler, ca
     wait_for(lambda: not falls_back(reduce))
     assert len(ckjit.cache.entries()) == 2
     assert not caplog.messages
+
+
+def test_a_kernel_does_not_run_before_it_is_stored(compiler, monkeypatch):
+    ckjit.warm(OTHER)
+    is_compiled, may_store, put = threading.Event(), threading.Event(), Store.put
+
+    def slow_put(*arguments):
+        is_compiled.set()
+        assert may_store.wait(60)
+        put(*arguments)
+
+    monkeypatch.setattr(Store, "put", slow_put)
+    assert falls_back(reduce)
+    compiler.set()
+    assert is_compiled.wait(60)
+    still_falls_back = falls_back(reduce)
+    may_store.set()
+    assert still_falls_back
 
 
 @pytest.mark.one_card
