@@ -42,17 +42,18 @@ static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree
 static_assert(kColumns <= Config::kThreads);
 
 __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
-    attention_backward(Geometry geometry, Scores scores, Input q, Input k, Input v, Input dout,
-                       Heads<const float, kRank> lse, Heads<const float, kRank> deltas,
-                       Output first_out, Output second_out, u32 tiles, int key_depth,
-                       int value_depth, bool first_takes_vectors, bool second_takes_vectors) {
+    attention_backward(Geometry geometry, Scores scores, Input q, Input k, Input v,
+                       Scores::Spans spans, Input dout, Heads<const float, kRank> lse,
+                       Heads<const float, kRank> deltas, Output first_out, Output second_out,
+                       u32 tiles, int key_depth, int value_depth, bool first_takes_vectors,
+                       bool second_takes_vectors) {
   await_earlier_kernels();
   admit_next_kernel();
   const auto work = geometry.work<kWaves * kWaveRows, kOwnsKeys>(tiles);
   const Sequence<kRank>& sequence = work.sequence;
   if (work.own.first >= work.own.end) return;
-  const Interval others =
-      kOwnsKeys ? sequence.rows_that_see(work.own) : sequence.keys_seen_by(work.own);
+  const Passing passing = passing_by<kOwnsKeys>(work, spans);
+  const Interval others = passing.tokens;
   const auto tokens_of = [&](const auto& array, bool are_keys) {
     return [&, are_keys](int token) {
       return are_keys ? sequence.key_of(array, token) : sequence.row_of(array, token);
@@ -91,7 +92,7 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
     if (kOwnsKeys) coming = RowFacts::of(sequence, lse, deltas, row, others.end);
   };
 
-  const SoftmaxGradient<Logits, kOwnsKeys> softmax(work, lse, deltas);
+  const SoftmaxGradient<Logits, kOwnsKeys> softmax(work, passing.unmasked, lse, deltas);
   AccumulatorTile<Config::Mma, kWaveRows, KeyDepth::kPadded> first_sums;
   AccumulatorTile<Config::Mma, kWaveRows, ValueDepth::kPadded> second_sums;
   load(others.first);

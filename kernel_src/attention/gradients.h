@@ -27,13 +27,28 @@ struct alignas(8) RowFacts {
   }
 };
 
+// The tokens that pass a block's own, and those whose logits a mask leaves as they are.
+struct Passing {
+  Interval tokens, unmasked;
+};
+
+// The whole wave must ask.
+template <bool kOwnsKeys, class Mask, int kRank>
+CKJIT_INLINE Passing passing_by(const Work<kRank>& work, const MaskSpans<Mask, kRank>& spans) {
+  const Interval seen =
+      kOwnsKeys ? work.sequence.rows_that_see(work.own) : work.sequence.keys_seen_by(work.own);
+  if (!kGiven<Mask>) return {seen, kEveryToken};
+  const SharedSpan span = spans.template shared_by<kOwnsKeys>(work);
+  return {seen.within(span.of_any), span.is_exact ? span.of_all : kNoToken};
+}
+
 // For a wave's own tokens. If those are keys, `of_columns` has the facts of the rows that pass.
 template <class Logits, bool kOwnsKeys> class SoftmaxGradient {
  public:
-  template <int kRank>
-  CKJIT_INLINE SoftmaxGradient(const Work<kRank>& work, const Heads<const float, kRank>& lse,
-                               const Heads<const float, kRank>& deltas)
-      : first_own_(work.own.first + wave_index() * Logits::kHeight) {
+  template <int kRank> CKJIT_INLINE SoftmaxGradient(const Work<kRank>& work, Interval unmasked,
+                                                    const Heads<const float, kRank>& lse,
+                                                    const Heads<const float, kRank>& deltas)
+      : first_own_(work.own.first + wave_index() * Logits::kHeight), unmasked_(unmasked) {
     if (kOwnsKeys) return;
     of_rows_ = array_of<Logits::kRowsOfLane>(
         [&](int row) { return RowFacts::of(work.sequence, lse, deltas, own(row), work.own.end); });
@@ -46,15 +61,20 @@ template <class Logits, bool kOwnsKeys> class SoftmaxGradient {
                               const RowFacts* of_columns) const {
     products.transform([&](float product, int, int) { return scores.capped(product); });
     Logits weights = products;
-    weights.transform_in_rows([&](float logit, int row, int column) {
-      const int of_q = kOwnsKeys ? from + column : own(row),
-                key = kOwnsKeys ? own(row) : from + column;
-      const auto* mask = sequence.row_of(scores.mask, lesser(of_q, sequence.rows - 1));
-      logit = scores.masked(logit, mask, lesser(key, sequence.keys - 1));
-      return activation::exponential(logit - facts(row, column, of_columns).lse);
-    });
     const Interval owned = {first_own_, first_own_ + Logits::kHeight};
     const Interval passing = {from, from + Logits::kWidth};
+    if (Scores::kHasMask && !unmasked_.contains(passing)) {
+      schedule::keep_branch();
+      weights.transform_in_rows([&](float logit, int row, int column) {
+        const int of_q = kOwnsKeys ? from + column : own(row);
+        const int key = kOwnsKeys ? own(row) : from + column;
+        const auto* mask = sequence.row_of(scores.mask, lesser(of_q, sequence.rows - 1));
+        return scores.masked(logit, mask, lesser(key, sequence.keys - 1));
+      });
+    }
+    weights.transform_in_rows([&](float logit, int row, int column) {
+      return activation::exponential(logit - facts(row, column, of_columns).lse);
+    });
     if (!sequence.sees_all(kOwnsKeys ? passing : owned, kOwnsKeys ? owned : passing)) {
       schedule::keep_branch();
       keep_within(weights, 0, from, [&](int row) {
@@ -84,6 +104,7 @@ template <class Logits, bool kOwnsKeys> class SoftmaxGradient {
   }
 
   int first_own_;
+  Interval unmasked_;
   Array<RowFacts, Logits::kRowsOfLane> of_rows_;
 };
 

@@ -32,6 +32,9 @@ struct Interval {
   CKJIT_INLINE Interval within(Interval other) const {
     return {first < other.first ? other.first : first, lesser(end, other.end)};
   }
+  CKJIT_INLINE bool contains(Interval other) const {
+    return first <= other.first && other.end <= end;
+  }
   CKJIT_INLINE Interval joined(Interval other) const {
     return {lesser(first, other.first), end < other.end ? other.end : end};
   }

@@ -32,25 +32,19 @@ constexpr int kAtBarriers = kAtFacts + kOwnsKeys * kStages * kColumns * sizeof(R
 constexpr int kSharedBytes = kAtBarriers + 16 * (kOwnStages + kStages) + kSwizzleAlignment;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 
-CKJIT_INLINE Interval passing_by(const Work<kRank>& work) {
-  return kOwnsKeys ? work.sequence.rows_that_see(work.own) : work.sequence.keys_seen_by(work.own);
-}
-
 // The facts are written and read lane by lane, which racecheck follows only if each lane arrives.
 CKJIT_INLINE void arrive(Barrier barrier) {
   if constexpr (kOwnsKeys) barrier.arrive();
   else barrier.arrive_as_warp();
 }
 
-__global__ void __launch_bounds__(Block::kThreads, 1)
-    attention_backward_sm90(const __grid_constant__ TensorMap q_map,
-                            const __grid_constant__ TensorMap k_map,
-                            const __grid_constant__ TensorMap v_map,
-                            const __grid_constant__ TensorMap dout_map, Geometry geometry,
-                            Scores scores, Input q, Input k, Input v, Input dout,
-                            Heads<const float, kRank> lse, Heads<const float, kRank> deltas,
-                            Output first_out, Output second_out, Schedule schedule, int key_depth,
-                            int value_depth, bool rows_have_maps, bool keys_have_maps) {
+__global__ void __launch_bounds__(Block::kThreads, 1) attention_backward_sm90(
+    const __grid_constant__ TensorMap q_map, const __grid_constant__ TensorMap k_map,
+    const __grid_constant__ TensorMap v_map, const __grid_constant__ TensorMap dout_map,
+    Geometry geometry, Scores scores, Input q, Input k, Input v, Scores::Spans spans, Input dout,
+    Heads<const float, kRank> lse, Heads<const float, kRank> deltas, Output first_out,
+    Output second_out, Schedule schedule, int key_depth, int value_depth, bool rows_have_maps,
+    bool keys_have_maps) {
   char* const storage = aligned_storage<kSharedBytes>();
   const u32 shared = shared_address(storage);
   StageRing<kOwnStages, OwnFirst::kLines, OwnSecond::kLines, kAtBarriers> own{shared};
@@ -76,7 +70,7 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
     const From of_v{v_map, v, value_depth, keys_have_maps};
     const auto fill_passing = [&](auto fill) {
       schedule.for_each<kOwned, kOwnsKeys>(geometry, [&](const Work<kRank>& work) {
-        const Interval others = passing_by(work);
+        const Interval others = passing_by<kOwnsKeys>(work, spans).tokens;
 #pragma unroll 1
         for (int from = others.first; from < others.end; from += kColumns, passing.advance()) {
           passing.emptied().wait(passing.phase ^ 1);
@@ -87,7 +81,7 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
     };
     if (warp == Block::kWarps) {
       schedule.for_each<kOwned, kOwnsKeys>(geometry, [&](const Work<kRank>& work) {
-        const auto [first, end] = passing_by(work);
+        const auto [first, end] = passing_by<kOwnsKeys>(work, spans).tokens;
         if (first >= end) return;
         own.emptied().wait(own.phase ^ 1);
         OwnFirst{own.a()}.load<kOwnsKeys>(kOwnsKeys ? of_k : of_q, geometry, work.sequence,
@@ -122,8 +116,8 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
     grow_registers<Block::kOfConsumer>();
     schedule.for_each<kOwned, kOwnsKeys>(geometry, [&](const Work<kRank>& work) {
       const Sequence<kRank>& sequence = work.sequence;
-      const Interval others = passing_by(work);
-      const SoftmaxGradient<Logits, kOwnsKeys> softmax(work, lse, deltas);
+      const auto [others, unmasked] = passing_by<kOwnsKeys>(work, spans);
+      const SoftmaxGradient<Logits, kOwnsKeys> softmax(work, unmasked, lse, deltas);
       WarpSums<Element, KeyDepth::kPadded> first_sums;
       WarpSums<Element, ValueDepth::kPadded> second_sums;
       if (others.first < others.end) {

@@ -118,12 +118,12 @@ template <class Scores, class Mma, int kWaveRows, bool kScaleIsPositive> class R
                           lesser(first_row_ + kWaveRows, last_row_ + 1)};
     const int end = first + Logits::kWidth;
     const bool has_spans = Scores::kHasMask && !reads_mask_;
-    const bool is_unmasked = !has_spans || (unmasked_.first <= first && end <= unmasked_.end);
+    const bool is_unmasked = !has_spans || unmasked_.contains({first, end});
     if (is_unmasked && sequence.sees_all(own, {first, end})) return;
     schedule::keep_branch();
     keep_within(logits, -infinity(), first, [&](int row) {
       const Interval seen = sequence.keys_seen_by({row_at(row), row_at(row) + 1});
-      return has_spans ? seen.within(sequence.row_of(spans_.of_rows, row_at(row))->keys) : seen;
+      return has_spans ? seen.within(sequence.row_of(spans_.of_tokens, row_at(row))->others) : seen;
     });
   }
 

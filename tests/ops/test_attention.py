@@ -144,6 +144,31 @@ def test_keys_that_a_mask_hides_from_a_whole_tile_are_skipped(torch, device, hol
     check(torch, arrays, {"mask": mask}, backward=False, given=given)
 
 
+@pytest.mark.cpu_and_one_card
+def test_the_backward_pass_skips_what_a_mask_hides(torch, device):
+    """Two documents in one sequence. NaN in either reaches nothing of the other's."""
+    arrays, dout = drawn(BF16, heads=1, queries=200, keys=200), normal((1, 200, 64), BF16, 9)
+    is_second = np.arange(200) >= 128
+    options = {"mask": is_second[:, None] == is_second}
+    out, lse, *expected = check(torch, arrays, options)
+    for spoilt in (is_second, ~is_second):
+        given = [np.where(spoilt[:, None], BF16.type(np.nan), it) for it in (dout, *arrays)]
+        found = ckjit.attention_backward(*given, out, lse, **options)
+        for ours, wanted in zip(found, expected, strict=True):
+            np.testing.assert_array_equal(ours[:, ~spoilt], wanted[:, ~spoilt])
+
+
+@pytest.mark.cpu_and_one_card
+@pytest.mark.parametrize("shape", [(2, 4, 72, 136), (1, 1, 72, 136), (2, 4, 1, 136), (4, 72, 1)])
+def test_masks_of_spans_along_each_axis(torch, device, shape):
+    """Each row keeps a span of keys about the middle. One has a hole, and one nothing."""
+    random, keys = np.random.default_rng(1), np.arange(shape[-1])
+    first, end = (random.integers(*it, (*shape[:-1], 1)) for it in ((-20, 20), (100, 120)))
+    mask = (keys >= first) & (keys < end)
+    mask.reshape(-1, shape[-1])[-1] = mask.reshape(-1, shape[-1])[0, shape[-1] // 2] = False
+    check(torch, drawn(BF16, (2,), 4, 2, 72, 136), {"mask": mask})
+
+
 @pytest.mark.hardware
 def test_a_sweep_of_all_the_options(torch, device, thorough):
     random = np.random.default_rng(2)

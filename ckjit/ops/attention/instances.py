@@ -7,7 +7,7 @@ from ckjit.core.listed import ListedInstance
 from ckjit.core.operation import Operation
 from ckjit.core.plan import Plan
 from ckjit.ops.attention import sm90
-from ckjit.ops.attention.launches import Launches, call_name, loads_vectors, tile_name
+from ckjit.ops.attention.launches import Launches, Passes, call_name, loads_vectors, tile_name
 from ckjit.ops.attention.problem import AttentionProblem
 from ckjit.ops.attention.sm90 import Sm90Tiling
 from ckjit.ops.attention.tilings import DQ, FEWEST_ROWS, FORWARD, Fitting, Pass, Tiling
@@ -20,7 +20,7 @@ ALGORITHMS = {"large": 128, "medium": 64, "decode": FEWEST_ROWS, "staged": 128}
 @dataclass(frozen=True, repr=False)
 class AttentionInstance(ListedInstance[AttentionProblem]):
     kind: str
-    passes: tuple[tuple[Pass, Tiling | Sm90Tiling], ...]
+    passes: Passes
 
     @classmethod
     def of(
@@ -53,8 +53,7 @@ class AttentionInstance(ListedInstance[AttentionProblem]):
         launches = Launches(self.op, problem, Fitting.of(problem.dtype, problem.depths, target))
         if self.passes[0][0] is FORWARD:
             return launches.forward(self.passes[0][1], compute_units)
-        passes = tuple(launches.backward(*each, compute_units) for each in self.passes)
-        return launches.deltas().then(Plan(passes))
+        return launches.backward(self.passes, compute_units)
 
 
 def ranked_instances(

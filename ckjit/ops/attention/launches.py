@@ -5,14 +5,16 @@ from typing import Any
 
 from ckjit.arrays.layout import VECTOR_BYTES
 from ckjit.core.naming import element_type, types_in_id
-from ckjit.core.plan import PARTIALS, Launch, Plan, Slot
+from ckjit.core.plan import PARTIALS, Launch, Plan, Slot, Struct
 from ckjit.jit.template import Kernel, shared_kernel
-from ckjit.ops.attention.mask_spans import mask_spans
+from ckjit.ops.attention.mask_spans import key_spans, row_spans
 from ckjit.ops.attention.problem import INDEX_ARRAYS, AttentionProblem
 from ckjit.ops.attention.sm90 import Sm90Tiling
 from ckjit.ops.attention.tilings import DEPTH_UNIT, DK, DQ, DV, FORWARD, Fitting, Pass, Tiling
 from ckjit.products.tiled import grid_for
 from ckjit.runtime.device import Start
+
+Passes = tuple[tuple[Pass, Tiling | Sm90Tiling], ...]
 
 _LOGS, _DELTAS = Slot("logs"), Slot("deltas")
 # A split needs enough keys to repay its merging.
@@ -64,7 +66,7 @@ class Launches:
         splits = self._splits(tiling)
         lse = problem.dense_heads(_LOGS, 1) if splits > 1 else problem.heads("lse")
         results = problem.heads("out"), problem.dense_heads(PARTIALS, pitch), lse
-        listing, spans = mask_spans(self.op, problem, self.fitting.target)
+        listing, spans = row_spans(self.op, problem, self.fitting.target)
         arrays = spans, problem.heads("sinks"), *results, walk.size * pitch, walk.size
         if isinstance(tiling, Sm90Tiling):
             launch = self._on_sm90(FORWARD, tiling, arrays, splits, compute_units)
@@ -82,7 +84,16 @@ class Launches:
         workspace = {PARTIALS: 4 * splits * walk.size * pitch, _LOGS: 4 * splits * walk.size}
         return listing.then(Plan((launch, merging), workspace))
 
-    def deltas(self) -> Plan:
+    def backward(self, passes: Passes, compute_units: int) -> Plan:
+        by_rows, of_rows = row_spans(self.op, self.problem, self.fitting.target)
+        by_keys, of_keys = key_spans(self.op, self.problem)
+        launches = (
+            self._gradients(kind, tiling, of_keys if kind.owns_keys else of_rows, compute_units)
+            for kind, tiling in passes
+        )
+        return by_rows.then(by_keys).then(self._deltas()).then(Plan(tuple(launches)))
+
+    def _deltas(self) -> Plan:
         problem, walk, result = (
             self.problem,
             self.problem.row_walk,
@@ -104,10 +115,12 @@ class Launches:
         arguments = problem.heads("dout"), problem.heads("result"), _DELTAS, problem.depths[1]
         return Plan((walk.launch(kernel, *arguments, parts=lanes),), {_DELTAS: 4 * walk.size})
 
-    def backward(self, kind: Pass, tiling: Tiling | Sm90Tiling, compute_units: int) -> Launch:
+    def _gradients(
+        self, kind: Pass, tiling: Tiling | Sm90Tiling, spans: Struct, compute_units: int
+    ) -> Launch:
         problem, results = self.problem, ("dk" if kind.owns_keys else "out", "dv")
         inputs = problem.heads("dout"), problem.heads("lse"), problem.dense_heads(_DELTAS, 1)
-        arrays = *inputs, *map(problem.heads, results)
+        arrays = spans, *inputs, *map(problem.heads, results)
         if isinstance(tiling, Sm90Tiling):
             return self._on_sm90(kind, tiling, arrays, 1, compute_units)
         return self._launch(
