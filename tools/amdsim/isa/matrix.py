@@ -26,7 +26,7 @@ ELEMENT_TYPES: dict[str, Any] = {
 CDNA3_ELEMENT_TYPES = {"fp8": ml_dtypes.float8_e4m3fnuz, "bf8": ml_dtypes.float8_e5m2fnuz}
 
 # Looking halves up is faster than NumPy's conversion.
-HALVES_AS_FLOATS = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+HALVES_AS_FLOATS = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float64)
 
 
 @cache
@@ -113,7 +113,6 @@ def decode(statement: Statement) -> Decoded | None:
     a_type = _element_type(layout, names[0], signs[0])
     b_type = _element_type(layout, names[1], signs[1])
     a_table, b_table = _gather_tables(layout)
-    working_type = np.float32 if layout.result_type == "f32" else np.float64
 
     def gather(waves: Waves, operand: Operand, dtype: Any, table: Array) -> Array:
         if operand.file == CONSTANT:
@@ -123,9 +122,10 @@ def decode(statement: Statement) -> Decoded | None:
         elements = _by_lane(waves, operand, dtype).reshape(waves.count, -1)
         if dtype is np.float16:
             return HALVES_AS_FLOATS.take(elements.view(np.uint16).take(table, axis=1))
-        return elements.take(table, axis=1).astype(working_type)
+        return elements.take(table, axis=1).astype(np.float64)
 
     def step(waves: Waves) -> None:
+        # In float32, BLAS would round a sum differently at different places in the matrix.
         product = gather(waves, a, a_type, a_table) @ gather(waves, b, b_type, b_table)
         by_register = product.reshape(waves.count, -1, waves.width)
         _accumulate(waves, result, addend, by_register, result_type)
