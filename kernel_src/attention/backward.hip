@@ -28,6 +28,7 @@ using OwnSecond = OwnTokens<Config, ValueDepth, kWaveRows, HOLDS>;
 template <bool kTurned> using First = TokenTile<Config, KeyDepth, kColumns, kTurned>;
 template <bool kTurned> using Second = TokenTile<Config, ValueDepth, kColumns, kTurned>;
 using Logits = AccumulatorTile<Config::Mma, kWaveRows, kColumns>;
+constexpr bool kRefinesDeltas = !kOwnsKeys && sizeof(Config::Element) == 2;
 
 // Where each lies in shared memory.
 constexpr int kAtFirst = OwnFirst::kLastingBytes + OwnSecond::kLastingBytes;
@@ -44,8 +45,8 @@ static_assert(kColumns <= Config::kThreads);
 __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
     attention_backward(Geometry geometry, Scores scores, Input q, Input k, Input v,
                        Scores::Spans spans, Input dout, Heads<const float, kRank> lse,
-                       Heads<const float, kRank> deltas, Output first_out, Output second_out,
-                       u32 tiles, int key_depth, int value_depth, bool first_takes_vectors,
+                       Heads<float, kRank> deltas, Output first_out, Output second_out, u32 tiles,
+                       int key_depth, int value_depth, bool first_takes_vectors,
                        bool second_takes_vectors) {
   await_earlier_kernels();
   admit_next_kernel();
@@ -92,7 +93,7 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
     if (kOwnsKeys) coming = RowFacts::of(sequence, lse, deltas, row, others.end);
   };
 
-  const SoftmaxGradient<Logits, kOwnsKeys> softmax(work, passing.unmasked, lse, deltas);
+  SoftmaxGradient<Logits, kOwnsKeys> softmax(work, passing.unmasked, lse, deltas);
   AccumulatorTile<Config::Mma, kWaveRows, KeyDepth::kPadded> first_sums;
   AccumulatorTile<Config::Mma, kWaveRows, ValueDepth::kPadded> second_sums;
   load(others.first);
@@ -108,6 +109,10 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
     if (kGivesSecond) add_weighted(second_sums, weights, turned_second.tile);
     if (kGivesFirst) {
       Logits gradients = own_second.times<kColumns>(second.tile);
+      if (kRefinesDeltas && others.end - others.first <= kColumns) {
+        schedule::keep_branch();
+        softmax.refine_deltas(gradients, weights, work, deltas);
+      }
       softmax.differentiate(gradients, weights, capped, scores, of_columns);
       add_weighted(first_sums, gradients, turned_first.tile);
     }

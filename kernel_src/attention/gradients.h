@@ -19,8 +19,8 @@ struct alignas(8) RowFacts {
   // A row with no key has weights of 0, and so has one from `end` on.
   template <int kRank> static CKJIT_INLINE RowFacts of(const Sequence<kRank>& sequence,
                                                        const Heads<const float, kRank>& lse,
-                                                       const Heads<const float, kRank>& deltas,
-                                                       int row, int end) {
+                                                       const Heads<float, kRank>& deltas, int row,
+                                                       int end) {
     if (row >= end) return {infinity(), 0};
     const float log = *sequence.row_of(lse, row);
     return {log == -infinity() ? infinity() : log, *sequence.row_of(deltas, row)};
@@ -47,7 +47,7 @@ template <class Logits, bool kOwnsKeys> class SoftmaxGradient {
  public:
   template <int kRank> CKJIT_INLINE SoftmaxGradient(const Work<kRank>& work, Interval unmasked,
                                                     const Heads<const float, kRank>& lse,
-                                                    const Heads<const float, kRank>& deltas)
+                                                    const Heads<float, kRank>& deltas)
       : first_own_(work.own.first + wave_index() * Logits::kHeight), unmasked_(unmasked) {
     if (kOwnsKeys) return;
     of_rows_ = array_of<Logits::kRowsOfLane>(
@@ -83,6 +83,23 @@ template <class Logits, bool kOwnsKeys> class SoftmaxGradient {
       });
     }
     return weights;
+  }
+
+  // deltas.hip works from a result that was rounded, and over few keys that error does not average
+  // out. If these are all the rows' keys, this sums the deltas anew, for both passes.
+  template <int kRank> CKJIT_INLINE void refine_deltas(Logits gradients, const Logits& weights,
+                                                       const Work<kRank>& work,
+                                                       const Heads<float, kRank>& deltas) {
+    gradients.transform_in_rows(
+        [](float gradient, int, int, float weight) { return weight * gradient; }, weights);
+    const auto sums = gradients.template reduce_rows<Plus>(0);
+#pragma unroll
+    for (int row = 0; row < Logits::kRowsOfLane; ++row) {
+      of_rows_[row].delta = sums[row];
+      const int own_row = schedule::opaque(own(row));
+      if (own_row < work.own.end && Logits::first_column_of_lane() == 0)
+        *work.sequence.row_of(deltas, own_row) = sums[row];
+    }
   }
 
   // Turns the weights' gradients into those of the logits.

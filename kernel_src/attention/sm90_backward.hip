@@ -42,9 +42,8 @@ __global__ void __launch_bounds__(Block::kThreads, 1) attention_backward_sm90(
     const __grid_constant__ TensorMap q_map, const __grid_constant__ TensorMap k_map,
     const __grid_constant__ TensorMap v_map, const __grid_constant__ TensorMap dout_map,
     Geometry geometry, Scores scores, Input q, Input k, Input v, Scores::Spans spans, Input dout,
-    Heads<const float, kRank> lse, Heads<const float, kRank> deltas, Output first_out,
-    Output second_out, Schedule schedule, int key_depth, int value_depth, bool rows_have_maps,
-    bool keys_have_maps) {
+    Heads<const float, kRank> lse, Heads<float, kRank> deltas, Output first_out, Output second_out,
+    Schedule schedule, int key_depth, int value_depth, bool rows_have_maps, bool keys_have_maps) {
   char* const storage = aligned_storage<kSharedBytes>();
   const u32 shared = shared_address(storage);
   StageRing<kOwnStages, OwnFirst::kLines, OwnSecond::kLines, kAtBarriers> own{shared};

@@ -292,6 +292,19 @@ def test_a_lone_key_has_no_gradient_in_fp32(device):
     assert not any(each.any() for each in run(arrays, normal((3, 150, 7), FP32), {})[2:4])
 
 
+@pytest.mark.cpu_and_one_card
+def test_over_few_keys_the_gradients_do_not_carry_the_results_rounding(torch, device):
+    """Values with much in common leave a gradient that is small beside that rounding."""
+    q, k, v = drawn(BF16, queries=20, keys=5)
+    arrays, dout = [q, k, v / BF16.type(8) + BF16.type(4)], normal(q.shape, BF16, 9)
+    found = run(arrays, dout, {}, backward=False)
+    found = ckjit.attention_backward(dout, *arrays, *found, instance="medium")
+    for ours, exact in zip(
+        found, both_ways(torch, arrays, dout, {}, torch.float64)[2:], strict=True
+    ):
+        assert abs(f64(ours) - exact).max() <= 2.0**-7 * abs(exact).max()
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("heads", "depth"), [(4, 64), (3, 96), (2, 128), (1, 256)])
 def test_every_instance_over_many_tiles(torch, device, heads, depth):
