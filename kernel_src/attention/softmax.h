@@ -60,6 +60,8 @@ template <class Scores, class Mma, int kWaveRows, bool kScaleIsPositive> class R
       sums_[row] += weight;
       return weight;
     });
+#pragma unroll
+    for (int row = 0; row < kRowsOfLane; ++row) schedule::settle(sums_[row]);
   }
 
   // Brings the sums over earlier keys to the origins of the latest weights.

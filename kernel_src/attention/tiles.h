@@ -156,6 +156,7 @@ CKJIT_INLINE void add_weighted(AccumulatorTile<Mma, kRows, kDepth>& totals,
       for (int m = 0; m < totals.kDown; ++m) totals.multiply_add(m, n, shares, columns);
       if (n % (kWaveSize / 8) == kWaveSize / 8 - 1) schedule::fence();
     }
+    if constexpr (Mma::kInstructions > 0) totals.settle();
   }
 }
 
