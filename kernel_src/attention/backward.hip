@@ -42,6 +42,11 @@ constexpr int kSharedBytes =
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 static_assert(kColumns <= Config::kThreads);
 
+// The head and the first token of a passing tile.
+struct Turn {
+  int head, from;
+};
+
 __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
     attention_backward(Geometry geometry, Scores scores, Input q, Input k, Input v,
                        Scores::Spans spans, Input dout, Heads<const float, kRank> lse,
@@ -53,11 +58,18 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
   const auto work = geometry.work<kWaves * kWaveRows, kOwnsKeys>(tiles);
   const Sequence<kRank>& sequence = work.sequence;
   if (work.own.first >= work.own.end) return;
+  // Rows pass one head at a time, since a division for each address would take as long as the
+  // products.
+  const int heads = kOwnsKeys ? sequence.group.value : 1;
+  const auto of_head = [&](int head) { return kOwnsKeys ? sequence.of_head(head) : sequence; };
+  const auto in_a_head = [&](Interval all) {
+    return kOwnsKeys ? Interval{sequence.query_of(all.first), sequence.query_of(all.end)} : all;
+  };
   const Passing passing = passing_by<kOwnsKeys>(work, spans);
-  const Interval others = passing.tokens;
-  const auto tokens_of = [&](const auto& array, bool are_keys) {
-    return [&, are_keys](int token) {
-      return are_keys ? sequence.key_of(array, token) : sequence.row_of(array, token);
+  const Interval others = in_a_head(passing.tokens);
+  const auto tokens_of = [&](const auto& array) {
+    return [&](int token) {
+      return kOwnsKeys ? sequence.key_of(array, token) : sequence.row_of(array, token);
     };
   };
 
@@ -67,10 +79,9 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
   const Input &own_of_first = kOwnsKeys ? k : q, &own_of_second = kOwnsKeys ? v : dout;
   const Input &of_first = kOwnsKeys ? q : k, &of_second = kOwnsKeys ? dout : v;
   const OwnFirst own_first(shared, {key_depth}, own_of_first.tokens.column_stride, given,
-                           tokens_of(own_of_first, kOwnsKeys));
+                           tokens_of(own_of_first));
   const OwnSecond own_second(shared + OwnFirst::kLastingBytes, {value_depth},
-                             own_of_second.tokens.column_stride, given,
-                             tokens_of(own_of_second, kOwnsKeys));
+                             own_of_second.tokens.column_stride, given, tokens_of(own_of_second));
   const i64 first_step = of_first.tokens.column_stride,
             second_step = of_second.tokens.column_stride;
   First<false> first(shared + kAtFirst, {key_depth}, first_step);
@@ -84,28 +95,34 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
   };
   RowFacts* const of_columns = reinterpret_cast<RowFacts*>(shared + kAtFacts);
   RowFacts coming;
-  const auto load = [&](int from) {
+  const auto load = [&](Turn turn) {
+    const Sequence<kRank> part = of_head(turn.head);
+    const int end = turn.head < heads ? others.end : 0;
     each_tile([&](auto& tokens, const Input& array) {
-      if (kOwnsKeys) tokens.load(from, others.end, tokens_of(array, false));
-      else tokens.load(sequence.key_of(array, from), array.tokens.row_stride, others.end - from);
+      tokens.load(kOwnsKeys ? part.row_of(array, turn.from) : part.key_of(array, turn.from),
+                  array.tokens.row_stride, end - turn.from);
     });
-    const int row = from + threadIdx.x % kColumns;
-    if (kOwnsKeys) coming = RowFacts::of(sequence, lse, deltas, row, others.end);
+    if (kOwnsKeys)
+      coming = RowFacts::of(part, lse, deltas, turn.from + threadIdx.x % kColumns, end);
   };
 
-  SoftmaxGradient<Logits, kOwnsKeys> softmax(work, passing.unmasked, lse, deltas);
+  SoftmaxGradient<Logits, kOwnsKeys> softmax(work, in_a_head(passing.unmasked), lse, deltas);
   AccumulatorTile<Config::Mma, kWaveRows, KeyDepth::kPadded> first_sums;
   AccumulatorTile<Config::Mma, kWaveRows, ValueDepth::kPadded> second_sums;
-  load(others.first);
+  Turn next = {others.first < others.end ? 0 : heads, others.first};
+  load(next);
 #pragma unroll 1
-  for (int from = others.first; from < others.end; from += kColumns) {
+  while (next.head < heads) {
+    const auto [head, from] = next;
+    next =
+        from + kColumns < others.end ? Turn{head, from + kColumns} : Turn{head + 1, others.first};
     each_tile([](auto& tokens, const Input&) { tokens.store(); });
     if (kOwnsKeys && threadIdx.x < kColumns) of_columns[threadIdx.x] = coming;
-    load(from + kColumns);
+    load(next);
     sync_shared();
 
     Logits capped = own_first.times<kColumns>(first.tile);
-    const Logits weights = softmax.weights(capped, scores, sequence, from, of_columns);
+    const Logits weights = softmax.weights(capped, scores, of_head(head), from, of_columns);
     if (kGivesSecond) add_weighted(second_sums, weights, turned_second.tile);
     if (kGivesFirst) {
       Logits gradients = own_second.times<kColumns>(second.tile);
@@ -123,11 +140,11 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
   if (kGivesFirst) {
     first_sums.transform([&](float sum, int, int) { return sum * scores.scale; });
     write_rows<OUT_TYPE>(first_sums, shared, work.own, key_depth, first_out.tokens.column_stride,
-                         first_takes_vectors, tokens_of(first_out, kOwnsKeys));
+                         first_takes_vectors, tokens_of(first_out));
   }
   if (kGivesSecond) {
     write_rows<OUT_TYPE>(second_sums, shared, work.own, value_depth,
                          second_out.tokens.column_stride, second_takes_vectors,
-                         tokens_of(second_out, kOwnsKeys));
+                         tokens_of(second_out));
   }
 }

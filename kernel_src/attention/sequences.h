@@ -62,6 +62,14 @@ template <int kRank> struct Sequence {
     return array.at(batch, key_head, first_key + key);
   }
 
+  // Its rows of one head of the group, which are its queries and lie evenly apart. It has no
+  // key_of.
+  CKJIT_INLINE Sequence of_head(int in_group) const {
+    Sequence found = *this;
+    found.key_head = head_of(in_group), found.rows = query_of(rows), found.group = {1, 0, 0};
+    return found;
+  }
+
   CKJIT_INLINE bool sees(int query, int key) const {
     return key - query >= lowest && key - query <= highest && key < keys;
   }

@@ -107,7 +107,7 @@ template <class Config, class Depth, int kWaveRows, bool kHeld> class OwnTokens 
     sync_shared();
     if constexpr (kHeld) {
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) held_[step] = read(step);
+      for (int step = 0; step < kSteps; ++step) held_[step] = read(first_row_, step);
       sync_shared();
     }
   }
@@ -115,12 +115,14 @@ template <class Config, class Depth, int kWaveRows, bool kHeld> class OwnTokens 
   // Their products with each token of another tile.
   template <int kColumns, class Tile> CKJIT_INLINE auto times(const Tile& other) const {
     AccumulatorTile<Mma, kWaveRows, kColumns> sums;
+    // Hidden, or AMD would keep each step's addresses in registers, of which these waves are short.
+    const int top = kHeld ? 0 : schedule::opaque_on_amd(0) * kColumns;
     constexpr int kUnrolled = Mma::kInstructions ? kSteps : 1;
 #pragma unroll kUnrolled
     for (int step = 0; step < kSteps; ++step) {
       OperandTile<Mma, kB, kColumns> columns;
-      columns.read(other, 0, step * kStep);
-      sums.multiply_add(kHeld ? held_[kHeld ? step : 0] : read(step), columns);
+      columns.read(other, top, step * kStep);
+      sums.multiply_add(kHeld ? held_[kHeld ? step : 0] : read(first_row_ + top, step), columns);
       if (step % 2 || kWaveSize == 32) schedule::fence();
     }
     // RDNA's compiler would move the multiplies to their use, and keep all their operands.
@@ -129,9 +131,9 @@ template <class Config, class Depth, int kWaveRows, bool kHeld> class OwnTokens 
   }
 
  private:
-  CKJIT_INLINE Fragments read(int step) const {
+  CKJIT_INLINE Fragments read(int first_row, int step) const {
     Fragments fragments;
-    fragments.read(tokens_.tile, first_row_, step * kStep);
+    fragments.read(tokens_.tile, first_row, step * kStep);
     return fragments;
   }
 

@@ -226,7 +226,10 @@ def test_n6_decoding_from_pages_with_nan_in_all_that_is_unused(torch, device, pa
         paged[-1][table] = cache.reshape(3, 2, pages, page_size, 64).swapaxes(1, 2)
     table[1], table[2, -1] = -1, 2**40
     found = ckjit.attention(q, *paged, **options, block_table=table, return_lse=True)
-    np.testing.assert_array_equal(f64(found[0]), f64(expected[0]))
+    has_another_tile = (
+        device.target.name == "gfx950"
+    )  # Its asynchronous copies cannot follow pages.
+    np.testing.assert_allclose(f64(found[0]), f64(expected[0]), 0, 2.0**-7 * has_another_tile)
     table[0, -2:], table[2, 0] = 3 * pages, -7
     options["seqlens_k"] = np.array([2**31 - 1, -5, 33], np.int32)
     assert np.isfinite(f64(ckjit.attention(q, *paged, **options, block_table=table))).all()

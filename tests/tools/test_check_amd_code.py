@@ -54,12 +54,15 @@ def test_the_quantised_and_grouped_defaults(arch, thorough):
             assert not examine(case_of_workload(workload, target), target).failures, workload
 
 
-@pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950", "gfx1100", "gfx1201"])
 def test_attention_runs_on_the_matrix_cores_and_does_not_spill(arch, thorough):
     require_compiler(arch)
     target, some = find_target(arch), [ATTENTION[at] for at in (0, 4, 7, 9)]
+    workloads = ATTENTION if thorough else some
+    if target.wave_size == 32:
+        workloads = ATTENTION[: 9 if thorough else 1]  # The forward pass, without pages.
     with clang_for_amd.compiler_for(arch):
-        for workload in ATTENTION if thorough else some:
+        for workload in workloads:
             report = examine(case_of_workload(workload, target), target)
             assert (report.failures, report.loop.mix["matrix"] > 0) == ([], True), workload
 

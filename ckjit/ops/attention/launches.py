@@ -20,7 +20,7 @@ _LOGS, _DELTAS = Slot("logs"), Slot("deltas")
 # A split needs enough keys to repay its merging.
 _LEAST_KEYS_TO_A_ROW, _MOST_SPLITS = 4, 256
 _DELTA_LANES = 8
-# In elements, so that offsets within a tile of keys fit 32 bits.
+# In elements, so that offsets within a passing tile fit 32 bits.
 _MOST_PITCH = 2**23
 
 
@@ -29,9 +29,10 @@ def tile_name(kind: Pass, tiling: Tiling | Sm90Tiling) -> str:
 
 
 def loads_vectors(problem: AttentionProblem) -> bool:
-    if not all(0 <= problem.layouts[name].strides[-2] < _MOST_PITCH for name in "kv"):
+    passing = ("q", "k", "v", "dout") if "dout" in problem.layouts else ("k", "v")
+    if not all(0 <= problem.layouts[name].strides[-2] < _MOST_PITCH for name in passing):
         return False
-    return all(map(problem.takes_vectors, filter(problem.layouts.get, ("q", "k", "v", "dout"))))
+    return all(map(problem.takes_vectors, {"q", *passing}))
 
 
 def _is_exact(problem: AttentionProblem, depth: int) -> bool:
