@@ -18,13 +18,16 @@ from ckjit.targets import Target
 Pairs = tuple[tuple[str, Any], ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Family(Instance[Any]):
     """The instances of one type that have these values. It runs as the best of them for a call."""
 
     configurations: "Families"
     signature: Pairs
     fields: Pairs
+
+    def __repr__(self) -> str:
+        return f"Family({self.id!r})"
 
     @property
     def op(self) -> str:  # type: ignore[override]

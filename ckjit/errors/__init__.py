@@ -70,7 +70,7 @@ def unknown_choice(argument: str, given: object, valid: Iterable[str]) -> Argume
     listed = names if len(names) <= _MOST_LISTED else nearest(given, names, cutoff=0)
     which = "one of" if listed is names else "one such as"
     advice = f"use {which} {', '.join(listed)}" + suggestion(given, names)
-    return ArgumentError(f"{argument} is {given!r}; {advice}")
+    return ArgumentError(f"{argument} is {given!r}; {advice if names else 'there is none to give'}")
 
 
 def suggestion(given: object, valid: Iterable[str]) -> str:

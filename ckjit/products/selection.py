@@ -16,6 +16,7 @@ from ckjit.products.packed import PackedKernel
 from ckjit.products.problem import GemmProblem
 from ckjit.products.product import Product
 from ckjit.products.reading import DECODED, Reading, by_element, fastest_reading, values_of
+from ckjit.products.sm90 import Sm90Kernel
 from ckjit.products.sm90_selection import sm90_kernels
 from ckjit.products.tiled import SHORT_ROWS, TiledGemm, direct_lanes, matrix_warps
 from ckjit.products.tiled_ranking import rank_grouped, rank_tiled
@@ -23,6 +24,7 @@ from ckjit.products.tilings import for_a_gate, scaled_family, tiled_family
 from ckjit.support.arithmetic import ceil_div
 from ckjit.targets import Target
 
+ALGORITHMS = tuple(it.algorithm for it in (TiledKernel, StreamedKernel, Sm90Kernel, PackedKernel))
 # The streamed kernel reads the weights again for each 16 tokens.
 _MOST_STREAMED_ROWS = 4 * SHORT_ROWS
 _TILES_TO_A_UNIT, _NVIDIA_SHORT_ROWS = 4, 8

@@ -70,7 +70,7 @@ class Timing(Chooser):
 
     @property
     def tflops(self) -> float:
-        """2mnk operations for gemm; for the others, one for each element."""
+        """Two operations for each multiply of a product or attention; else one for each element."""
         return self.flops / self.median / 1e12 if self.median else 0.0
 
     @property

@@ -4,11 +4,14 @@ from collections import Counter
 
 import model_workloads
 import pytest
-from attention_workloads import Attention
-from quantized_workloads import Product
+from attention_workloads import ATTENTION, Attention
+from quantized_workloads import QUANTIZED, Product
 from workloads import Gemm
 
 import ckjit
+from ckjit.core.spec import Spec
+from ckjit.ops.catalogue import find_operation
+from ckjit.targets import find_target
 
 
 def test_each_band_of_tokens_has_as_many_products_and_another_seed_draws_others():
@@ -20,6 +23,17 @@ def test_each_band_of_tokens_has_as_many_products_and_another_seed_draws_others(
     assert len(set(first) & set(second)) < 10
     layers = {layer for model in model_workloads.MODELS.values() for layer in model.layers}
     assert {(each.n, each.k) for each in first} == layers
+
+
+@pytest.mark.parametrize("arch", ["cpu", "gfx942", "sm_90"])
+def test_a_kernel_set_can_declare_each_algorithm_that_they_list(arch):
+    for workload in (*ATTENTION, *QUANTIZED):
+        op = workload.call()[0]
+        request = find_operation(op).bind(workload.arguments(workload.layouts()))
+        listed = Spec.of(request, find_target(arch)).instances() if op != "gemm" else ()
+        for name in {each.algorithm for each in listed}:
+            declared = ckjit.Signature(op=op, dtype="bf16"), ckjit.Algorithm(algorithm=name), arch
+            assert [each.algorithm for each in ckjit.KernelSet(op).add(*declared)] == [name]
 
 
 @pytest.mark.parametrize(

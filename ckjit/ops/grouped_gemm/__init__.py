@@ -16,7 +16,7 @@ from ckjit.errors import ArgumentError
 from ckjit.launch.function import declares
 from ckjit.products.problem import GemmProblem, check_gate
 from ckjit.products.product import Groups, Product
-from ckjit.products.selection import ProductInstance, general_kernel, whole_plan
+from ckjit.products.selection import ALGORITHMS, ProductInstance, general_kernel, whole_plan
 from ckjit.products.types import natural_result
 from ckjit.targets import Target
 
@@ -26,7 +26,7 @@ _FORMS = "give (T, K) and (G, K, N) for groups of rows, or (M, T) and (T, N) for
 
 class GroupedGemm(Operation[GemmProblem]):
     data, has_one_result, narrowed = "a", True, ("a", "b", "gate", "bias")
-    algorithm_fields: ClassVar[Choices] = {"algorithm": ("tiled", "streamed", "packed")}
+    algorithm_fields: ClassVar[Choices] = {"algorithm": ALGORITHMS}
     id_differences = r"_gated|_fused-\w+$"
 
     def check_layouts(self, layouts: Layouts, options: Any) -> None:

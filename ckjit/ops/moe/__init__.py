@@ -18,12 +18,13 @@ from ckjit.errors import ArgumentError
 from ckjit.launch.function import declares
 from ckjit.ops.moe.instances import MoeInstance, general_instance
 from ckjit.ops.moe.problem import MAX_CHOICES, MAX_EXPERTS, MoeProblem, hidden_type
+from ckjit.products.selection import ALGORITHMS
 from ckjit.targets import Target
 
 
 class Moe(Operation[MoeProblem]):
     data, has_one_result, narrowed = "x", True, ("x", "gate_up", "down")
-    algorithm_fields: ClassVar[Choices] = {"algorithm": ("tiled", "streamed", "packed")}
+    algorithm_fields: ClassVar[Choices] = {"algorithm": ALGORITHMS}
     id_differences = r"_gated|_fused-\w+$|_then_.*"
 
     def check_layouts(self, layouts: Layouts, options: Any) -> None:
