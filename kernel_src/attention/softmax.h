@@ -24,7 +24,8 @@ template <class Scores, class Mma, int kWaveRows, bool kScaleIsPositive> class R
   CKJIT_INLINE RunningSoftmax(Interval of_block, const typename Scores::Spans& spans,
                               SharedSpan shared)
       : spans_(spans),
-        unmasked_(shared.of_all),
+        unmasked_{int(schedule::hidden(shared.of_all.first)),
+                  int(schedule::hidden(shared.of_all.end))},
         reads_mask_(!shared.is_exact),
         first_row_(of_block.first + wave_index() * kWaveRows),
         last_row_(of_block.end - 1) {}
@@ -130,7 +131,7 @@ template <class Scores, class Mma, int kWaveRows, bool kScaleIsPositive> class R
   }
 
   const typename Scores::Spans& spans_;
-  Interval unmasked_;
+  Interval unmasked_;  // In vector registers, since gfx950 has no scalar ones left.
   bool reads_mask_;
   int first_row_, last_row_;
   RowValues origins_ = array_of<kRowsOfLane>([](int) { return -infinity(); });
