@@ -1,4 +1,4 @@
-"""GEMM, reduction and normalisation kernels for AMD and NVIDIA GPUs, compiled on first use."""
+"""GEMM, attention, reduction and norm kernels for AMD and NVIDIA GPUs, compiled on first use."""
 
 from typing import TYPE_CHECKING
 

@@ -36,7 +36,7 @@ def ckjit(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """GEMM, reduction and normalisation kernels, compiled on first use and cached on disk."""
+    """GEMM, attention, reduction and norm kernels, compiled on first use and cached on disk."""
 
 
 def main() -> None:
