@@ -215,7 +215,12 @@ def test_n6_decoding_from_pages_with_nan_in_all_that_is_unused(torch, device, pa
         "window": (300, 0),
         "sinks": normal((8,), BF16),
     }
-    expected = check(torch, [q, *caches], options, backward=False)
+    expected = check(torch, [q, *caches], options, backward=False)[0]
+    if device.target.name == "gfx950":
+        # It has another tile for pages, so the bits to match are those of one page a sequence.
+        whole = ckjit.attention(q, *caches, **options, block_table=np.arange(3)[:, None])
+        np.testing.assert_allclose(f64(whole), f64(expected), 0, 2.0**-7)
+        expected = whole
     table = np.random.default_rng(0).permutation(3 * pages).reshape(3, pages)
     paged = []
     for cache in caches:
@@ -226,10 +231,7 @@ def test_n6_decoding_from_pages_with_nan_in_all_that_is_unused(torch, device, pa
         paged[-1][table] = cache.reshape(3, 2, pages, page_size, 64).swapaxes(1, 2)
     table[1], table[2, -1] = -1, 2**40
     found = ckjit.attention(q, *paged, **options, block_table=table, return_lse=True)
-    has_another_tile = (
-        device.target.name == "gfx950"
-    )  # Its asynchronous copies cannot follow pages.
-    np.testing.assert_allclose(f64(found[0]), f64(expected[0]), 0, 2.0**-7 * has_another_tile)
+    np.testing.assert_array_equal(f64(found[0]), f64(expected))
     table[0, -2:], table[2, 0] = 3 * pages, -7
     options["seqlens_k"] = np.array([2**31 - 1, -5, 33], np.int32)
     assert np.isfinite(f64(ckjit.attention(q, *paged, **options, block_table=table))).all()
