@@ -9,7 +9,7 @@ from ckjit.support.arithmetic import ceil_div
 from ckjit.targets import Dim3
 
 ENDS, SPANS, A_ROWS = Slot("ends"), Slot("spans"), Slot("a_rows")
-_THREADS, _SPAN_BYTES = 256, 24
+_THREADS, _SPAN_BYTES = 256, 32
 
 
 def most_tiles(problem: Product, tile: Dim3) -> Dim3:

@@ -24,13 +24,13 @@ CONSUMERS, GROUP_STEP = 2, 32
 """A grouped tile is multiplied, and loaded, in multiples of GROUP_STEP rows."""
 CODED_DEPTH = 128
 _THREADS, _MOST_STAGES, _LEAST_SPLIT_DEPTH = 384, 12, 256
-_ALIGNMENT_BYTES, _BARRIER_BYTES, _RESERVED_BYTES = KIB, 16, KIB
+_ALIGNMENT_BYTES, _BARRIER_BYTES, _QUEUE_BYTES, _RESERVED_BYTES = KIB, 16, 48, KIB
 _STAGED_LINES, _WARP_ROWS = 32, 16
 _CHUNKS, _CHUNK_GROUPS, _BANKS = 2, 8, 32
 # Microseconds on an H100. 128 of k cost so much for each row of a slab, or where the rows are few,
 # mostly so much for the slab: in 16 bits, and in 8.
 _WIDE_ROW, _WIDE_SLAB, _NARROW_ROW, _NARROW_SLAB = 0.0059, 0.4, 0.0036, 0.2
-_LARGE_TILE, _EXACT_TILE = 0.95, 1.04
+_LARGE_TILE, _EXACT_TILE, _SCALE_BY_COLUMN = 0.95, 1.04, 1.1
 _TILE_END, _ROW_END, _SPLIT, _SUM = 0.4, 0.004, 1.2, 1.3e-6
 
 
@@ -89,6 +89,8 @@ class Sm90Kernel(GpuKernel):
             per_row * rows,
         )
         step *= _LARGE_TILE if rows >= 256 else 1 if self.rounds_weights else _EXACT_TILE
+        if self._operands(problem)[0].scale and not self._right_shares_scale(problem):
+            step *= _SCALE_BY_COLUMN
         blocks = math.prod(problem.tiles(self.tile)) * self.cluster * splits
         depth = Split.of(problem, splits, self.depth).depth
         tile = step * depth / CODED_DEPTH + _TILE_END + _ROW_END * rows
@@ -195,7 +197,7 @@ class Sm90Kernel(GpuKernel):
         along = min(self.length, _STAGED_LINES // self.products)
         staged = along * (BOX_ROWS + 4) if self.transposed else BOX_ROWS * (along + 8)
         results = buffers * BOX_ROWS * LINE_BYTES or self.products * staged * 4
-        return chunks + CONSUMERS * results + _ALIGNMENT_BYTES
+        return chunks + CONSUMERS * results + _ALIGNMENT_BYTES + _QUEUE_BYTES * bool(problem.groups)
 
     @staticmethod
     def _tensor_map(

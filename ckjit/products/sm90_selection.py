@@ -14,7 +14,7 @@ from ckjit.targets import Target
 
 _OPERAND_TYPES = (FP16, BF16, DType.int8, DType.e4m3fn, DType.e5m2)
 _MOST_SIDE, _FEWEST_STAGES = 2**30 - 2**10, 3
-_MOST_EXACT_TOKENS, _ROWS_FOR_A_CLUSTER = 64, 384
+_MOST_EXACT_TOKENS = 64
 _LENGTHS, _LINE_DEPTH = (16, 32, 64, 128), 64
 
 
@@ -30,14 +30,11 @@ def sm90_kernels(problem: Product, reading: Reading, target: Target) -> list[Sm9
     )
 
 
-def _cost_in_groups(kernel: Sm90Kernel, problem: Product) -> tuple[bool, bool, int]:
-    """Returns the least for the shortest tile that most groups fit, or else for the longest.
-
-    A cluster has half as many weights in flight, so it is for groups that memory does not bind.
-    """
-    rows, mean = kernel.tile[0], rows_in_group(problem)
-    holds = rows >= 2 * mean
-    return kernel.cluster > 1 and mean < _ROWS_FOR_A_CLUSTER, not holds, rows if holds else -rows
+def _cost_in_groups(kernel: Sm90Kernel, problem: Product) -> tuple[bool, int]:
+    """Returns the least for the shortest tile that most groups fit, or else for the longest."""
+    rows = kernel.tile[0]
+    holds = rows >= 2 * rows_in_group(problem)
+    return not holds, rows if holds else -rows
 
 
 def _can_run(problem: Product, reading: Reading) -> bool:
@@ -79,7 +76,7 @@ def _shapes(problem: Product, reading: Reading, transposed: bool) -> list[Sm90Ke
             longest = replace(longest, slabs=2)
         elif problem.products == 1:
             longest = replace(longest, length=2 * _LENGTHS[-1], depth=_LINE_DEPTH)
-        found += [longest, *[replace(longest, cluster=2)] * bool(problem.groups)]
+        found.append(longest)
     elif is_narrow and not transposed:
         found.append(replace(longest, slabs=2, cluster=2))
     return list(dict.fromkeys(found))

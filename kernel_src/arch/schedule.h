@@ -68,7 +68,7 @@ CKJIT_INLINE u32 hidden(u32 value) {
   return value;
 }
 
-CKJIT_INLINE const char* opaque(const char* global) {
+template <class Element> CKJIT_INLINE Element* opaque(Element* global) {
 #if defined(CKJIT_NVIDIA)
   asm volatile("" : "+l"(global));
   __builtin_assume(__isGlobal(global));

@@ -98,7 +98,7 @@ struct Barrier {
                  "r"(bytes)
                  : "memory");
   }
-  CKJIT_INLINE void expect_own_vectors() const {
+  CKJIT_INLINE void expect_own_loads() const {
     asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
 
@@ -162,6 +162,11 @@ CKJIT_INLINE void load_vector(u32 to, const void* from, bool exists) {
       " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, absent; }" ::"r"(to),
       "l"(from), "r"(u32(exists))
       : "memory");
+}
+
+// The same for a float. The rest of its line comes into L2.
+CKJIT_INLINE void load_float(u32 to, const void* from) {
+  asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
 }
 
 // A whole warp copies kPanels lines of 128 bytes from each of 32 rows, under the copy engine's

@@ -67,7 +67,7 @@ template <class Element, class Depth, int kTokens> struct SwizzledTokens {
       sm90::gather_lines<kPanels>(address + done * kLineBytes, kPanelBytes, own,
                                   source.depth * sizeof(Element));
     }
-    filled.expect_own_vectors();
+    filled.expect_own_loads();
   }
 
   // Starts the products of this warpgroup's 64 tokens with each of the others.

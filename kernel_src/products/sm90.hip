@@ -5,9 +5,10 @@
 //
 // Transposed, the left operand is B. Only the left can come from registers, so weights are decoded
 // on their way; and only the right can have any length, so a group's last tile costs what it holds.
-// Two blocks may share the left operand's loads, so that a group's weights are read fewer times.
+// Without groups, two blocks may share the left operand's loads.
 #include "products/sm90_consumer.h"
 #include "products/sm90_producer.h"
+#include "products/sm90_queue.h"
 #include "products/sm90_scales.h"
 #include "products/sm90_store.h"
 #include "tile/epilogue.h"
@@ -43,8 +44,10 @@ using Scheduler = GroupScheduler<kGrouping, kTransposed ? kCluster * kLength : k
                                  kTransposed ? kWidth : kCluster * kLength>;
 constexpr int kConsumerThreads = kConsumers * kWarpgroupThreads, kBlocks = BLOCKS;
 constexpr int kScaleWarps = kMax<1, 4 - Producer<Config>::kWarps>;
+constexpr int kBusyWarps =
+    4 * kConsumers + Producer<Config>::kWarps + Layout::kIsScaled * kScaleWarps;
 constexpr bool kHandsRegisters = Config::kSlabs * kLength > 64;
-constexpr int kProducerRegisters = Layout::kIsScaled || sizeof(Config::Operand) == 1 ? 40 : 56;
+constexpr int kProducerRegisters = Layout::kIsScaled || sizeof(Config::Operand) == 1 ? 40 : 72;
 constexpr int kConsumerRegisters = (504 - kProducerRegisters) / kConsumers;
 
 // With no buffers, k is split, or the result is not one that the copy engine can write.
@@ -55,16 +58,14 @@ constexpr int kBoxesBytes = kConsumers * 4 * kBuffers * kBoxBytes;
 constexpr int kSharedBytes = kSwizzleAlignment + kBoxesBytes + Layout::kBytes +
                              (kBuffers == 0) * kConsumers * SlabStore<Config>::kBytes;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
+static_assert(kCluster == 1 || !Config::kIsGrouped);
 
 // A block's part of its cluster's tile, which may lie wholly outside the result.
 CKJIT_INLINE BlockWork own_part(BlockWork work) {
   if constexpr (kCluster > 1) {
     int& rows = kTransposed ? work.extent.rows : work.extent.columns;
-    const int share = Config::kIsGrouped && kTransposed
-                          ? ((rows - 1) / (kCluster * kGroupStep) + 1) * kGroupStep
-                          : kLength;
-    (kTransposed ? work.row : work.column) += cluster_rank() * share;
-    rows = lesser<int>(rows - cluster_rank() * share, share);
+    (kTransposed ? work.row : work.column) += cluster_rank() * kLength;
+    rows = lesser<int>(rows - cluster_rank() * kLength, kLength);
   }
   return work;
 }
@@ -79,14 +80,17 @@ CKJIT_INLINE void consume_rows(int rows, Arguments&... arguments) {
 }
 
 __global__ void __launch_bounds__(kConsumerThreads + kWarpgroupThreads, kBlocks)
-    __cluster_dims__(kCluster, 1, 1) product_sm90(
-        const __grid_constant__ TensorMap left_map, const __grid_constant__ TensorMap gate_map,
-        const __grid_constant__ TensorMap right_map, const __grid_constant__ TensorMap c_map,
-        const __grid_constant__ Array<Config::Left, Config::kProducts> left,
-        const __grid_constant__ Config::Right right, i64 first_row_of_b, const i32* a_rows,
-        const Span* spans, const __grid_constant__ Epilogue epilogue, float* partials, i64 m, i64 n,
-        i64 k, i64 split_depth, i64 partial_pitch, u32 tile_rows, u32 tile_columns, u32 batches,
-        bool c_takes_vectors, int right_box_rows, bool left_is_read_once, bool spares_cache) {
+    __cluster_dims__(kCluster, 1, 1)
+        product_sm90(const __grid_constant__ TensorMap left_map,
+                     const __grid_constant__ TensorMap gate_map,
+                     const __grid_constant__ TensorMap right_map,
+                     const __grid_constant__ TensorMap c_map,
+                     const __grid_constant__ Array<Config::Left, Config::kProducts> left,
+                     const __grid_constant__ Config::Right right, i64 first_row_of_b,
+                     const i32* a_rows, Span* spans, const __grid_constant__ Epilogue epilogue,
+                     float* partials, i64 m, i64 n, i64 k, i64 split_depth, i64 partial_pitch,
+                     u32 tile_rows, u32 tile_columns, u32 batches, bool c_takes_vectors,
+                     int right_box_rows, bool left_is_read_once, bool spares_cache) {
   char* const shared = aligned_storage<kSharedBytes>() + kBoxesBytes;
   Stage<Config> stage{{shared_address(shared)}, shared};
   const int warp = wave_index();
@@ -101,9 +105,11 @@ __global__ void __launch_bounds__(kConsumerThreads + kWarpgroupThreads, kBlocks)
     if (kGrouping == kUngrouped) producer.prefetch(own_part(grid.work(first_tile)));
     else prefetch(left_map);
   }
+  TileQueue<Config> queue{shared, tiles_taken(spans)};
   if (threadIdx.x == 0) {
     stage.initialise(1, kCluster * kConsumerThreads / kWaveSize);
     stage.chunk.initialise(kScaleWarps * kWaveSize, kConsumerThreads);
+    if constexpr (Config::kIsGrouped) queue.ring.initialise(1, kBusyWarps * kWaveSize);
     Barrier::publish_initialised();
   }
   if constexpr (kCluster > 1) sync_cluster();
@@ -112,11 +118,15 @@ __global__ void __launch_bounds__(kConsumerThreads + kWarpgroupThreads, kBlocks)
   admit_next_kernel(true);
 
   const Scheduler scheduler(grid, spans);
+  const auto after = [&](u32 tile) {
+    if constexpr (!Config::kIsGrouped) return tile + clusters;
+    else return queue.next(warp == 4 * kConsumers, scheduler.grid.count());
+  };
   if (warp >= 4 * kConsumers) {
     if constexpr (kHandsRegisters) shrink_registers<kProducerRegisters>();
     int turn = warp - 4 * kConsumers;
     const auto for_each_tile = [&](auto visit) {
-      for (u32 tile = first_tile; scheduler.grid.has_work(tile); tile += clusters) {
+      for (u32 tile = first_tile; scheduler.grid.has_work(tile); tile = after(tile)) {
         const BlockWork work = own_part(scheduler.work(tile));
         if (!Scheduler::is_past(work)) visit(work);
       }
@@ -131,7 +141,7 @@ __global__ void __launch_bounds__(kConsumerThreads + kWarpgroupThreads, kBlocks)
     }
   } else {
     if constexpr (kHandsRegisters) grow_registers<kConsumerRegisters>();
-    for (u32 tile = first_tile; scheduler.grid.has_work(tile); tile += clusters) {
+    for (u32 tile = first_tile; scheduler.grid.has_work(tile); tile = after(tile)) {
       const BlockWork work = own_part(scheduler.work(tile));
       if (Scheduler::clears<kConsumerThreads>(work, epilogue)) continue;
       const auto strip_of = [&](int slab) {

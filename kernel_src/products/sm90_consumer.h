@@ -25,6 +25,8 @@ template <class Config, int kLength> class Consumer {
   static constexpr int kBatchSteps =
       kMin<(kDecodes ? kSteps / 2 : kSteps), (kScaling == kEachBlock ? kGroupSteps : kSteps)>;
   static constexpr int kBatches = kSteps / kBatchSteps;
+  // Whether the next step is awaited under this one's last multiply, and not after its scaling.
+  static constexpr bool kLooksAhead = kScaling == kEachBlock && Layout::kRightScales <= 1;
   using Batch = Array<Fragment, kBatchSteps>;
 
  public:
@@ -42,11 +44,9 @@ template <class Config, int kLength> class Consumer {
     const auto row_in = [&](int slab) {
       return slab * kSlabRows + warp % 4 * 16 + lane_index() / 4;
     };
-    int step = 0;
-#pragma unroll 1
-    do {
+    // Read any later, the scales would hold up a multiply.
+    const auto await_step = [&] {
       if (kScalesSteps && stage.first_group == 0) stage.chunk.filled().wait(stage.chunk.phase);
-      // Read any later, they would hold up a multiply.
       const auto scales = array_of<kSlabs>([&](int slab) {
         return array_of<Layout::kGroups>([&](int group) {
           return kScalesSteps ? scales_of(stage, group, row_in(warp / 4 * kSlabs + slab))
@@ -55,10 +55,26 @@ template <class Config, int kLength> class Consumer {
       });
       stage.filled().wait(stage.phase);
       if (Config::kGathers) sm90::publish_to_copy_engine();
+      return scales;
+    };
+    const auto leave_step = [&](bool ends_tile) {
+      previous = stage.emptied();
+      stage.advance();
+      if (kScalesSteps &&
+          ((stage.first_group += Layout::kGroups) == Layout::kChunkGroups || ends_tile))
+        release_chunk(stage);
+    };
+    decltype(await_step()) coming;
+    if constexpr (kLooksAhead) coming = await_step();
+    int step = 0;
+#pragma unroll 1
+    do {
+      const auto scales = kLooksAhead ? coming : await_step();
 #pragma unroll
       for (int turn = 0; turn < kPasses * kBatches; ++turn) {
         const int pass = turn / kBatches, first = turn % kBatches * kBatchSteps;
         const int group = first / kGroupSteps, first_slab = warp / 4 * kSlabs + pass;
+        const bool ends_step = turn + 1 == kPasses * kBatches;
 #pragma unroll
         for (int i = 0; i < kTogether; ++i) {
           const int row = row_in(first_slab + i);
@@ -72,9 +88,13 @@ template <class Config, int kLength> class Consumer {
           multiply(of_group, stage, first_slab, first, held[turn % 2][0], first % kGroupSteps > 0);
           sm90::commit_multiplies();
           if ((first + kBatchSteps) % kGroupSteps > 0) continue;
+          if (kLooksAhead && ends_step) {
+            leave_step(step + 1 == steps);
+            if (step + 1 < steps) coming = await_step();
+          }
           add_scaled(totals[pass], of_group, scales[pass][group].factors, stage.right_scales(group),
                      [&] {
-                       if (turn + 1 == kPasses * kBatches) release(stage.emptied());
+                       if (ends_step) release(kLooksAhead ? previous : stage.emptied());
                      });
         } else {
 #pragma unroll
@@ -85,11 +105,7 @@ template <class Config, int kLength> class Consumer {
           if (turn == 0 && step > 0) release(previous);
         }
       }
-      previous = stage.emptied();
-      stage.advance();
-      if (kScalesSteps &&
-          ((stage.first_group += Layout::kGroups) == Layout::kChunkGroups || step + 1 == steps))
-        release_chunk(stage);
+      if constexpr (!kLooksAhead) leave_step(step + 1 == steps);
     } while (++step < steps);
     if constexpr (kScaling != kEachBlock) {
       sm90::wait_for_multiplies<0>();

@@ -107,7 +107,7 @@ template <class Config> struct Producer {
           stage.b() + first * kLineBytes, Layout::kPanelBytes,
           right.values.template at<true>({{}, rows[first / kWaveSize], k}), bytes);
     }
-    stage.filled().expect_own_vectors();
+    stage.filled().expect_own_loads();
   }
 };
 

@@ -37,9 +37,12 @@ template <class Config> struct StageLayout {
       kIsScaled * ((kLeftScales + kZeros + kRightScales + 27) / 32 * 32 + 4);
   static constexpr int kScaleStart = Config::kStages * kOperandBytes;
   static constexpr int kBarrierStart = kScaleStart + kChunks * kChunkGroups * kGroupFloats * 4;
-  static constexpr int kBytes = kBarrierStart + (Config::kStages + kChunks) * 16;
+  // The numbers of coming tiles, and then their barriers.
+  static constexpr int kQueued = 2, kQueueStart = kBarrierStart + (Config::kStages + kChunks) * 16;
+  static constexpr int kBytes = kQueueStart + Config::kIsGrouped * (1 + kQueued) * 16;
 
   using ChunkRing = StageRing<kChunks, 0, 0, kBarrierStart + Config::kStages * 16>;
+  using QueueRing = StageRing<kQueued, 0, 0, kQueueStart + 16>;
   using Ring = StageRing<Config::kStages, kLeftRows * kLeftLine / kLineBytes,
                          kPanels * Config::kLength, kBarrierStart>;
 

@@ -9,6 +9,8 @@ using namespace ckjit::tile;
 
 // A group's spans are alike, in these steps, since a tile of few rows is bound by its loads.
 constexpr int kUnit = 32;
+// Longer spans come first, by these steps, so that the last blocks end at nearly the same time.
+constexpr int kSortedUnit = 64;
 
 CKJIT_INLINE i64 greater(i64 a, i64 b) { return a < b ? b : a; }
 
@@ -28,15 +30,23 @@ __global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
     const auto earlier = scan_block<THREADS>(end, [](i64 a, i64 b) { return greater(a, b); });
     const i64 first = greater(reached, earlier.before), count = greater(0, end - first);
     const i64 spans = rows ? tile_rows.quotient(count + rows - 1) : group < groups;
-    const auto place = sum_before<THREADS>(spans);
     const i64 size =
         spans > 1 ? lesser(rows, (count - 1) / (spans * kUnit) * kUnit + kUnit) : count;
+    const int own_class = rows ? (size - 1) / kSortedUnit : 0;
+    i64 place = 0;
+#pragma unroll 1
+    for (int length_class = (rows - 1) / kSortedUnit; length_class >= 0; --length_class) {
+      const auto alike = sum_before<THREADS>(own_class == length_class ? spans : 0);
+      if (own_class == length_class) place = listed + alike.before;
+      listed += alike.total;
+    }
 #pragma unroll 1
     for (i64 i = 0; i < spans; ++i) {
-      list[1 + listed + place.before + i] = {first + i * size, lesser(size, count - i * size),
-                                             group < groups ? group : kPastTheGroups};
+      const u32 in_band = i % kBandRows, band_rows = lesser<i64>(spans - i + in_band, kBandRows);
+      list[1 + place + i] = {first + i * size, lesser(size, count - i * size),
+                             group < groups ? group : kPastTheGroups, in_band, band_rows};
     }
-    reached = greater(reached, earlier.total), listed += place.total;
+    reached = greater(reached, earlier.total);
   }
-  if (threadIdx.x == 0) list->count = listed;
+  if (threadIdx.x == 0) *list = {0, listed};
 }

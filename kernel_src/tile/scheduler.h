@@ -16,12 +16,14 @@ CKJIT_INLINE u32 gather_by_chiplet(u32 block, u32 blocks) {
   return chiplet * (blocks / kChiplets) + lesser(chiplet, blocks % kChiplets) + block / kChiplets;
 }
 
-// Walks bands of kBandRows rows column by column, so that the tiles in flight form a patch that is
+inline constexpr u32 kBandRows = 8;
+
+// Walks bands of kRows rows column by column, so that the tiles in flight form a patch that is
 // nearly square and share their operands in L2.
-template <u32 kBandRows> CKJIT_INLINE TilePlace place_in_bands(u32 tile, u32 rows, u32 columns) {
-  const u32 first_row = tile / columns / kBandRows * kBandRows;
+template <u32 kRows> CKJIT_INLINE TilePlace place_in_bands(u32 tile, u32 rows, u32 columns) {
+  const u32 first_row = tile / columns / kRows * kRows;
   const u32 within = tile - first_row * columns;
-  const u32 height = lesser(kBandRows, rows - first_row);
+  const u32 height = lesser(kRows, rows - first_row);
   return {first_row + within % height, within / height};
 }
 
@@ -59,19 +61,21 @@ template <int kTileM, int kTileN> struct GridScheduler {
   static CKJIT_INLINE bool splits_k() { return gridDim.y > 1; }
   static CKJIT_INLINE u32 block() { return blockIdx.z * gridDim.x + blockIdx.x; }
 
+  CKJIT_INLINE u32 count() const { return tile_rows * tile_columns * batches; }
+
   // A persistent block gives the number of each block that it stands for.
-  CKJIT_INLINE bool has_work(u32 number = block()) const {
-    return number < tile_rows * tile_columns * batches;
-  }
+  CKJIT_INLINE bool has_work(u32 number = block()) const { return number < count(); }
 
   CKJIT_INLINE BlockWork work(u32 number = block()) const {
     const u32 tiles = tile_rows * tile_columns, tile = gather_by_chiplet(number, tiles * batches);
-    const TilePlace place = place_in_bands<8>(tile % tiles, tile_rows, tile_columns);
+    return work_at(tile / tiles, place_in_bands<kBandRows>(tile % tiles, tile_rows, tile_columns));
+  }
+
+  CKJIT_INLINE BlockWork work_at(u32 batch, TilePlace place) const {
     const i64 row = i64(place.row) * kTileM, column = i64(place.column) * kTileN;
     const i64 first_k = blockIdx.y * split_depth;
     const Extent extent = {int(lesser<i64>(m - row, kTileM)), int(lesser<i64>(n - column, kTileN))};
-    return {tile / tiles, blockIdx.y, row, column, first_k, lesser(k - first_k, split_depth),
-            extent};
+    return {batch, blockIdx.y, row, column, first_k, lesser(k - first_k, split_depth), extent};
   }
 };
 

@@ -8,11 +8,15 @@ namespace ckjit::tile {
 // What the groups divide.
 enum Grouping { kUngrouped, kGroupedRows, kGroupedDepth };
 
-// The rows of one tile, or a group's part of k. The first of a list holds only their count.
+// The rows of one tile, or a group's part of k. The first of a list holds their count, and
+// that of the tiles which persistent blocks have taken.
 struct Span {
   i64 first, count, group;
+  u32 place_in_band, band_rows;  // Tiles are walked in bands that lie within a group.
 };
 inline constexpr i64 kPastTheGroups = -1;
+
+CKJIT_INLINE u32* tiles_taken(Span* list) { return reinterpret_cast<u32*>(&list->first); }
 
 // A GridScheduler whose batches are groups. Its grid has room for the most tiles that any sizes of
 // the groups could need. Rows past the last group come as the batch kPastTheGroups.
@@ -29,6 +33,7 @@ template <Grouping kGrouping, int kTileM, int kTileN> struct GroupScheduler {
   CKJIT_INLINE BlockWork work(u32 number = GridScheduler<kTileM, kTileN>::block()) const {
     BlockWork work = grid.work(number);
     if (kGrouping == kGroupedRows) {
+      work = grid.work_at(0, place_of(gather_by_chiplet(number, grid.count())));
       const Span span = spans[work.row / kTileM];
       work.batch = span.group, work.row = span.first, work.extent.rows = span.count;
     } else if (kGrouping == kGroupedDepth) {
@@ -53,6 +58,14 @@ template <Grouping kGrouping, int kTileM, int kTileN> struct GroupScheduler {
           convert<typename Epilogue::Out>(0.0f);
     }
     return true;
+  }
+
+ private:
+  // The tiles that read the same weights start together.
+  CKJIT_INLINE TilePlace place_of(u32 tile) const {
+    const u32 in_band = tile / grid.tile_columns, first = in_band - spans[in_band].place_in_band;
+    const u32 within = tile - first * grid.tile_columns, rows = spans[in_band].band_rows;
+    return {first + within % rows, within / rows};
   }
 };
 

@@ -41,13 +41,14 @@ def test_every_instance(device, format):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("order", ["C", "F"])
-def test_n5_every_instance_in_groups(device, order):
-    a, b = plain((2300, 200), BF16), plain((9, N, 200), BF16).mT
+@pytest.mark.parametrize(("order", "n"), [("C", N), ("F", N), ("F", 13 * N)])
+def test_n5_every_instance_in_groups(device, order, n):
+    """In the widest, each block takes several tiles from the queue."""
+    a, b = plain((2300, 200), BF16), plain((9, n, 200), BF16).mT
     weights = np.ascontiguousarray(b.given) if order == "C" else b.given
     ends = np.array([0, 1, 16, 49, 300, 250, 1400, 1913, 2290], np.int32)
     for instance in own_instances("grouped_gemm", a.given, weights, ends):
-        out = Placed(np.full((2300, N), np.nan, BF16))
+        out = Placed(np.full((2300, n), np.nan, BF16))
         ckjit.grouped_gemm(a.given, weights, ends, out=out.tensor, instance=instance)
         assert_rounded(out.tensor.numpy(), by_rows(a.exact, b.exact, ends))
         out.assert_guards_intact()
@@ -56,17 +57,17 @@ def test_n5_every_instance_in_groups(device, order):
 @pytest.mark.gpu
 @pytest.mark.parametrize("format", ["plain", "mxfp4", "fp8"])
 def test_every_instance_of_a_mixture(device, format):
-    x, random = plain((500, 256), BF16), np.random.default_rng(0)
+    x, random = plain((3000, 256), BF16), np.random.default_rng(0)
     make = {
         "plain": lambda shape: plain(shape, BF16),
         "mxfp4": mxfp4,
         "fp8": lambda shape: bytes_in_blocks(shape, E4M3, (128, 128)),
     }[format]
     gate_up, down = make((5, 2 * 192, 256)), make((5, 256, 192))
-    weights, experts = random.random((500, 2), np.float32), random.integers(5, size=(500, 2))
+    weights, experts = random.random((3000, 2), np.float32), random.integers(5, size=(3000, 2))
     gate, up = np.split(x.exact @ gate_up.exact.mT, 2, -1)
     results = f64((np.maximum(gate, 0) * up).astype(BF16)) @ down.exact.mT
-    exact = (results[experts, np.arange(500)[:, None]] * weights[..., None]).sum(1)
+    exact = (results[experts, np.arange(3000)[:, None]] * weights[..., None]).sum(1)
     given = x.given, gate_up.given, down.given, weights, experts
     for instance in own_instances("moe", *given, activation="relu"):
         found = f64(ckjit.moe(*given, activation="relu", instance=instance))
