@@ -12,8 +12,9 @@ class CopySource {
   CKJIT_INLINE CopySource(const char* base, bool exists);
 
   // Each lane brings the 16 bytes at its `offset`, or zeros if it is not `inside`. They land side
-  // by side from `target` on, which is the same in every lane.
-  CKJIT_INLINE void copy(char* target, u32 offset, bool inside) const;
+  // by side from `target` on, which is the same in every lane. With kOnce, NVIDIA's L2 drops them
+  // first.
+  template <bool kOnce = false> CKJIT_INLINE void copy(char* target, u32 offset, bool inside) const;
 
  private:
 #if defined(__gfx950__)
@@ -39,14 +40,21 @@ template <int kGroups, int kCopies> CKJIT_INLINE void await_copies();
 
 CKJIT_INLINE CopySource::CopySource(const char* base, bool exists) : base_(base), exists_(exists) {}
 
+template <bool kOnce>
 CKJIT_INLINE void CopySource::copy(char* target, u32 offset, bool inside) const {
-  asm volatile(
-      "{ .reg .pred absent; setp.eq.u32 absent, %2, 0;"
-      " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, absent; }"
-      :
-      : "r"(shared_address(target) + threadIdx.x % kWaveSize * 16), "l"(base_ + offset),
-        "r"(u32(exists_ && inside))
-      : "memory");
+  u64 policy = 0;
+  if constexpr (kOnce) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+#define CKJIT_COPY(kind, operands)                                                        \
+  asm volatile(                                                                           \
+      "{ .reg .pred absent; setp.eq.u32 absent, %2, 0;"                                   \
+      " cp.async.cg.shared.global" kind ".L2::128B [%0], [%1], 16, absent" operands "; }" \
+      :                                                                                   \
+      : "r"(shared_address(target) + threadIdx.x % kWaveSize * 16), "l"(base_ + offset),  \
+        "r"(u32(exists_ && inside)), "l"(policy)                                          \
+      : "memory")
+  if constexpr (kOnce) CKJIT_COPY(".L2::cache_hint", ", %3");
+  else CKJIT_COPY("", "");
+#undef CKJIT_COPY
 }
 
 template <class Element> CKJIT_INLINE Element* address_in_lane(Element* own, int lane) {
@@ -69,6 +77,7 @@ CKJIT_INLINE CopySource::CopySource(const char* base, bool exists) {
 
 // Given the builtin, the compiler waits for every copy before each read of LDS. It pads no hazard
 // of inline assembly, so the s_nop is for the longest: a descriptor from a vector instruction.
+template <bool kOnce>
 CKJIT_INLINE void CopySource::copy(char* target, u32 offset, bool inside) const {
   const u32 address = u64((__attribute__((address_space(3))) char*)target);
   asm volatile("s_nop 4\n buffer_load_dwordx4 %0, %1, 0 offen lds"

@@ -13,6 +13,7 @@ struct Config {
   using Mma = MMA;
   static constexpr int kThreads = kWaves * kWaveSize;
   static constexpr bool kInVectors = IN_VECTORS;
+  static constexpr bool kReadsOnce = kWaves == 1;  // So few rows are mostly all that a key has.
 };
 
 using Geometry = SEQUENCES;
@@ -39,10 +40,19 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
                       Heads<OUT_TYPE, kRank> out, Heads<float, kRank> partials,
                       Heads<float, kRank> lse, i64 partials_step, i64 lse_step, u32 tiles,
                       int key_depth, int value_depth, bool out_takes_vectors) {
-  await_earlier_kernels();
-  admit_next_kernel(gridDim.y > 1);
+  if (!Geometry::kIsWhole) await_earlier_kernels();
   const auto work = geometry.work<kWaves * kWaveRows, false>(tiles);
   const Sequence<kRank>& sequence = work.sequence;
+  if (Geometry::kIsWhole) {
+    // A block of a split has so little to do that its first loads' wait would count.
+    if (gridDim.y > 1 && Config::kInVectors) {
+      const Interval early = sequence.share_of_keys<kKeys>(work.own, kEveryToken);
+      prefetch_keys<Config, kKeys>(sequence, k, early, key_depth);
+      prefetch_keys<Config, kKeys>(sequence, v, early, value_depth);
+    }
+    await_earlier_kernels();
+  }
+  admit_next_kernel(gridDim.y > 1);
   if (work.own.first >= work.own.end) return;
   const SharedSpan span = spans.shared_by(work);
   const Interval seen = sequence.share_of_keys<kKeys>(work.own, span.of_any);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "arch/async_copy.h"
+#include "arch/prefetch.h"
 #include "attention/tiles.h"
 
 namespace ckjit::attention {
@@ -25,6 +26,20 @@ template <class Geometry, class Input> struct KeySource {
       return reinterpret_cast<decltype(array.tokens.data)>(origin) + key * array.tokens.row_stride;
   }
 };
+
+// The block asks for the first tile of some keys or values.
+template <class Config, int kTokens, class Sequence, class Input>
+CKJIT_INLINE void prefetch_keys(const Sequence& sequence, const Input& array, Interval keys,
+                                int depth) {
+  constexpr int kStep = kPrefetchedBytes / sizeof(typename Config::Element);
+  const int end = lesser(keys.end, keys.first + kTokens);
+#pragma unroll 1
+  for (int key = keys.first + threadIdx.x; key < end; key += Config::kThreads) {
+#pragma unroll 1
+    for (int index = 0; index < depth; index += kStep)
+      prefetch_line(sequence.key_of(array, key) + index);
+  }
+}
 
 // Through registers, which hold the next tile meanwhile.
 template <class Config, class Depth, int kTokens, bool kTurned> struct StagedKeys
@@ -103,13 +118,15 @@ template <class Config, class Depth, int kTokens, bool kTurned> class CopiedKeys
       if constexpr (Source::kIsPaged) {
         const char* from = address_in_lane(pages[load / kSharers],
                                            lane_index() / kSharers * kSharers + load % kSharers);
-        CopySource(from, from).copy(target + load * kRoundBytes, index * sizeof(Element), inside);
+        CopySource(from, from)
+            .copy<Config::kReadsOnce>(target + load * kRoundBytes, index * sizeof(Element), inside);
       } else {
         // NVIDIA has scalar registers to spare for the rounds' offsets, and AMD has vector ones.
         const u32 in_base = schedule::kHoistsWholeAddresses ? round.row : 0;
         CopySource(bytes(source.at(first)) + u64(pitch) * in_base, true)
-            .copy(target + load * kRoundBytes,
-                  (token - in_base) * pitch + index * u32(sizeof(Element)), inside);
+            .copy<Config::kReadsOnce>(target + load * kRoundBytes,
+                                      (token - in_base) * pitch + index * u32(sizeof(Element)),
+                                      inside);
       }
     }
   }
