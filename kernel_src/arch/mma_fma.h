@@ -33,6 +33,9 @@ template <class Number, int kM, int kN, int kK> struct FmaMma {
   }
 
   static CKJIT_INLINE void multiply(Accumulator& total, const FragmentA& a, const FragmentB& b) {
+#if defined(CKJIT_AMD)
+#pragma clang fp contract(on)  // Or LLVM 22 packs the products, and rounds them before the sums.
+#endif
 #pragma unroll
     for (int i = 0; i < kValues; ++i) {
       const auto from_a = a[i / kColumns], from_b = b[i % kColumns];
