@@ -34,7 +34,12 @@ def ours(workload: Attention) -> Contender:
         options: dict[str, Any] = workload.call()[1] | {"instance": _instance(workload)}
         return ckjit.torch.attention(q, k, v, block_table=block_table, **options)
 
-    return _stepped(workload, attend)
+    def pinned_both_ways(q: Any, k: Any, v: Any, dout: Any) -> Any:
+        options, (ahead, back) = workload.call()[1], (_instance(workload, it) for it in (128, 64))
+        saved = ckjit.attention(q, k, v, **options, return_lse=True, instance=ahead)
+        return ckjit.attention_backward(dout, q, k, v, *saved, **options, instance=back)
+
+    return pinned_both_ways if workload.trains and workload in FLASH else _stepped(workload, attend)
 
 
 def peers(workload: Attention) -> dict[str, Contender]:
@@ -66,12 +71,12 @@ def exact(workload: Attention, inputs: dict[str, Any]) -> Any:
     return torch.stack(found, 1)
 
 
-def _instance(workload: Attention) -> str | None:
+def _instance(workload: Attention, deepest_large: int = 128) -> str | None:
     if workload not in FLASH:
         return None
-    if workload.group == "attention-staged":
+    if "staged" in workload.group:
         return "staged"
-    return "large" if workload.depth <= 128 else "medium"
+    return "large" if workload.depth <= deepest_large else "medium"
 
 
 def _attend(

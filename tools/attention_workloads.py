@@ -32,7 +32,7 @@ class Attention(Workload):
 
     @property
     def trains(self) -> bool:
-        return self.group == "attention-training"
+        return self.group.endswith("-training")
 
     def layouts(self) -> dict[str, Layout]:
         rows, page = (
@@ -59,15 +59,18 @@ _PREFILL = (
     *((2, 16, 16, 8192, 128), (8, 16, 16, 4096, 64), (256, 12, 12, 197, 64)),
 )
 _DECODE = ((1, 32, 8, 32768, 128), (64, 32, 8, 2048, 128), (1, 32, 8, 1024, 64))
+_TRAINING = ((4, 32, 8, 4096, 128, True), (16, 12, 12, 1024, 64, True))
 ATTENTION: list[Workload] = [
     *(Attention("attention-prefill", *sizes) for sizes in _PREFILL),
     *(Attention("attention-decode", *sizes, queries=1) for sizes in _DECODE),
-    Attention("attention-training", 4, 32, 8, 4096, 128, True),
-    Attention("attention-training", 16, 12, 12, 1024, 64, True),
+    *(Attention("attention-training", *sizes) for sizes in _TRAINING),
     *(Attention("attention-more", 2, 32, 8, 8192, 128, True, window=it) for it in (None, 1024)),
     Attention("attention-more", *_DECODE[1], queries=1, page_size=16),
 ]
 FLASH: list[Workload] = [
-    Attention(f"attention-{it}", *sizes) for it in ("portable", "staged") for sizes in _PREFILL
+    Attention(f"attention-{kernel}{ending}", *sizes)
+    for ending, rows in (("", _PREFILL), ("-training", _TRAINING))
+    for kernel in ("portable", "staged")
+    for sizes in rows
 ]
 """Timed against PyTorch's flash back end alone, which has the same instructions."""

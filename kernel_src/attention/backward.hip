@@ -1,20 +1,21 @@
 // The gradients of a tile of rows, or of a tile of keys. Each sum is made by one wave, so there are
 // no atomics, and every run gives the same bits. The price is that both compute the weights.
 #include "attention/gradients.h"
-#include "attention/tiles.h"
+#include "attention/passing_pairs.h"
 
 using namespace ckjit;
 using namespace ckjit::attention;
 
 constexpr int kRank = RANK, kWaveRows = WAVE_ROWS, kWaves = WAVES, kColumns = COLUMNS;
-// Whether it gives dq or dk, and whether dv.
-constexpr bool kOwnsKeys = OWNS_KEYS, kGivesFirst = GIVES_FIRST, kGivesSecond = GIVES_SECOND;
+constexpr bool kOwnsKeys = OWNS_KEYS;
 
 struct Config {
   using Element = ELEMENT_TYPE;
   using Mma = MMA;
   static constexpr int kThreads = kWaves * kWaveSize;
-  static constexpr bool kInVectors = IN_VECTORS;
+  static constexpr bool kInVectors = IN_VECTORS, kReadsOnce = false;
+  // Whether it gives dq or dk, and whether dv.
+  static constexpr bool kGivesFirst = GIVES_FIRST, kGivesSecond = GIVES_SECOND;
 };
 
 using Geometry = SEQUENCES;
@@ -25,20 +26,15 @@ using Input = Heads<const Config::Element, kRank>;
 using Output = Heads<OUT_TYPE, kRank>;
 using OwnFirst = OwnTokens<Config, KeyDepth, kWaveRows, HOLDS>;
 using OwnSecond = OwnTokens<Config, ValueDepth, kWaveRows, HOLDS>;
-template <bool kTurned> using First = TokenTile<Config, KeyDepth, kColumns, kTurned>;
-template <bool kTurned> using Second = TokenTile<Config, ValueDepth, kColumns, kTurned>;
+using Pairs = PASSING<Config, KeyDepth, ValueDepth, kColumns, kOwnsKeys>;
 using Logits = AccumulatorTile<Config::Mma, kWaveRows, kColumns>;
 constexpr bool kRefinesDeltas = !kOwnsKeys && sizeof(Config::Element) == 2;
 
 // Where each lies in shared memory.
-constexpr int kAtFirst = OwnFirst::kLastingBytes + OwnSecond::kLastingBytes;
-constexpr int kAtSecond = kAtFirst + First<false>::kBytes;
-constexpr int kAtTurnedFirst = kAtSecond + kGivesFirst * Second<false>::kBytes;
-constexpr int kAtTurnedSecond = kAtTurnedFirst + kGivesFirst * First<true>::kBytes;
-constexpr int kAtFacts = kAtTurnedSecond + kGivesSecond * Second<true>::kBytes;
+constexpr int kAtPairs = OwnFirst::kLastingBytes + OwnSecond::kLastingBytes;
 constexpr int kSharedBytes =
     kMax<kMax<kMax<OwnFirst::kBytes, OwnSecond::kBytes>, kWaves * kStagingBytes>,
-         kAtFacts + kOwnsKeys * kColumns * sizeof(RowFacts)>;
+         kAtPairs + Pairs::kBytes>;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 static_assert(kColumns <= Config::kThreads);
 
@@ -67,10 +63,8 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
   };
   const Passing passing = passing_by<kOwnsKeys>(work, spans);
   const Interval others = in_a_head(passing.tokens);
-  const auto tokens_of = [&](const auto& array) {
-    return [&](int token) {
-      return kOwnsKeys ? sequence.key_of(array, token) : sequence.row_of(array, token);
-    };
+  const auto tokens_of = [](const Sequence<kRank>& of, const auto& array) {
+    return [&](int token) { return kOwnsKeys ? of.key_of(array, token) : of.row_of(array, token); };
   };
 
   char* const shared = block_storage<kSharedBytes>();
@@ -79,31 +73,24 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
   const Input &own_of_first = kOwnsKeys ? k : q, &own_of_second = kOwnsKeys ? v : dout;
   const Input &of_first = kOwnsKeys ? q : k, &of_second = kOwnsKeys ? dout : v;
   const OwnFirst own_first(shared, {key_depth}, own_of_first.tokens.column_stride, given,
-                           tokens_of(own_of_first));
+                           tokens_of(sequence, own_of_first));
   const OwnSecond own_second(shared + OwnFirst::kLastingBytes, {value_depth},
-                             own_of_second.tokens.column_stride, given, tokens_of(own_of_second));
-  const i64 first_step = of_first.tokens.column_stride,
-            second_step = of_second.tokens.column_stride;
-  First<false> first(shared + kAtFirst, {key_depth}, first_step);
-  Second<false> second(shared + kAtSecond, {value_depth}, second_step);
-  First<true> turned_first(shared + kAtTurnedFirst, {key_depth}, first_step);
-  Second<true> turned_second(shared + kAtTurnedSecond, {value_depth}, second_step);
-  const auto each_tile = [&](auto visit) {
-    visit(first, of_first);
-    if (kGivesFirst) visit(second, of_second), visit(turned_first, of_first);
-    if (kGivesSecond) visit(turned_second, of_second);
-  };
-  RowFacts* const of_columns = reinterpret_cast<RowFacts*>(shared + kAtFacts);
+                             own_of_second.tokens.column_stride, given,
+                             tokens_of(sequence, own_of_second));
+  Pairs pairs(shared + kAtPairs, {key_depth}, of_first.tokens.column_stride, {value_depth},
+              of_second.tokens.column_stride);
   RowFacts coming;
   const auto load = [&](Turn turn) {
     const Sequence<kRank> part = of_head(turn.head);
     const int end = turn.head < heads ? others.end : 0;
-    each_tile([&](auto& tokens, const Input& array) {
-      tokens.load(kOwnsKeys ? part.row_of(array, turn.from) : part.key_of(array, turn.from),
-                  array.tokens.row_stride, end - turn.from);
-    });
+    const auto run_of = [&](const Input& array) {
+      return TokenRun<Input>{
+          array, kOwnsKeys ? part.row_of(array, turn.from) : part.key_of(array, turn.from),
+          end - turn.from};
+    };
+    pairs.load(run_of(of_first), run_of(of_second));
     if (kOwnsKeys)
-      coming = RowFacts::of(part, lse, deltas, turn.from + threadIdx.x % kColumns, end);
+      coming = RowFacts::stored(part, lse, deltas, turn.from + threadIdx.x % kColumns, end);
   };
 
   SoftmaxGradient<Logits, kOwnsKeys> softmax(work, in_a_head(passing.unmasked), lse, deltas);
@@ -116,35 +103,39 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
     const auto [head, from] = next;
     next =
         from + kColumns < others.end ? Turn{head, from + kColumns} : Turn{head + 1, others.first};
-    each_tile([](auto& tokens, const Input&) { tokens.store(); });
-    if (kOwnsKeys && threadIdx.x < kColumns) of_columns[threadIdx.x] = coming;
-    load(next);
+    pairs.receive();
+    RowFacts* const of_columns = pairs.facts();
+    if (kOwnsKeys && threadIdx.x < kColumns) of_columns[threadIdx.x] = coming.for_weights();
+    if (!Pairs::kAlternates) load(next);
     sync_shared();
+    if (Pairs::kAlternates) load(next);
 
-    Logits capped = own_first.times<kColumns>(first.tile);
+    Logits capped = own_first.times<kColumns>(pairs.first());
     const Logits weights = softmax.weights(capped, scores, of_head(head), from, of_columns);
-    if (kGivesSecond) add_weighted(second_sums, weights, turned_second.tile);
-    if (kGivesFirst) {
-      Logits gradients = own_second.times<kColumns>(second.tile);
+    if (Config::kGivesSecond) add_weighted(second_sums, weights, pairs.turned_second());
+    if (Config::kGivesFirst) {
+      Logits gradients = own_second.times<kColumns>(pairs.second());
       if (kRefinesDeltas && others.end - others.first <= kColumns) {
         schedule::keep_branch();
         softmax.refine_deltas(gradients, weights, work, deltas);
       }
       softmax.differentiate(gradients, weights, capped, scores, of_columns);
-      add_weighted(first_sums, gradients, turned_first.tile);
+      add_weighted(first_sums, gradients, pairs.turned_first());
     }
-    sync_shared();
+    if (!Pairs::kAlternates) sync_shared();
   }
 
   sync_shared();
-  if (kGivesFirst) {
+  // Worked out again, since the loop has no registers in which to keep it.
+  const auto ended = geometry.work<kWaves * kWaveRows, kOwnsKeys>(schedule::opaque(tiles));
+  if (Config::kGivesFirst) {
     first_sums.transform([&](float sum, int, int) { return sum * scores.scale; });
-    write_rows<OUT_TYPE>(first_sums, shared, work.own, key_depth, first_out.tokens.column_stride,
-                         first_takes_vectors, tokens_of(first_out));
+    write_rows<OUT_TYPE>(first_sums, shared, ended.own, key_depth, first_out.tokens.column_stride,
+                         first_takes_vectors, tokens_of(ended.sequence, first_out));
   }
-  if (kGivesSecond) {
-    write_rows<OUT_TYPE>(second_sums, shared, work.own, value_depth,
+  if (Config::kGivesSecond) {
+    write_rows<OUT_TYPE>(second_sums, shared, ended.own, value_depth,
                          second_out.tokens.column_stride, second_takes_vectors,
-                         tokens_of(second_out));
+                         tokens_of(ended.sequence, second_out));
   }
 }

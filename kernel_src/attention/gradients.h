@@ -16,14 +16,18 @@ namespace ckjit::attention {
 struct alignas(8) RowFacts {
   float lse, delta;
 
-  // A row with no key has weights of 0, and so has one from `end` on.
-  template <int kRank> static CKJIT_INLINE RowFacts of(const Sequence<kRank>& sequence,
-                                                       const Heads<const float, kRank>& lse,
-                                                       const Heads<float, kRank>& deltas, int row,
-                                                       int end) {
-    if (row >= end) return {infinity(), 0};
-    const float log = *sequence.row_of(lse, row);
-    return {log == -infinity() ? infinity() : log, *sequence.row_of(deltas, row)};
+  // A row from `end` on is like one with no key.
+  template <int kRank> static CKJIT_INLINE RowFacts stored(const Sequence<kRank>& sequence,
+                                                           const Heads<const float, kRank>& lse,
+                                                           const Heads<float, kRank>& deltas,
+                                                           int row, int end) {
+    if (row >= end) return {-infinity(), 0};
+    return {*sequence.row_of(lse, row), *sequence.row_of(deltas, row)};
+  }
+
+  // A row with no key gets weights of 0. This waits for the loads, so it comes as late as it can.
+  CKJIT_INLINE RowFacts for_weights() const {
+    return {lse == -infinity() ? infinity() : lse, delta};
   }
 };
 
@@ -50,8 +54,9 @@ template <class Logits, bool kOwnsKeys> class SoftmaxGradient {
                                                     const Heads<float, kRank>& deltas)
       : first_own_(work.own.first + wave_index() * Logits::kHeight), unmasked_(unmasked) {
     if (kOwnsKeys) return;
-    of_rows_ = array_of<Logits::kRowsOfLane>(
-        [&](int row) { return RowFacts::of(work.sequence, lse, deltas, own(row), work.own.end); });
+    of_rows_ = array_of<Logits::kRowsOfLane>([&](int row) {
+      return RowFacts::stored(work.sequence, lse, deltas, own(row), work.own.end).for_weights();
+    });
   }
 
   // From the products with the tokens from `from` on, which it caps.

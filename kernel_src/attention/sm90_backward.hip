@@ -104,11 +104,11 @@ __global__ void __launch_bounds__(Block::kThreads, 1) attention_backward_sm90(
       fill_passing([&](const Sequence<kRank>& sequence, int from) {
         const auto facts = array_of<kColumns / kWaveSize>([&](int i) {
           const int row = from + i * kWaveSize + lane_index();
-          return RowFacts::of(sequence, lse, deltas, row, sequence.rows);
+          return RowFacts::stored(sequence, lse, deltas, row, sequence.rows);
         });
 #pragma unroll
         for (int i = 0; i < kColumns / kWaveSize; ++i)
-          of_columns()[i * kWaveSize + lane_index()] = facts[i];
+          of_columns()[i * kWaveSize + lane_index()] = facts[i].for_weights();
       });
     }
   } else {

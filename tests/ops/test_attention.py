@@ -310,6 +310,21 @@ def test_over_few_keys_the_gradients_do_not_carry_the_results_rounding(torch, de
         assert abs(f64(ours) - exact).max() <= 2.0**-7 * abs(exact).max()
 
 
+@pytest.mark.parametrize("algorithm", ["large", "staged"])
+def test_the_other_tiles_of_the_backward_pass(torch, device, algorithm):
+    arrays, options = drawn(BF16, queries=70, keys=140, depth=32), {"causal": "bottom_right"}
+    listed = ckjit.instances(
+        "attention_backward", arrays[0], *arrays, arrays[0], np.zeros((2, 70), FP32)
+    )
+    if algorithm not in {each.algorithm for each in listed}:
+        pytest.skip(f"the device has no {algorithm} tile")
+    out, lse, *gradients = check(torch, arrays, options)
+    given = normal(out.shape, BF16, 9), *arrays, out, lse
+    found = ckjit.attention_backward(*given, **options, instance=algorithm)
+    for ours, wanted in zip(found, gradients, strict=True):
+        np.testing.assert_allclose(f64(ours), f64(wanted), 2.0**-6, 2.0**-6)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("heads", "depth"), [(4, 64), (3, 96), (2, 128), (1, 256)])
 def test_every_instance_over_many_tiles(torch, device, heads, depth):

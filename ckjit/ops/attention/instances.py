@@ -36,9 +36,12 @@ class AttentionInstance(ListedInstance[AttentionProblem]):
         def tiling(of: Pass) -> Tiling | Sm90Tiling:
             if kind == "sm90":
                 return forward or Sm90Tiling.of(of, fitting)
-            if kind != "staged" and _copies(problem, fitting):
+            if kind == "staged" or not _copies(problem, fitting):
+                return fitting.tiling(of, ALGORITHMS[kind])
+            if of is FORWARD:
                 return fitting.copying_tiling(ALGORITHMS[kind])
-            return fitting.tiling(of, ALGORITHMS[kind])
+            only_scales = "mask" not in problem.layouts and not problem.options.softcap
+            return fitting.copying_backward_tiling(of, ALGORITHMS[kind], only_scales)
 
         kinds = (DQ, *fitting.passes_over_keys()) if "dout" in problem.layouts else (FORWARD,)
         passes = tuple((each, tiling(each)) for each in kinds)
@@ -90,5 +93,5 @@ def _copies(problem: AttentionProblem, fitting: Fitting) -> bool:
     """AMD's copies reach only so far from one address, so they cannot follow pages."""
     target = fitting.target
     reaches = target.platform == "cuda" or not problem.shapes.is_paged
-    is_usual = fitting.on_matrix_cores and loads_vectors(problem) and "dout" not in problem.layouts
+    is_usual = fitting.on_matrix_cores and loads_vectors(problem)
     return target.has_async_copies and reaches and is_usual

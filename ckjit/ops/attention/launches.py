@@ -130,6 +130,7 @@ class Launches:
             arrays,
             tuple(map(problem.takes_vectors, results)),
             1,
+            PASSING="CopiedPairs" if tiling.copies else "StagedPairs",
             GIVES_FIRST=kind is not DV,
             GIVES_SECOND=kind not in (DQ, DK),
         )

@@ -13,6 +13,7 @@ _LOADING, _LOADING_FEW_ROWS, _HOLDING, _SUMMING = 32, 64, 32, 128
 # The rest hold addresses and fragments.
 _WAVES_TO_A_UNIT, _BYTES_TO_A_UNIT = 8, 2**17
 _IN_ALL = {"cuda": 160, "hip": 148, "cpu": 2**16}
+_WITH_COPIES = {"cuda": 192, "hip": 160}
 
 
 class Pass(NamedTuple):
@@ -97,11 +98,11 @@ class Fitting(NamedTuple):
             tiling.columns * self._bytes(kind.passing),
         )
         largest = tiling.rows * max(self._bytes((kind.own[0], 0)), self._bytes((0, kind.own[1])))
-        lasting = (
-            own * (tiling.copies or not tiling.holds)
-            + passing
-            + kind.owns_keys * tiling.columns * FACT_BYTES
-        )
+        facts = kind.owns_keys * tiling.columns * FACT_BYTES
+        if tiling.copies and kind is not FORWARD:
+            lasting = own * (not tiling.holds) + 2 * (tiling.columns * self._bytes((1, 1)) + facts)
+        else:
+            lasting = own * (tiling.copies or not tiling.holds) + passing + facts
         return max(largest, tiling.waves * _STAGING_BYTES, lasting)
 
     def sum_registers(self, kind: Pass, wave_rows: int = FEWEST_ROWS) -> int:
@@ -123,6 +124,25 @@ class Fitting(NamedTuple):
         is_long = rows > FEWEST_ROWS or (64 < deepest <= 128 and self.target.platform == "cuda")
         columns = 64 if is_long else 32
         return Tiling(min(4, rows // wave_rows), wave_rows, columns, holds, copies=True)
+
+    def copying_backward_tiling(self, kind: Pass, rows: int, only_scales: bool) -> Tiling:
+        """Returns the longest that fits. A mask or a cap needs room for the logits once more."""
+
+        def fits(tiling: Tiling) -> bool:
+            held = tiling.holds * self._bytes(kind.own) // 4
+            logits = (2 if only_scales else 3) * tiling.columns
+            others = tiling.wave_rows * (held + logits) // self.target.wave_size
+            registers = self.sum_registers(kind, tiling.wave_rows) + others
+            has_room = self.shared_bytes(kind, tiling) <= self.target.shared_bytes
+            return has_room and registers <= _WITH_COPIES[self.target.platform]
+
+        wave_rows = 32 if rows >= 128 and only_scales and max(self.depths) <= 64 else FEWEST_ROWS
+        candidates = (
+            Tiling(4, wave_rows, columns, holds, copies=True)
+            for columns in self._columns
+            for holds in (True, False)
+        )
+        return next(filter(fits, candidates))
 
     def tiling(self, kind: Pass, rows: int) -> Tiling:
         """Returns the one nearest to so many rows that fits."""
