@@ -31,6 +31,8 @@ constexpr int kSharedBytes =
     kMax<kMax<Queries::kBytes, kWaves * kStagingBytes>, kAtKeys + Keys::kBytes + Values::kBytes>;
 static_assert(kSharedBytes == SHARED_BYTES, "the planner and the kernel disagree on shared memory");
 using Softmax = RunningSoftmax<Scores, Config::Mma, kWaveRows, SCALE_IS_POSITIVE>;
+// A lone wave of a split has so little to do that its first loads' wait would count.
+constexpr bool kStartsEarly = Geometry::kIsWhole && kWaves == 1;
 
 // With splits, `partials` has their results and `lse` their logs, each split `*_step` after the
 // last.
@@ -40,11 +42,10 @@ __global__ void CKJIT_BLOCK_OF(Config::kThreads, WAVES_PER_SIMD)
                       Heads<OUT_TYPE, kRank> out, Heads<float, kRank> partials,
                       Heads<float, kRank> lse, i64 partials_step, i64 lse_step, u32 tiles,
                       int key_depth, int value_depth, bool out_takes_vectors) {
-  if (!Geometry::kIsWhole) await_earlier_kernels();
+  if (!kStartsEarly) await_earlier_kernels();
   const auto work = geometry.work<kWaves * kWaveRows, false>(tiles);
   const Sequence<kRank>& sequence = work.sequence;
-  if (Geometry::kIsWhole) {
-    // A block of a split has so little to do that its first loads' wait would count.
+  if (kStartsEarly) {
     if (gridDim.y > 1 && Config::kInVectors) {
       const Interval early = sequence.share_of_keys<kKeys>(work.own, kEveryToken);
       prefetch_keys<Config, kKeys>(sequence, k, early, key_depth);
