@@ -68,7 +68,7 @@ CKJIT_INLINE u32 hidden(u32 value) {
   return value;
 }
 
-template <class Element> CKJIT_INLINE Element* opaque(Element* global) {
+CKJIT_INLINE const char* opaque(const char* global) {
 #if defined(CKJIT_NVIDIA)
   asm volatile("" : "+l"(global));
   __builtin_assume(__isGlobal(global));

@@ -39,7 +39,7 @@ template <class Config, int kWarps, int kInFlight> struct ScaleLoader {
       const auto in_steps = [&](auto part) {
         const i64 apart = (left[0].*part).row_stride * kRowsAtOnce;
         return [apart, at = of_left(part)(first_row()) - apart](int) mutable {
-          return at = schedule::opaque(at + apart);
+          return at = decltype(at)(schedule::opaque(reinterpret_cast<const char*>(at + apart)));
         };
       };
       const auto of_right = [&](int nth) {

@@ -74,7 +74,9 @@ def test_every_instance_of_a_mixture(device, format):
         np.testing.assert_allclose(found, exact, 2.0**-7, 2.0**-7 * abs(exact).max())
 
 
-@pytest.mark.parametrize(("format", "tokens"), [("gptq", 4000), ("fp8 blocks", 4000), ("int8", 20)])
+@pytest.mark.parametrize(
+    ("format", "tokens"), [("gptq", 4000), ("fp8 blocks", 4000), ("int8", 20), ("mxfp4", 20)]
+)
 def test_it_is_the_default_and_its_multiplies_stay_asynchronous(format, tokens):
     require_compiler("sm_90")
     a, b = OPERANDS[format](tokens)
