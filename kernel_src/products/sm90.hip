@@ -47,7 +47,9 @@ constexpr int kScaleWarps = kMax<1, 4 - Producer<Config>::kWarps>;
 constexpr int kBusyWarps =
     4 * kConsumers + Producer<Config>::kWarps + Layout::kIsScaled * kScaleWarps;
 constexpr bool kHandsRegisters = Config::kSlabs * kLength > 64;
-constexpr int kProducerRegisters = Layout::kIsScaled || sizeof(Config::Operand) == 1 ? 40 : 72;
+constexpr bool kIsCrowded =
+    Config::kSlabs * kLength > 128 && (Layout::kIsScaled || sizeof(Config::Operand) == 1);
+constexpr int kProducerRegisters = kIsCrowded ? 40 : 72;
 constexpr int kConsumerRegisters = (504 - kProducerRegisters) / kConsumers;
 
 // With no buffers, k is split, or the result is not one that the copy engine can write.
