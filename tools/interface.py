@@ -18,8 +18,11 @@ from ckjit import cli
 from ckjit.jit.includes import kernel_sources
 from ckjit.manifest.entries import single_call
 
-MODULES = ("ckjit", "ckjit.cache", "ckjit.torch")
+MODULES = ("ckjit", "ckjit.cache", "ckjit.torch", "ckjit.torch.nn")
 ARCHS = ("gfx942", "gfx1100", "sm_90", "cpu")
+_INT4 = {"b": {"format": "int4", "block": [128, 1], "scale": "bf16"}}
+_WIDTHS = {"hidden": 2048, "intermediate": 768}
+_HEADS = {"dtype": "bf16", "heads": 8, "queries": 2048, "depth": 64}
 CALLS: list[dict[str, Any]] = [
     {"operation": "gemm", "dtype": "fp16", "m": 4096, "n": 4096, "k": 4096},
     {"operation": "gemm", "dtype": "bf16", "m": 8, "n": 4096, "k": 14336},
@@ -30,6 +33,12 @@ CALLS: list[dict[str, Any]] = [
     {"operation": "rmsnorm", "dtype": "bf16", "shape": [8534, 2048], "residual": True},
     {"operation": "batchnorm", "dtype": "bf16", "shape": [36640, 64]},
     {"operation": "batchnorm_backward", "dtype": "fp32", "shape": [4096, 256]},
+    {"operation": "softmax", "dtype": "bf16", "shape": [512, 32768]},
+    {"operation": "gemm", "dtype": "bf16", "m": 256, "n": 4096, "k": 4096, "quantized": _INT4},
+    {"operation": "grouped_gemm", "dtype": "bf16", "m": 4096, "n": 1536, "k": 2048, "groups": 8},
+    {"operation": "moe", "dtype": "bf16", "tokens": 512, "groups": 8, "top": 2, **_WIDTHS},
+    {"operation": "attention", **_HEADS},
+    {"operation": "attention_backward", **_HEADS},
 ]
 _IDS_A_CALL = 6
 
@@ -50,7 +59,7 @@ def commands() -> dict[str, list[str]]:
 
 def torch_ops() -> dict[str, str]:
     ops = import_module("torch").ops.ckjit
-    names = (each for each in import_module(MODULES[-1]).__all__ if hasattr(ops, each))
+    names = (each for each in import_module("ckjit.torch").__all__ if hasattr(ops, each))
     return {each: str(getattr(ops, each).default._schema) for each in names}
 
 
