@@ -27,7 +27,7 @@ __global__ void CKJIT_BLOCK_OF_LOADS(THREADS)
       };
       const auto gradients = run_of(dout), values = run_of(result);
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) sum = fmaf(gradients[i], values[i], sum);
+      for (int i = 0; i < kWidth; ++i) sum += gradients[i] * values[i];
     }
     sum = across_lanes(sum, 1, kLanes, [](float a, float b) { return a + b; });
     if (row < rows.count && threadIdx.x % kLanes == 0) deltas[row] = sum;
