@@ -58,7 +58,7 @@ class ProductInstance(ListedInstance[GemmProblem]):
 def whole_plan(
     op: str, kernel: ProductKernel, problem: Product, target: Target, compute_units: int
 ) -> Plan:
-    return spans_plan(op, problem, kernel.tile).then(
+    return spans_plan(op, problem, kernel.tile, target).then(
         kernel.plan(op, problem, target, compute_units)
     )
 

@@ -59,11 +59,11 @@ class MoeInstance(ListedInstance[MoeProblem]):
         _, up, down = problem
         if not (up.batches and _matrix(problem, "experts").length):
             return self._sum(problem)
-        plan = _sort(problem).then(spans_plan(self.op, up, self.up.tile))
+        plan = _sort(problem).then(spans_plan(self.op, up, self.up.tile, target))
         if up.n:
             plan = plan.then(self.up.plan(self.op, up, target, compute_units).renamed(UP_SLOTS))
         if self.down.tile[0] != self.up.tile[0]:
-            plan = plan.then(spans_plan(self.op, down, self.down.tile))
+            plan = plan.then(spans_plan(self.op, down, self.down.tile, target))
         plan = plan.then(self.down.plan(self.op, down, target, compute_units).renamed(DOWN_SLOTS))
         row_bytes = up.m * up.c.dtype.itemsize
         between = Plan((), {_HIDDEN: row_bytes * up.n, _RESULTS: row_bytes * down.n})
